@@ -1,0 +1,1 @@
+"""Cases: the format, input patterns and comparison."""

@@ -1,0 +1,49 @@
+"""Arguments and output that several commands share."""
+
+import argparse
+import json
+from pathlib import Path
+
+from spvdbg.cli.progress import clear_progress
+from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, open_device
+
+
+def add_case(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("case", type=Path, metavar="CASE", help="a case's folder, its case.json, or a zip of it")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        metavar="D",
+        help="reference, reference:QUIRK[,QUIRK], a number or part of a name from `spvdbg devices`, "
+        "or an ICD manifest (default: the first GPU, else a CPU driver, else reference)",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        metavar="S",
+        help="seconds that one launch may take (default: %(default)g)",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def chosen_device(arguments: argparse.Namespace) -> Device:
+    """Call it before importing what needs NumPy: the worker then starts up meanwhile."""
+    return open_device(arguments.device, timeout=arguments.timeout)
+
+
+def default_folder(case: Path, suffix: str = "") -> Path:
+    """Where results go when --out is not given."""
+    place = case.resolve()
+    name = place.name if place.is_dir() else place.parent.name if place.suffix.lower() == ".json" else place.stem
+    return Path("spvdbg-out", name + suffix)
+
+
+def print_json(value: object) -> None:
+    clear_progress()
+    print(json.dumps(value, indent=2, allow_nan=False))

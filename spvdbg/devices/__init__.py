@@ -1,0 +1,1 @@
+"""What runs a case: Vulkan drivers and the reference executor, each in a worker process."""

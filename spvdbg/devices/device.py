@@ -1,0 +1,211 @@
+"""Something that runs cases."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome, RunOptions
+from spvdbg.devices.quirks import check_quirks, subgroup_size_of
+from spvdbg.devices.worker import Worker, WorkerLost
+from spvdbg.errors import MalformedModule, SpvdbgError
+
+if TYPE_CHECKING:
+    from spvdbg.case.model import Case
+
+DEFAULT_TIMEOUT = 60.0
+_DEFAULT_SUBGROUP_SIZE = 8
+_NO_DRIVER = (
+    "No Vulkan driver was found. On Debian or Ubuntu: sudo apt install mesa-vulkan-drivers. "
+    "Elsewhere, install your GPU's driver. Or use --device reference."
+)
+
+
+class Device:
+    """Use `open_device`. A crash or a hang is an outcome, and the next run gets a new worker."""
+
+    def __init__(self, worker: Worker, selector: str, timeout: float) -> None:
+        self.worker = worker
+        self.selector = selector
+        """What `--device` takes to open it again."""
+        self.timeout = timeout
+        self.runs = 0
+
+    @property
+    def info(self) -> DeviceInfo:
+        raise NotImplementedError
+
+    def _ask(self, case: Case, options: RunOptions) -> Outcome:
+        raise NotImplementedError
+
+    def run(self, case: Case, *, checks: bool = True, snapshots: bool = False, timeout: float | None = None) -> Outcome:
+        if refusal := next(self._refusals(case), None):
+            return refusal
+        self.runs += 1
+        options = RunOptions(checks, snapshots, self.info.quirks, self.info.subgroup_size, timeout or self.timeout)
+        try:
+            outcome = self._ask(replace(case, expected={}), options)
+        except WorkerLost as lost:
+            if lost.timed_out:
+                return Outcome("hang", launch=lost.launch, message=f"no result after {options.timeout:g} s")
+            return Outcome("crash", launch=lost.launch, message=str(lost))
+        if outcome.status == "crash":
+            self.restart()
+        if not outcome.ok:
+            return outcome
+        returned = outcome.buffers
+        buffers = {name: returned[name] if name in returned else each.contents() for name, each in case.buffers.items()}
+        return replace(outcome, buffers=buffers, findings=(*outcome.findings, *_never_written(case, outcome)))
+
+    def _refusals(self, case: Case) -> Iterator[Outcome]:
+        from spvdbg.devices.fit import misfits, unsupported
+
+        shaders = set()
+        for index, launch in enumerate(case.launches):
+            try:
+                yield from (Outcome("misfit", launch=index, message=problem) for problem, _ in misfits(launch))
+            except MalformedModule as error:
+                yield Outcome("misfit", launch=index, message=str(error))
+            if launch.shader not in shaders:
+                shaders.add(launch.shader)
+                for problem in unsupported(launch.shader, self.info):
+                    yield Outcome("unsupported", launch=index, message=problem)
+
+    def restart(self) -> None:
+        """Gives the next run a new worker, after a shader that may have corrupted this one."""
+        self.worker.close()
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def __enter__(self) -> Device:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Device {self.info}>"
+
+
+class Reference(Device):
+    def __init__(
+        self, quirks: Iterable[str] = (), timeout: float = DEFAULT_TIMEOUT, worker: Worker | None = None
+    ) -> None:
+        self._quirks = check_quirks(quirks)
+        name = ":".join(filter(None, ["reference", ",".join(sorted(self._quirks))]))
+        super().__init__(worker or Worker("reference"), name, timeout)
+
+    @cached_property
+    def info(self) -> DeviceInfo:
+        size = subgroup_size_of(self._quirks) or _DEFAULT_SUBGROUP_SIZE
+        return DeviceInfo(self.selector, "reference", "spvdbg's reference executor", size, quirks=self._quirks)
+
+    def with_quirks(self, quirks: Iterable[str]) -> Reference:
+        """Another simulated device in the same warm worker."""
+        return Reference(quirks, self.timeout, self.worker)
+
+    def judging(self, device: DeviceInfo) -> Reference:
+        """The trusted side for a device: no quirks, and the same subgroup size."""
+        same = device.subgroup_size == _DEFAULT_SUBGROUP_SIZE
+        return self.with_quirks([] if same else [f"subgroup-{device.subgroup_size}"])
+
+    def _ask(self, case: Case, options: RunOptions) -> Outcome:
+        # The executor stops a launch by itself when time is up, and says in which loop. Killing it is the fallback.
+        outcome: Outcome = self.worker.ask("run", case, options, timeout=2 * options.timeout + 30)
+        return outcome
+
+
+class Driver(Device):
+    def __init__(self, selector: str = "", timeout: float = DEFAULT_TIMEOUT) -> None:
+        self._is_manifest = selector.lower().endswith(".json")
+        environment = {}
+        if self._is_manifest:
+            if not Path(selector).is_file():
+                raise SpvdbgError(f"{selector} does not exist. Name a driver's ICD manifest, or see `spvdbg devices`.")
+            environment = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(Path(selector).resolve()))
+        super().__init__(Worker("vulkan", environment), selector, timeout)
+
+    @cached_property
+    def available(self) -> list[DeviceInfo]:
+        try:
+            found: list[DeviceInfo] = self.worker.ask("describe")
+        except WorkerLost as lost:
+            raise SpvdbgError(
+                f"A Vulkan driver failed while devices were being listed: {lost}. "
+                "Name another driver's ICD manifest with --device, or use --device reference."
+            ) from None
+        return found
+
+    @cached_property
+    def _index(self) -> int:
+        if not self.available and self._is_manifest:
+            raise SpvdbgError(f"The driver in {self.selector} offers no device. Check the library_path in that file.")
+        if not self.available:
+            raise SpvdbgError(_NO_DRIVER)
+        for index, each in sorted(enumerate(self.available), key=lambda pair: pair[1].kind != "gpu"):
+            if re.fullmatch(r"[0-9]{1,2}", self.selector):
+                if index == int(self.selector):
+                    return index
+            elif self._is_manifest or _alias(self.selector) in each.name.lower():
+                return index
+        choices = "".join(f"{index} ({each.name}), " for index, each in enumerate(self.available))
+        raise SpvdbgError(f"No device matches {self.selector!r}. Choose from {choices}or reference.")
+
+    @property
+    def info(self) -> DeviceInfo:
+        return self.available[self._index]
+
+    def _ask(self, case: Case, options: RunOptions) -> Outcome:
+        for launch in case.launches:
+            launch.shader.binary  # noqa: B018 (assembled here, where it is remembered)
+        outcome: Outcome = self.worker.ask("run", self._index, case, options, timeout=options.timeout)
+        return outcome
+
+
+def open_device(name: str | None = None, *, timeout: float = DEFAULT_TIMEOUT) -> Device:
+    """Takes what `--device` takes. The default is the first GPU, else a CPU driver, else the reference executor."""
+    if not timeout > 0:
+        raise SpvdbgError(f"The timeout is {timeout:g}. Give a number of seconds above 0.")
+    if name and name.partition(":")[0] == "reference":
+        return Reference(filter(None, name.partition(":")[2].split(",")), timeout)
+    driver = Driver(name or "", timeout)
+    if name or _has_device(driver):
+        return driver
+    driver.close()
+    return Reference((), timeout)
+
+
+def _has_device(driver: Driver) -> bool:
+    try:
+        return bool(driver.available)
+    except SpvdbgError:
+        return False
+
+
+def _alias(selector: str) -> str:
+    """Lavapipe names its device after the renderer underneath."""
+    return selector.lower().replace("lavapipe", "llvmpipe")
+
+
+def _never_written(case: Case, outcome: Outcome) -> Iterator[Finding]:
+    from spvdbg.case.arrays import is_poison
+
+    for name in case.outputs if outcome.unwritten else ():
+        if name in outcome.unwritten:
+            # Expected values that came from a run hold poison wherever nothing is meant to be written.
+            mask = (
+                outcome.unwritten[name] & ~is_poison(case.expected[name]) if case.expected else outcome.unwritten[name]
+            )
+            if count := int(mask.sum()):
+                writers = [index for index, launch in enumerate(case.launches) if name in launch.writes]
+                binders = [index for index, launch in enumerate(case.launches) if name in launch.bindings]
+                first = int(mask.argmax())
+                message = f"{count:,} of the {mask.size:,} elements of {name} are never written, from element {first}"
+                yield Finding(
+                    "never-written", (writers or binders or [0])[-1], message, buffer=name, index=first, count=count
+                )

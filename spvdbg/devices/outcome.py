@@ -1,0 +1,127 @@
+"""What is asked of a device, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # so that a worker can be started before NumPy is loaded
+    from spvdbg.case.arrays import Array
+    from spvdbg.case.model import Case
+    from spvdbg.spirv.reflect import Triple
+
+Status = Literal["ok", "crash", "hang", "unsupported", "misfit"]
+"""`unsupported`: the device lacks something. `misfit`: the launch lacks something that its shader needs."""
+
+FindingKind = Literal[
+    "out-of-bounds",
+    "race",
+    "same-value-race",
+    "unwritten-read",
+    "undefined-result",
+    "divergent-barrier",
+    "endless-loop",
+    "never-written",
+]
+
+
+@dataclass(frozen=True)
+class DeviceLimits:
+    workgroup_count: Triple
+    workgroup_size: Triple
+    invocations: int
+    shared_bytes: int
+    push_constant_bytes: int
+    storage_buffer_bytes: int
+    uniform_buffer_bytes: int
+    storage_buffers: int
+    uniform_buffers: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    kind: Literal["gpu", "cpu", "reference"]
+    driver: str
+    subgroup_size: int
+    spirv_version: tuple[int, int] = (1, 6)
+    """The newest that it takes."""
+    lacks: frozenset[str] = frozenset()
+    """SPIR-V capabilities that it is known not to have."""
+    limits: DeviceLimits | None = None
+    quirks: frozenset[str] = frozenset()
+
+    @property
+    def simulated(self) -> bool:
+        return self.kind == "reference"
+
+    def __str__(self) -> str:
+        return f"{self.name} (simulated)" if self.simulated else self.name
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    checks: bool = True
+    """Only the reference executor has any."""
+    snapshots: bool = False
+    quirks: frozenset[str] = frozenset()
+    subgroup_size: int = 8
+    """For the reference executor."""
+    timeout: float = 60.0
+    """Seconds for each launch."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that the reference executor saw. Repeats are counted, and the first is described."""
+
+    kind: FindingKind
+    launch: int
+    message: str
+    position: int | None = None
+    """The instruction at fault: the access, the barrier, the loop's OpLoopMerge, or the one that made a bad value."""
+    other: int | None = None
+    """The other access of a race, or the store, address or branch that a bad value reached."""
+    variable: int | None = None
+    buffer: str | None = None
+    index: int | None = None
+    workgroup: Triple | None = None
+    invocation: Triple | None = None
+    other_workgroup: Triple | None = None
+    other_invocation: Triple | None = None
+    values: tuple[str, ...] = ()
+    count: int = 1
+
+    @property
+    def is_note(self) -> bool:
+        return self.kind == "same-value-race"
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    status: Status
+    buffers: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    """Final contents, when the status is `ok`. A back end may leave out those that no launch changed."""
+    launch: int | None = None
+    """Where it stopped otherwise."""
+    message: str = ""
+    findings: tuple[Finding, ...] = ()
+    snapshots: tuple[Mapping[str, Array], ...] = field(default=(), repr=False)
+    """If asked for: after each launch that ended, the buffers that its shader can write."""
+    unwritten: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    """From the reference executor's checks: a mask for each buffer with elements that nothing has written."""
+    seconds: tuple[float, ...] = ()
+    """The device's own time for each launch. Empty if it has no clock."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [each for each in self.findings if not each.is_note]
+
+    def state_before(self, launch: int) -> dict[str, Array]:
+        """What the launches before this one had left, from the snapshots."""
+        return {name: array for snapshot in self.snapshots[:launch] for name, array in snapshot.items()}

@@ -1,0 +1,1 @@
+"""Runs cases on a Vulkan driver. Only the worker process imports this."""

@@ -1,0 +1,143 @@
+"""The one value that text, JSON, HTML and notebooks all show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from spvdbg.case.compare import Comparison
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import DeviceInfo, Finding
+from spvdbg.diagnose.edit import Edit
+from spvdbg.spirv.module import Module, notebook_html
+
+Verdict = Literal[
+    "pass",
+    "invalid-module",
+    "invalid-launch",
+    "hang",
+    "undefined-behaviour",
+    "wrong-codegen",
+    "permitted-difference",
+    "driver-bug",
+    "unknown",
+]
+
+WHO_FIXES: dict[Verdict, str] = {
+    "invalid-module": "the code generator",
+    "invalid-launch": "the host code",
+    "hang": "the code generator",
+    "undefined-behaviour": "the code generator or the schedule",
+    "wrong-codegen": "the code generator, or the expected values",
+    "permitted-difference": "the tolerance or the algorithm",
+    "driver-bug": "the driver's vendor",
+}
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A static rule that a shader or a launch breaks."""
+
+    rule: str
+    message: str
+    remedy: str
+    verdict: Literal["invalid-module", "invalid-launch"] = "invalid-module"
+    launch: int | None = None
+    position: int | None = None
+    ids: tuple[int, ...] = ()
+    cure: tuple[Edit, ...] = field(default=(), compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One run on special values."""
+
+    inputs: str
+    """As in `A=0, B=1`."""
+    result: Literal["right", "wrong", "crash", "hang", "undecided"]
+    """`undecided`: the trusted side gave no answer, or Vulkan lets drivers differ on such values."""
+    got: str = ""
+    expected: str = ""
+    wrong: int = 0
+    elements: int = 0
+
+
+@dataclass(frozen=True)
+class Probing:
+    probes: tuple[Probe, ...]
+    conclusions: tuple[str, ...]
+    device: str
+    trusted: str
+    scope: str = ""
+    """Says so if only some of the workgroups were run."""
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One try of the search."""
+
+    launch: int
+    tried: str
+    result: Literal["passes", "fails", "can't tell"]
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    verdict: Verdict
+    summary: str
+    device: DeviceInfo
+    case: Case = field(repr=False)
+    launch: int | None = None
+    ids: tuple[int, ...] = ()
+    """The culprit's ids in the original shader, best first, at most 5."""
+    positions: tuple[int, ...] = field(default=(), repr=False)
+    """The culprit instructions in the original shader, best first."""
+    latent: bool = False
+    """The device gave the right result all the same."""
+    evidence: tuple[str, ...] = ()
+    """The proof, or what was ruled out, a sentence each."""
+    edits: tuple[tuple[int, Edit], ...] = field(default=(), repr=False)
+    """What made `mended`, each with its launch."""
+    mended: Case | None = field(default=None, repr=False)
+    """Verified to give the right result on the device."""
+    comparison: Comparison | None = field(default=None, repr=False)
+    """The device's result for the case as it was, if it gave one."""
+    violations: tuple[Violation, ...] = field(default=(), repr=False)
+    """Broken rules that are not the named cause."""
+    findings: tuple[Finding, ...] = field(default=(), repr=False)
+    """What else the reference executor saw."""
+    probing: Probing | None = field(default=None, repr=False)
+    steps: tuple[Step, ...] = field(default=(), repr=False)
+    safe_tolerance: tuple[float, float] | None = None
+    """For `permitted-difference`: the smallest rtol and atol that a conforming driver is expected to meet."""
+    runs: int = 0
+    seconds: float = 0.0
+    replay: tuple[str, ...] = ()
+    """The command that gives this diagnosis again, as its arguments."""
+    tir: str | None = field(default=None, repr=False)
+    context: Mapping[str, str] = field(default_factory=dict)
+    """Further facts by heading, such as the Python line that launched the kernel."""
+    folder: Path | None = None
+    """Where it was written, once it has been."""
+
+    @property
+    def shader(self) -> Module | None:
+        return None if self.launch is None else self.case.launches[self.launch].shader
+
+    @property
+    def entry(self) -> str | None:
+        return None if self.launch is None else self.case.launches[self.launch].entry
+
+    @property
+    def mended_shader(self) -> Module | None:
+        return None if self.launch is None or self.mended is None else self.mended.launches[self.launch].shader
+
+    @property
+    def fixed(self) -> Path | None:
+        return self.folder / "fixed" if self.folder and self.mended else None
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)

@@ -1,0 +1,29 @@
+"""The sizes past which input is refused. docs/verdicts.md states them for users."""
+
+from typing import NamedTuple
+
+from spvdbg.errors import SpvdbgError
+
+
+class Limit(NamedTuple):
+    most: int
+    unit: str
+    remedy: str
+
+    def check(self, amount: int, subject: object) -> None:
+        if amount > self.most:
+            raise SpvdbgError(f"{subject} has {amount:,} {self.unit}, and the limit is {self.most:,}. {self.remedy}")
+
+
+SHADER_BYTES = Limit(16 << 20, "bytes", "Split the kernel, or unroll it less.")
+ID_BOUND = Limit(4_194_303, "ids", "That is SPIR-V's own limit: run spirv-opt --compact-ids on it.")
+NESTING = Limit(64, "levels of nesting", "Flatten its types or control flow.")
+MANIFEST_BYTES = Limit(16 << 20, "bytes", "Put array data in inputs.npz.")
+BUFFERS = Limit(16_384, "buffers", "Keep only the launches around the fault.")
+BUFFER_BYTES = Limit(8 << 30, "bytes of buffers", "Keep only the launches around the fault, or use smaller shapes.")
+DIMENSIONS = Limit(32, "dimensions", "Merge some of its axes.")
+LAUNCHES = Limit(10_000, "launches", "Keep only the launches around the fault.")
+WORKGROUPS = Limit(2**31 - 1, "workgroups", "Check its `groups`, which counts workgroups and not invocations.")
+PUSH_CONSTANT_BYTES = Limit(4096, "bytes of push constants", "Pass them in a uniform buffer.")
+ARCHIVE_FILES = Limit(16_384, "files", "Zip the case's folder alone.")
+ARCHIVE_BYTES = Limit(16 << 30, "bytes when unpacked", "Zip the case's folder alone.")

@@ -1,0 +1,1 @@
+"""SPIR-V modules: reading, reflection, editing, alignment and the GLSL round trip."""

@@ -1,0 +1,245 @@
+"""A parsed SPIR-V module."""
+
+import hashlib
+import importlib
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from spvdbg import limits
+from spvdbg.errors import MalformedModule
+from spvdbg.spirv.instruction import Instruction, Operand, parse_listing, unquote
+from spvdbg.spirv.types import Kind, Type
+from spvdbg.toolchain import spirv_tools
+from spvdbg.toolchain.spirv_tools import Version
+
+DECORATING = frozenset({"OpDecorate", "OpMemberDecorate", "OpDecorateId", "OpDecorateString", "OpMemberDecorateString"})
+NAMING = frozenset({"OpName", "OpMemberName"})
+ACCESS_CHAINS = frozenset({"OpAccessChain", "OpInBoundsAccessChain"})
+
+
+class Module:
+    """Immutable. A *position* is an index into `instructions`: it names those that have no result id, too."""
+
+    def __init__(
+        self,
+        instructions: Iterable[Instruction],
+        version: Version,
+        binary: bytes | None = None,
+        spellings: Mapping[int, str] | None = None,
+    ) -> None:
+        self.instructions = tuple(instructions)
+        self.version = version
+        self._binary = binary
+        self._spellings = dict(spellings or {})
+        self._types: dict[int, Type] = {}
+
+    @classmethod
+    def from_binary(cls, binary: bytes) -> "Module":
+        """For bytes that a compiler made. `spvdbg.spirv.reader` checks those that a user brings."""
+        return cls(parse_listing(spirv_tools.disassemble(binary)), (binary[6], binary[5]), binary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self.instructions, self.version, self._binary, self._spellings)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Module) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        major, minor = self.version
+        return f"<Module {', '.join(self.entry_points)}: SPIR-V {major}.{minor}, {len(self.instructions)} instructions>"
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+    @property
+    def binary(self) -> bytes:
+        """The very bytes that were read, if there were any."""
+        if self._binary is None:
+            self._binary = spirv_tools.assemble(self.text, self.version)
+        return self._binary
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(["; SPIR-V", "; Version: {}.{}".format(*self.version), *map(str, self.instructions), ""])
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @cached_property
+    def complaint(self) -> str | None:
+        """The first thing that spirv-val objects to."""
+        return spirv_tools.validate(self.binary, self.version)
+
+    @cached_property
+    def positions(self) -> dict[int, int]:
+        """Where each id is defined."""
+        return {each.result: position for position, each in enumerate(self.instructions) if each.result is not None}
+
+    @cached_property
+    def bound(self) -> int:
+        """Above every id, even one that is used and never defined."""
+        return 1 + max((id_ for each in self.instructions for id_ in (each.result or 0, *each.ids)), default=0)
+
+    @cached_property
+    def uses(self) -> dict[int, list[int]]:
+        """The positions that use each id, as an operand or as their type. Empty for an unused id."""
+        found: dict[int, list[int]] = defaultdict(list)
+        for position, each in enumerate(self.instructions):
+            for id_ in {*each.ids, *([] if each.type_id is None else [each.type_id])}:
+                found[id_].append(position)
+        return found
+
+    @cached_property
+    def body_start(self) -> int:
+        """The position of the first OpFunction."""
+        return next((position for position, _ in self.find("OpFunction")), len(self.instructions))
+
+    @cached_property
+    def entry_points(self) -> dict[str, int]:
+        """The function of each compute entry point, by name."""
+        found = (each for _, each in self.find("OpEntryPoint") if each.operands[0] == "GLCompute")
+        return {unquote(each.literal_at(2)): each.id_at(1) for each in found}
+
+    @cached_property
+    def capabilities(self) -> frozenset[str]:
+        return frozenset(each.literal_at(0) for _, each in self.find("OpCapability"))
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """From OpName, else the friendly ids of the assembly that this was read from."""
+        return self._spellings | {each.id_at(0): unquote(each.literal_at(1)) for _, each in self.find("OpName")}
+
+    def find(self, *opcodes: str) -> Iterator[tuple[int, Instruction]]:
+        return ((position, each) for position, each in enumerate(self.instructions) if each.opcode in opcodes)
+
+    def definition(self, id_: int) -> Instruction:
+        if id_ not in self.positions:
+            raise MalformedModule(f"%{id_} is used but never defined. Run `spvdbg lint` on the shader.")
+        return self.instructions[self.positions[id_]]
+
+    def label(self, id_: int) -> str:
+        """How prose refers to an id: `%39 (red_buf0)`."""
+        return f"%{id_} ({self.names[id_]})" if self.names.get(id_) else f"%{id_}"
+
+    def decoration(self, id_: int, name: str, member: int | None = None) -> tuple[Operand, ...] | None:
+        """The decoration's arguments, which may be none at all; None if it is absent."""
+        return self._decorations.get((id_, member, name))
+
+    def decoration_number(self, id_: int, name: str, member: int | None = None) -> int | None:
+        arguments = self.decoration(id_, name, member)
+        return int(arguments[0]) if arguments else None
+
+    @cached_property
+    def _decorations(self) -> dict[tuple[int, int | None, str], tuple[Operand, ...]]:
+        found: dict[tuple[int, int | None, str], tuple[Operand, ...]] = {}
+        for _, each in self.find("OpDecorate", "OpDecorateId"):
+            found[each.id_at(0), None, each.literal_at(1)] = each.operands[2:]
+        for _, each in self.find("OpMemberDecorate"):
+            found[each.id_at(0), int(each.literal_at(1)), each.literal_at(2)] = each.operands[3:]
+        return found
+
+    def constant(self, id_: int) -> int | float | None:
+        """A scalar constant's value (a specialisation constant's default), or None for anything else."""
+        defined = self.definition(id_)
+        opcode = defined.opcode.replace("OpSpec", "Op")
+        if opcode in ("OpConstantTrue", "OpConstantFalse"):
+            return opcode == "OpConstantTrue"
+        if opcode == "OpConstantNull" and self.type_of(id_).kind in ("int", "float", "bool"):
+            return 0
+        if opcode != "OpConstant":
+            return None
+        literal, type_ = defined.literal_at(0), self.type_of(id_)
+        return _parse_float(literal, type_.width) if type_.kind == "float" else int(literal, 0)
+
+    def root_variable(self, pointer: int) -> int | None:
+        """The OpVariable that a pointer leads into; None if that is only known at run time."""
+        defined = self.definition(pointer)
+        while defined.opcode in ACCESS_CHAINS or defined.opcode == "OpCopyObject":
+            base = self.definition(defined.id_at(0))
+            if self.positions[defined.id_at(0)] >= self.positions[defined.result or 0]:
+                return None
+            defined = base
+        return defined.result if defined.opcode == "OpVariable" else None
+
+    def type_of(self, id_: int) -> Type:
+        """The type of a value."""
+        if (type_id := self.definition(id_).type_id) is None:
+            raise MalformedModule(f"%{id_} is used as a value, but is none. Run `spvdbg lint` on the shader.")
+        return self.type(type_id)
+
+    def pointee(self, pointer: int) -> Type:
+        if (type_ := self.type_of(pointer)).kind != "pointer":
+            raise MalformedModule(f"%{pointer} is used as a pointer, but is none. Run `spvdbg lint` on the shader.")
+        return type_.element
+
+    def type(self, id_: int, _depth: int = 0) -> Type:
+        """The type that an OpType instruction declares."""
+        if id_ not in self._types:
+            limits.NESTING.check(_depth, f"The type around %{id_}")
+            self._types[id_] = self._read_type(id_, _depth + 1)
+            limits.NESTING.check(self._types[id_].depth, f"Type %{id_}")
+        return self._types[id_]
+
+    def _read_type(self, id_: int, depth: int) -> Type:
+        declared = self.definition(id_)
+
+        def holding(kind: Kind, ids: Iterable[int], length: int = 0, storage: str = "") -> Type:
+            parts = tuple(self.type(part, depth) for part in ids)
+            size = sum(part.packed_bytes for part in parts) * (1 if kind == "struct" else length)
+            deepest = max((part.depth for part in parts), default=0)
+            return Type(id_, kind, parts=parts, length=length, storage=storage, depth=deepest + 1, packed_bytes=size)
+
+        match declared.opcode, declared.operands:
+            case "OpTypeVoid", _:
+                return Type(id_, "void")
+            case "OpTypeBool", _:
+                return Type(id_, "bool", packed_bytes=4)
+            case "OpTypeInt", (width, signed):
+                return Type(id_, "int", int(width), signed == "1", packed_bytes=int(width) // 8)
+            case "OpTypeFloat", (width,):
+                return Type(id_, "float", int(width), packed_bytes=int(width) // 8)
+            case "OpTypeVector", (int(element), count):
+                return holding("vector", [element], int(count))
+            case "OpTypeMatrix", (int(column), count):
+                return holding("matrix", [column], int(count))
+            case "OpTypeArray", (int(element), int(count)):
+                return holding("array", [element], self._array_length(count, depth))
+            case "OpTypeRuntimeArray", (int(element),):
+                return holding("runtime-array", [element])
+            case "OpTypeStruct", _:
+                return holding("struct", declared.ids)
+            case "OpTypePointer", ("PhysicalStorageBuffer", _):  # may point to itself
+                return Type(id_, "other", packed_bytes=8)
+            case "OpTypePointer", (str(storage), int(pointee)):
+                return holding("pointer", [pointee], storage=storage)
+        if not declared.opcode.startswith("OpType"):
+            raise MalformedModule(f"%{id_} is used as a type, but is none. Run `spvdbg lint` on the shader.")
+        return Type(id_, "other")
+
+    def _array_length(self, count: int, depth: int) -> int:
+        """0 when an OpSpecConstantOp computes it."""
+        if self.type(self.definition(count).type_id or count, depth).kind != "int":
+            raise MalformedModule(f"The array length %{count} is no integer. Run `spvdbg lint` on the shader.")
+        return int(self.constant(count) or 0)
+
+
+def notebook_html(value: object) -> str:
+    """How Jupyter shows a value. The one call against the order of imports, so it is made by name."""
+    return str(importlib.import_module("spvdbg.report.notebook").render(value))
+
+
+def _parse_float(literal: str, width: int) -> float:
+    if "x" not in literal:
+        return float(literal)
+    # spirv-dis spells inf and NaN as hex floats with the exponent just past the type's largest.
+    mantissa, _, exponent = literal.partition("p")
+    if int(exponent) < {16: 16, 32: 128}.get(width, 1024):
+        return float.fromhex(literal)
+    return math.nan if "." in mantissa else math.copysign(math.inf, float.fromhex(mantissa))

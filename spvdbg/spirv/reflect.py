@@ -1,0 +1,165 @@
+"""What a host must know to launch an entry point."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from spvdbg.errors import MalformedModule, SpvdbgError, did_you_mean
+from spvdbg.spirv.flow import flow_of
+from spvdbg.spirv.module import ACCESS_CHAINS, Module
+from spvdbg.spirv.types import Type
+
+Triple = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Binding:
+    variable: int
+    set: int | None
+    binding: int | None
+    """None when the decoration is missing."""
+    kind: Literal["storage", "uniform"]
+    read: bool
+    written: bool
+
+
+@dataclass(frozen=True)
+class PushConstant:
+    offset: int
+    size: int
+    dtype: str
+    used: bool
+
+
+@dataclass(frozen=True)
+class Interface:
+    entry: str
+    function: int
+    workgroup_size: Triple
+    bindings: tuple[Binding, ...]
+    """Those that the entry point uses."""
+    push_constants: tuple[PushConstant, ...]
+    variables: dict[int, str]
+    """The storage class of each module-level variable that the entry point uses."""
+    shared_bytes: int
+
+    @property
+    def invocations(self) -> int:
+        return math.prod(self.workgroup_size)
+
+    @property
+    def push_constant_bytes(self) -> int:
+        return max((each.offset + each.size for each in self.push_constants), default=0)
+
+
+@lru_cache(maxsize=256)
+def reflect(module: Module, entry: str | None = None) -> Interface:
+    """The interface of an entry point; with no name, of the first."""
+    if not module.entry_points:
+        raise MalformedModule("The shader has no GLCompute entry point. Give a compute shader.")
+    name = next(iter(module.entry_points)) if entry is None else entry
+    if name not in module.entry_points:
+        raise SpvdbgError(f"The shader has no entry point {name!r}. {did_you_mean(name, module.entry_points)}")
+    function = module.entry_points[name]
+    functions = flow_of(module).reachable_from(function)
+    used = {id_ for each in functions for line in module.instructions[each.start : each.end] for id_ in line.ids}
+    variables = {
+        each.result: each.literal_at(0)
+        for each in module.instructions[: module.body_start]
+        if each.opcode == "OpVariable" and each.result is not None and each.result in used
+    }
+
+    def stored_in(*classes: str) -> list[int]:
+        return [variable for variable, storage in variables.items() if storage in classes]
+
+    return Interface(
+        name,
+        function,
+        _workgroup_size(module, function),
+        tuple(_binding(module, each, variables[each]) for each in stored_in("StorageBuffer", "Uniform")),
+        tuple(member for each in stored_in("PushConstant") for member in _push_constants(module, each)),
+        variables,
+        _shared_bytes(module, stored_in("Workgroup")),
+    )
+
+
+def laid_out_bytes(module: Module, type_: Type) -> int:
+    """From a type's first byte to its last, going by Offset and ArrayStride. A runtime array counts as empty."""
+    if type_.kind == "struct":
+        offsets = (module.decoration_number(type_.id, "Offset", index) or 0 for index in range(len(type_.parts)))
+        ends = (at + laid_out_bytes(module, part) for at, part in zip(offsets, type_.parts, strict=True))
+        return max(ends, default=0)
+    if type_.kind == "array" and (stride := module.decoration_number(type_.id, "ArrayStride")):
+        return stride * (type_.length - 1) + laid_out_bytes(module, type_.element)
+    return type_.packed_bytes
+
+
+def accesses(module: Module, variable: int) -> list[int]:
+    """The positions of the loads, stores, atomics and other instructions that take a pointer into a variable."""
+    pointers, found = [variable], []
+    for pointer in pointers:
+        for position in module.uses[pointer]:
+            user = module.instructions[position]
+            if user.opcode in ACCESS_CHAINS or user.opcode == "OpCopyObject":
+                if user.result is not None and user.operands[0] == pointer and position > module.positions[pointer]:
+                    pointers.append(user.result)
+            elif position > module.body_start:
+                found.append(position)
+    return sorted(found)
+
+
+def _binding(module: Module, variable: int, storage: str) -> Binding:
+    is_storage = storage == "StorageBuffer" or module.decoration(module.pointee(variable).id, "BufferBlock") is not None
+    opcodes = {module.instructions[position].opcode for position in accesses(module, variable)} - {"OpArrayLength"}
+    return Binding(
+        variable,
+        module.decoration_number(variable, "DescriptorSet"),
+        module.decoration_number(variable, "Binding"),
+        "storage" if is_storage else "uniform",
+        read=bool(opcodes - {"OpStore", "OpAtomicStore"}),
+        written=is_storage and bool(opcodes - {"OpLoad", "OpAtomicLoad"}),
+    )
+
+
+def _push_constants(module: Module, variable: int) -> list[PushConstant]:
+    block = module.pointee(variable)
+    users = [module.instructions[position] for position in module.uses[variable] if position > module.body_start]
+    chosen = {
+        module.constant(each.id_at(1)) if each.opcode in ACCESS_CHAINS and each.ids[1:] else None for each in users
+    }
+    return [
+        PushConstant(
+            module.decoration_number(block.id, "Offset", index) or 0,
+            laid_out_bytes(module, member),
+            member.dtype,
+            used=index in chosen or None in chosen,
+        )
+        for index, member in enumerate(block.parts)
+    ]
+
+
+def _shared_bytes(module: Module, variables: list[int]) -> int:
+    types = [module.pointee(variable) for variable in variables]
+    if "WorkgroupMemoryExplicitLayoutKHR" in module.capabilities:
+        blocks = [each for each in types if module.decoration(each.id, "Block") is not None]
+        if blocks:  # these share one piece of storage
+            return max(laid_out_bytes(module, each) for each in blocks)
+    return sum(each.packed_bytes for each in types)
+
+
+def _workgroup_size(module: Module, function: int) -> Triple:
+    sizes: list[int | float | None] = []
+    for _, mode in module.find("OpExecutionMode", "OpExecutionModeId"):
+        if mode.operands[:2] == (function, "LocalSize"):
+            sizes = [int(size) for size in mode.operands[2:]]
+        elif mode.operands[:2] == (function, "LocalSizeId"):
+            sizes = [module.constant(size) for size in mode.ids[1:]]
+    # A constant decorated WorkgroupSize overrides the execution mode.
+    for _, each in module.find("OpConstantComposite", "OpSpecConstantComposite"):
+        if module.decoration(each.result or 0, "BuiltIn") == ("WorkgroupSize",):
+            sizes = [module.constant(size) for size in each.ids]
+    match sizes:
+        case [int(x), int(y), int(z)] if min(x, y, z) > 0:
+            return x, y, z
+    raise MalformedModule("The entry point declares no workgroup size. Give it an OpExecutionMode LocalSize.")
