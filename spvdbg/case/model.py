@@ -1,7 +1,7 @@
 """A case: buffers, launches, expected values and tolerance."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -113,3 +113,20 @@ class Case:
         launch = self.launches[index]
         buffers = {name: Buffer.of(state[name]) if name in state else self.buffers[name] for name in launch.bindings}
         return Case(buffers, (launch,), {}, self.rtol, self.atol)
+
+    def each_launch(self, snapshots: Sequence[Mapping[str, Array]]) -> Iterator["Case"]:
+        """Each launch by itself, on what a run's earlier launches left, as far as the snapshots go."""
+        state: dict[str, Array] = {}
+        for index in range(min(len(self.launches), len(snapshots) + 1)):
+            yield self.only_launch(index, state)
+            if index < len(snapshots):
+                state |= snapshots[index]
+
+    def launches_feeding(self, buffers: Iterable[str], trusting: Collection[str] = ()) -> list[int]:
+        """The launches that the final contents of these buffers can depend on, other than through trusted ones."""
+        needed, feeding = set(buffers), []
+        for index, launch in reversed(list(enumerate(self.launches))):
+            if not needed.isdisjoint(launch.writes):
+                feeding.append(index)
+                needed.update(name for name in launch.reads if name not in trusting)
+        return feeding[::-1]

@@ -1,7 +1,8 @@
 """Builds a changed copy of a module. Ids that exist keep their numbers."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 from spvdbg.spirv.instruction import Instruction, Operand, quote
 from spvdbg.spirv.module import DECORATING, NAMING, Module
@@ -21,6 +22,7 @@ _SECTIONS = (
     DECORATING | {"OpDecorationGroup", "OpGroupDecorate", "OpGroupMemberDecorate"},
 )
 _SECTION_OF = {opcode: index for index, opcodes in enumerate(_SECTIONS) for opcode in opcodes}
+ORDERS_ALL_MEMORY = 0x8 | 0x40 | 0x100  # AcquireRelease, UniformMemory, WorkgroupMemory
 _WIDTH_CAPABILITY = {
     ("OpTypeInt", "8"): "Int8",
     ("OpTypeInt", "16"): "Int16",
@@ -56,6 +58,28 @@ class Code:
     def label(self, label: int) -> None:
         self.instructions.append(Instruction("OpLabel", label))
 
+    def new_block(self) -> int:
+        """Goes on in a block of its own, whose label a phi can name."""
+        label = self._editor.new_id()
+        self.do("OpBranch", label)
+        self.label(label)
+        return label
+
+    @contextmanager
+    def only_if(self, condition: int) -> Iterator[int]:
+        """What is added in the `with` block runs only under the condition. Gives that block's label."""
+        taken, merge = self._editor.new_id(), self._editor.new_id()
+        self.do("OpSelectionMerge", merge, "None")
+        self.do("OpBranchConditional", condition, taken, merge)
+        self.label(taken)
+        yield taken
+        self.do("OpBranch", merge)
+        self.label(merge)
+
+    def barrier(self) -> None:
+        workgroup = self._editor.uint(2)
+        self.do("OpControlBarrier", workgroup, workgroup, self._editor.uint(ORDERS_ALL_MEMORY))
+
 
 class Editor:
     """Positions always refer to the original module, so changes can be made in any order.
@@ -70,6 +94,7 @@ class Editor:
         self._after: dict[int, Code] = defaultdict(lambda: Code(self))
         self._instead: dict[int, Code] = {}
         self._added: list[Instruction] = []
+        self._shared: dict[Hashable, int] = {}
         self._declared = {
             each._replace(result=None): each.result or 0 for each in reversed(module.instructions[: module.body_start])
         }
@@ -116,6 +141,12 @@ class Editor:
             self._declared[line] = 0
             self._added.append(line)
 
+    def once(self, key: Hashable, make: Callable[[], int]) -> int:
+        """Something that several edits share, made by the first that asks for it."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
     def glsl_import(self) -> int:
         return self.declare("OpExtInstImport", quote("GLSL.std.450"))
 
@@ -152,10 +183,27 @@ class Editor:
         pointer = self.pointer_type(storage, pointee)
         variable = self.declare("OpVariable", storage, type_id=pointer, fresh=True)
         if storage == "Input" or self.module.version >= (1, 4):
-            for position, _ in self.module.find("OpEntryPoint"):
-                entry = self.current(position)
-                self.replace(position, entry._replace(operands=(*entry.operands, variable)))
+            self.list_in_interface(variable)
         return variable
+
+    def storage_buffer(self, element: int, stride: int, binding: int) -> int:
+        """A new buffer in set 0: a struct around a runtime array."""
+        if self.module.version < (1, 3):
+            self.require("OpExtension", quote("SPV_KHR_storage_buffer_storage_class"))
+        array = self.declare("OpTypeRuntimeArray", element, fresh=True)
+        block = self.declare("OpTypeStruct", array, fresh=True)
+        variable = self.global_variable("StorageBuffer", block)
+        self.require("OpDecorate", array, "ArrayStride", str(stride))
+        self.require("OpMemberDecorate", block, "0", "Offset", "0")
+        self.require("OpDecorate", block, "Block")
+        self.require("OpDecorate", variable, "DescriptorSet", "0")
+        self.require("OpDecorate", variable, "Binding", str(binding))
+        return variable
+
+    def list_in_interface(self, variable: int) -> None:
+        for position, _ in self.module.find("OpEntryPoint"):
+            if variable not in (entry := self.current(position)).operands:
+                self.replace(position, entry._replace(operands=(*entry.operands, variable)))
 
     def add_function(self) -> Code:
         """A place for whole functions, after the last one."""

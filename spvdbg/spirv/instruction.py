@@ -30,6 +30,16 @@ class Instruction(NamedTuple):
         """The operands that are ids, in order. The result's type is not among them."""
         return tuple(operand for operand in self.operands if isinstance(operand, int))
 
+    @property
+    def operation(self) -> str:
+        """The opcode, or for an extended instruction its own name: `Pow`."""
+        return str(self.operands[1]) if self.opcode == "OpExtInst" else self.opcode
+
+    @property
+    def arguments(self) -> tuple[int, ...]:
+        """The ids that the operation works on, which leaves out an extended instruction's set."""
+        return self.ids[1:] if self.opcode == "OpExtInst" else self.ids
+
     def id_at(self, index: int) -> int:
         if index >= len(self.operands) or not isinstance(operand := self.operands[index], int):
             raise MalformedModule(f"`{self}` needs an id as operand {index + 1}. Run `spvdbg lint` on the shader.")

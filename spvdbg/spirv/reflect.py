@@ -25,7 +25,9 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class PushConstant:
+class Member:
+    """Of a push-constant or uniform block."""
+
     offset: int
     size: int
     dtype: str
@@ -39,7 +41,7 @@ class Interface:
     workgroup_size: Triple
     bindings: tuple[Binding, ...]
     """Those that the entry point uses."""
-    push_constants: tuple[PushConstant, ...]
+    push_constants: tuple[Member, ...]
     variables: dict[int, str]
     """The storage class of each module-level variable that the entry point uses."""
     shared_bytes: int
@@ -78,7 +80,7 @@ def reflect(module: Module, entry: str | None = None) -> Interface:
         function,
         _workgroup_size(module, function),
         tuple(_binding(module, each, variables[each]) for each in stored_in("StorageBuffer", "Uniform")),
-        tuple(member for each in stored_in("PushConstant") for member in _push_constants(module, each)),
+        tuple(member for each in stored_in("PushConstant") for member in block_members(module, each)),
         variables,
         _shared_bytes(module, stored_in("Workgroup")),
     )
@@ -122,14 +124,14 @@ def _binding(module: Module, variable: int, storage: str) -> Binding:
     )
 
 
-def _push_constants(module: Module, variable: int) -> list[PushConstant]:
+def block_members(module: Module, variable: int) -> list[Member]:
     block = module.pointee(variable)
     users = [module.instructions[position] for position in module.uses[variable] if position > module.body_start]
     chosen = {
         module.constant(each.id_at(1)) if each.opcode in ACCESS_CHAINS and each.ids[1:] else None for each in users
     }
     return [
-        PushConstant(
+        Member(
             module.decoration_number(block.id, "Offset", index) or 0,
             laid_out_bytes(module, member),
             member.dtype,
