@@ -1,0 +1,1 @@
+"""Everything that touches TVM. Nothing here imports TVM until it is used."""

@@ -1,0 +1,162 @@
+"""Stand between TVM and its Vulkan back end, and tell the active observer what passes.
+
+The hooks stay once installed, because a fixture may compile a kernel long before a test
+launches it. With no observer they only pass calls on.
+"""
+
+import importlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Protocol
+
+from spvdbg.tvm import archive, binary, host, postproc, registry
+from spvdbg.tvm.kernel import Kernel
+
+_SET_DEVICE = "__tvm_set_device"
+
+
+class Observer(Protocol):
+    def compiled(self, shader: bytes) -> bytes:
+        """The shader to use for one that TVM has just generated."""
+
+    def allocated(self, tensor: Any) -> None:
+        """The Relax VM has made a tensor, which Python would never see."""
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> None:
+        """Carry out a launch."""
+
+
+_observers: list[Observer] = []
+_installed: dict[str, Any] = {}
+# Vulkan modules that no host module has imported yet. Some never are, hence the limit.
+_orphans: deque[tuple[Any, list[Kernel]]] = deque(maxlen=16)
+
+
+def install() -> None:
+    """Idempotent. It wraps again whatever has taken a hook's place since the last call."""
+    _wrap_global("target.build.vulkan", _build)
+    if host.can_redirect():
+        _wrap_global("ffi.Module.load_from_bytes.vulkan", _load_shaders)
+        _wrap_global("ffi.Module.load_from_file.so", _load_library)
+        _wrap_global("vm.builtin.alloc_tensor", _allocate)
+        _wrap_import_module()
+
+
+def is_observed() -> bool:
+    return bool(_observers)
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
+
+
+def _wrap_global(name: str, wrapper: Callable[..., Any]) -> None:
+    current = registry.get(name)
+    if current is None:
+        return
+    if name in _installed and (not hasattr(current, "same_as") or current.same_as(_installed[name])):
+        return
+    registry.put(name, partial(wrapper, current))
+    _installed[name] = registry.get(name)
+
+
+def _wrap_import_module() -> None:
+    module_type = importlib.import_module("tvm_ffi").Module
+    original = module_type.import_module
+    if original is _installed.get("import_module"):
+        return
+
+    def import_module(self: Any, module: Any) -> None:
+        original(self, module)
+        _adopt(self, module)
+
+    module_type.import_module = _installed["import_module"] = import_module
+
+
+def _build(build: registry.Function, functions: Any, target: Any) -> Any:
+    shaders: dict[str | None, bytes] = {}
+
+    def keep(shader: bytes) -> bytes:
+        shaders[binary.entry_name(shader)] = _observers[-1].compiled(shader) if _observers else shader
+        return shaders[binary.entry_name(shader)]
+
+    with postproc.rewriting_shaders(keep):
+        module = build(functions, target)
+    # With a TVM whose IR has another shape, the build stands and its launches go unseen.
+    with suppress(Exception):
+        if host.can_redirect():
+            kernels = []
+            for name, function in functions.functions.items():
+                relink = partial(_rebuild, build, type(functions)({name: function}), target)
+                shader = shaders[str(function.attrs["global_symbol"])]
+                kernels.append(Kernel.from_tir(function, shader, module, relink))
+            _orphans.append((module, kernels))
+    return module
+
+
+def _rebuild(build: registry.Function, functions: Any, target: Any, shader: bytes) -> Any:
+    with registry.replaced(postproc.CALLBACK, lambda *_: shader):
+        return build(functions, target)
+
+
+def _allocate(allocate: registry.Function, *arguments: Any) -> Any:
+    tensor = allocate(*arguments)
+    if _observers:
+        _observers[-1].allocated(tensor)
+    return tensor
+
+
+def _load_shaders(load: registry.Function, saved: bytes) -> Any:
+    module = load(saved)
+
+    def kernel(found: archive.SavedKernel) -> Kernel:
+        signature = found.buffer_count, found.scalar_types, found.launch_tags
+
+        def relink(shader: bytes) -> Any:
+            return load(archive.with_shader(saved, found, shader))
+
+        return Kernel(found.name, found.shader, *signature, module, relink)
+
+    with suppress(Exception):  # Another saved form: as in _build.
+        _orphans.append((module, [kernel(found) for found in archive.read_kernels(saved)]))
+    return module
+
+
+def _load_library(load: registry.Function, *arguments: Any) -> Any:
+    root = load(*arguments)
+    parents = [root]
+    for parent in parents:
+        for module in list(parent.imports):
+            parents.append(module)
+            _adopt(parent, module)
+    return root
+
+
+def _adopt(parent: Any, module: Any) -> None:
+    """If `module` holds kernels, send `parent`'s launches of them through the observer."""
+    orphan = next((orphan for orphan in _orphans if orphan[0].same_as(module)), None)
+    if orphan is None:
+        return
+    _orphans.remove(orphan)
+    set_device: Any = registry.get(_SET_DEVICE)
+    active_id = 0
+
+    def select(device_type: int, device_id: int) -> None:
+        nonlocal active_id
+        set_device(device_type, active_id := device_id)
+
+    def launch(kernel: Kernel, *arguments: Any) -> None:
+        if _observers:
+            _observers[-1].launch(kernel, arguments, active_id)
+        else:
+            kernel.function(*arguments)
+
+    launchers = {kernel.name: partial(launch, kernel) for kernel in orphan[1]}
+    host.redirect(parent, {_SET_DEVICE: select, **launchers})

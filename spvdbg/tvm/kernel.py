@@ -1,0 +1,127 @@
+"""A compiled kernel: its shader, how TVM calls it, and what its TIR says of its buffers."""
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from spvdbg.tvm import binary, registry
+
+_SCALAR_FORMATS = {"int32": "i4x", "uint32": "I4x", "int64": "q", "float32": "f4x", "float64": "d"}
+_MAX_PUSH_CONSTANT_BYTES = 128  # TVM's kMaxPushConstantsBytes
+
+
+@dataclass(eq=False)
+class Kernel:
+    """TVM calls a kernel with its buffer handles, then its scalars, then its launch extents."""
+
+    name: str
+    shader: bytes
+    buffer_count: int
+    scalar_types: tuple[str, ...]
+    launch_tags: tuple[str, ...]
+    module: Any
+    relink: Callable[[bytes], Any]  # makes a module that has this kernel with another shader
+    prim_func: Any = None  # None in a library that was compiled earlier
+    _sizes: dict[tuple[float, ...], list[int | None]] = field(default_factory=dict)
+
+    @classmethod
+    def from_tir(cls, prim_func: Any, shader: bytes, module: Any, relink: Callable[[bytes], Any]) -> "Kernel":
+        types = [parameter.ty for parameter in prim_func.params]
+        scalars = tuple(str(kind.dtype) for kind in types if not hasattr(kind, "element_type"))
+        tags = tuple(map(str, prim_func.attrs.get("tirx.kernel_launch_params", ())))
+        name = str(prim_func.attrs["global_symbol"])
+        return cls(name, shader, len(types) - len(scalars), scalars, tags, module, relink, prim_func)
+
+    @cached_property
+    def function(self) -> registry.Function:
+        function: registry.Function = self.module.get_function(self.name)
+        return function
+
+    @cached_property
+    def digest(self) -> str:
+        return binary.digest(self.shader)
+
+    @property
+    def tir(self) -> str | None:
+        if self.prim_func is None:
+            return None
+        # The attributes repeat the whole target on one line, and the comments are imports.
+        return re.sub(r"(?m)^(#| *T\.func_attr\().*\n", "", self.prim_func.script()).strip()
+
+    @property
+    def scalars_in_uniform_buffer(self) -> bool:
+        return 8 * len(self.scalar_types) > _MAX_PUSH_CONSTANT_BYTES
+
+    def handles(self, arguments: Sequence[ctypes.c_void_p]) -> list[int]:
+        return [handle.value or 0 for handle in arguments[: self.buffer_count]]
+
+    def scalars(self, arguments: Sequence[Any]) -> tuple[float, ...]:
+        return tuple(arguments[self.buffer_count : self.buffer_count + len(self.scalar_types)])
+
+    def extents(self, arguments: Sequence[Any]) -> dict[str, int]:
+        values = arguments[self.buffer_count + len(self.scalar_types) :]
+        return dict(zip(self.launch_tags, values, strict=False))
+
+    def pack(self, scalars: Sequence[float]) -> bytes:
+        """The scalars as TVM's runtime lays them out, 8 bytes each."""
+        layout = "".join(_SCALAR_FORMATS[kind] for kind in self.scalar_types)
+        return struct.pack("<" + layout, *scalars)
+
+    @cached_property
+    def buffer_names(self) -> list[str]:
+        if self.prim_func is None:
+            names = binary.binding_names(self.shader)
+            found = [names.get(index, f"buffer{index}") for index in range(self.buffer_count)]
+        else:
+            found = [str(parameter.name) for parameter in self._buffer_parameters]
+        return [name.removesuffix("_ptr") for name in found]
+
+    @cached_property
+    def buffer_dtypes(self) -> list[str | None]:
+        if self.prim_func is None:
+            return [None] * self.buffer_count
+        return [str(parameter.ty.element_type.dtype) for parameter in self._buffer_parameters]
+
+    def declared_sizes(self, scalars: tuple[float, ...]) -> list[int | None]:
+        """Each buffer's bytes as the TIR declares them, or None where it doesn't tell."""
+        if self.prim_func is None or self._takes_an_offset:
+            return [None] * self.buffer_count
+        if scalars not in self._sizes:
+            self._sizes[scalars] = [self._size(data, scalars) for data in self._buffer_parameters]
+        return self._sizes[scalars]
+
+    @cached_property
+    def _buffer_parameters(self) -> list[Any]:
+        return list(self.prim_func.params)[: self.buffer_count]
+
+    @cached_property
+    def _takes_an_offset(self) -> bool:
+        """A declaration leaves out the offset of a view, so then it is too small."""
+        return any("elem_offset" in str(parameter.name) for parameter in self.prim_func.params)
+
+    def _size(self, data: Any, scalars: tuple[float, ...]) -> int | None:
+        tvm = registry.import_tvm()
+        parameters = list(self.prim_func.params)[self.buffer_count :]
+        values = {
+            parameter: tvm.tirx.const(value, kind)
+            for parameter, value, kind in zip(parameters, scalars, self.scalar_types, strict=True)
+        }
+        sizes = []
+        for declaration in _declarations(self.prim_func.body):
+            if declaration.data.same_as(data):
+                (extent,) = declaration.buffer.shape
+                if not isinstance(extent, tvm.tirx.IntImm):
+                    extent = tvm.tirx.stmt_functor.substitute(extent, values)
+                    extent = tvm.arith.Analyzer().simplify(extent)
+                if not isinstance(extent, tvm.tirx.IntImm):
+                    return None
+                sizes.append(extent.value * tvm.DataType(str(declaration.buffer.dtype)).itemsize)
+        return max(sizes, default=None)
+
+
+def _declarations(body: Any) -> Iterator[Any]:
+    return (node for node in getattr(body, "seq", ()) if type(node).__name__ == "DeclBuffer")

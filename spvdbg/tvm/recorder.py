@@ -1,0 +1,140 @@
+"""Carries out a test's launches, and writes them into a Recording."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from spvdbg.errors import SpvdbgError
+from spvdbg.tvm import binary, memory
+from spvdbg.tvm.callsite import call_site, local_values
+from spvdbg.tvm.journal import Journal
+from spvdbg.tvm.kernel import Kernel
+from spvdbg.tvm.recording import RecordedLaunch, Recording, Snapshot
+from spvdbg.tvm.substitutes import Substitutes
+
+# Copying buffers makes the device wait, so a test that may yet pass gets only this much of it.
+QUICK_LAUNCHES = 16
+QUICK_BYTES = 2 << 20
+
+Snapshots = dict[int, Snapshot]
+
+
+@dataclass
+class Recorder:
+    recording: Recording
+    substitutes: Substitutes
+    journal: Journal
+    thorough: bool = False
+    """Copy every launch's buffers, whatever it costs."""
+    elsewhere: Callable[[RecordedLaunch, Snapshots], dict[int, bytes]] | None = None
+    """Runs a launch in place of TVM's device, and gives the new contents by handle."""
+    watch: Callable[[RecordedLaunch, Snapshots], None] | None = None
+    """Sees each launch's buffers before it runs, even those that the recording has no room for."""
+    cut_short: bool = False
+    """A thorough run would keep more."""
+    _copied: int = 0
+    _kernels: dict[Kernel, Kernel] = field(default_factory=dict)
+    _vm_tensors: dict[int, memory.Extent] = field(default_factory=dict)
+
+    def compiled(self, shader: bytes) -> bytes:
+        return self._note(self.substitutes.choose(shader))
+
+    def allocated(self, tensor: Any) -> None:
+        if not self.cut_short:
+            with self._unnoticed():
+                self._vm_tensors |= memory.tensor_extents([tensor])
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> None:
+        kernel = self._kernels.get(kernel) or self._meet(kernel)
+        parts = kernel.extents(arguments), kernel.scalars(arguments), kernel.handles(arguments)
+        launch = RecordedLaunch(self.recording.launch_count, kernel, *parts, call_site(), device_id)
+        self.recording.add(launch)
+        self.journal.add_launch(launch.as_json() | {"shader": self.recording.shaders[kernel.shader]})
+        buffers = None
+        with nullcontext() if self.elsewhere else self._unnoticed():
+            buffers = None if self.cut_short else self._read(launch)
+        if self.watch and buffers is not None:
+            with self._unnoticed():
+                self.watch(launch, buffers)
+        try:
+            if self.elsewhere and buffers is not None:
+                for handle, contents in self.elsewhere(launch, buffers).items():
+                    memory.write(handle, contents, device_id)
+            else:
+                kernel.function(*arguments)
+            with self._unnoticed():
+                self._read_results(launch, buffers or {})
+        finally:  # A launch that breaks the device is the one most worth having.
+            if buffers is not None:
+                self.recording.keep(launch, buffers)
+
+    def _meet(self, kernel: Kernel) -> Kernel:
+        """A kernel that was compiled before this run, as by a fixture, gets its substitute now."""
+        shader = self.compiled(kernel.shader)
+        swapped = kernel if shader == kernel.shader else replace(kernel, shader=shader, module=kernel.relink(shader))
+        self._kernels[kernel] = swapped
+        return swapped
+
+    def _note(self, shader: bytes) -> bytes:
+        shaders = self.recording.shaders
+        if shader not in shaders:
+            shaders[shader] = binary.file_name(shader, shaders.values())
+            self.journal.add_shader(shaders[shader], shader)
+        return shader
+
+    @contextmanager
+    def _unnoticed(self) -> Iterator[None]:
+        """Trouble in reading a buffer must not become the test's failure."""
+        try:
+            yield
+        except Exception as error:
+            self.recording.gaps[f"their buffers could not be read ({error})"] = None
+
+    def _read(self, launch: RecordedLaunch) -> Snapshots | None:
+        extents = self._extents(launch)
+        self._copied += sum(extent.size for _, extent in extents.values())
+        if not self.thorough:
+            self.cut_short |= launch.generation >= QUICK_LAUNCHES or self._copied > QUICK_BYTES
+        if self.cut_short:
+            return None
+        return {
+            handle: Snapshot(
+                name, handle, extent.dtype, extent.shape, memory.read(handle, extent.size, launch.device_id)
+            )
+            for handle, (name, extent) in extents.items()
+        }
+
+    def _extents(self, launch: RecordedLaunch) -> dict[int, tuple[str, memory.Extent]]:
+        kernel, live = launch.kernel, memory.tensor_extents(local_values())
+        declarations = zip(
+            kernel.buffer_names, kernel.buffer_dtypes, kernel.declared_sizes(launch.scalars), strict=True
+        )
+        extents: dict[int, tuple[str, memory.Extent]] = {}
+        for handle, (name, dtype, size) in zip(launch.handles, declarations, strict=True):
+            extent = live.get(handle) or self._of_the_vm(handle, size)
+            if extent is None or extent.size < (size or 0):
+                extent = memory.Extent(self._ask_driver(handle, name) if size is None else size, dtype, None)
+            if handle not in extents or extents[handle][1].size < extent.size:
+                extents[handle] = name, extent
+        return extents
+
+    def _of_the_vm(self, handle: int, declared: int | None) -> memory.Extent | None:
+        """The VM's tensor may be gone and its handle reused, so its size needs a second witness."""
+        extent = self._vm_tensors.get(handle)
+        if extent is None or extent.size == declared:
+            return extent
+        return extent if self.thorough and extent.size <= (memory.allocated_size(handle) or extent.size) else None
+
+    def _ask_driver(self, handle: int, name: str) -> int:
+        if not self.thorough:
+            self.cut_short = True
+            return 0
+        if (size := memory.allocated_size(handle)) is None:
+            raise SpvdbgError(f"the size of {name} is unknown: keep its Tensor in a variable of the test")
+        return size
+
+    def _read_results(self, launch: RecordedLaunch, buffers: Snapshots) -> None:
+        for buffer in buffers.values():
+            buffer.after = memory.read(buffer.handle, len(buffer.before), launch.device_id)
+        launch.finished = True

@@ -1,0 +1,115 @@
+"""What one run of a test compiled and launched."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from spvdbg.tvm.callsite import CallSite
+from spvdbg.tvm.kernel import Kernel
+
+RING_LAUNCHES = 1024
+DEFAULT_BUDGET = 1 << 30
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """One buffer around one launch."""
+
+    name: str
+    handle: int
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    before: bytes = field(repr=False)
+    after: bytes = field(default=b"", repr=False)
+    """Empty if the launch didn't finish."""
+
+
+@dataclass(eq=False)
+class RecordedLaunch:
+    generation: int
+    """How many launches the test had made before it."""
+    kernel: Kernel
+    extents: dict[str, int]
+    scalars: tuple[float, ...]
+    handles: list[int]
+    site: CallSite | None
+    device_id: int
+    buffers: dict[int, Snapshot] | None = None
+    """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
+    finished: bool = False
+
+    @property
+    def groups(self) -> tuple[int, int, int]:
+        # TVM's runtime launches one workgroup for an extent of 0.
+        x, y, z = (self.extents.get(f"blockIdx.{axis}") or 1 for axis in "xyz")
+        return x, y, z
+
+    def __str__(self) -> str:
+        return f"launch {self.generation}, {self.kernel.name}"
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "generation": self.generation,
+            "kernel": self.kernel.name,
+            "extents": self.extents,
+            "scalars": [value if isinstance(value, int) else str(value) for value in self.scalars],
+            "buffers": list(zip(self.kernel.buffer_names, self.handles, strict=True)),
+            "line": self.site and str(self.site),
+        }
+
+
+class Recording:
+    """The last 1,024 launches. Each distinct content of a buffer is held once, within a budget of bytes."""
+
+    def __init__(self, budget: int = DEFAULT_BUDGET) -> None:
+        self.budget = budget
+        self.launches: deque[RecordedLaunch] = deque()
+        self.launch_count = 0
+        self.shaders: dict[bytes, str] = {}
+        """Every shader compiled or launched, and its file in the journal."""
+        self.gaps: dict[str, None] = {}
+        """Why some launches have no contents."""
+        self.held_bytes = 0
+        self._contents: dict[bytes, tuple[bytes, int]] = {}
+
+    @property
+    def overwritten(self) -> int:
+        return self.launch_count - len(self.launches)
+
+    @property
+    def with_contents(self) -> list[RecordedLaunch]:
+        return [launch for launch in self.launches if launch.buffers is not None]
+
+    def add(self, launch: RecordedLaunch) -> None:
+        if len(self.launches) == RING_LAUNCHES:
+            self._release(self.launches.popleft())
+        self.launches.append(launch)
+        self.launch_count += 1
+
+    def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
+        launch.buffers = buffers
+        for buffer in buffers.values():
+            buffer.before, buffer.after = self._hold(buffer.before), self._hold(buffer.after)
+        if self.held_bytes > self.budget:
+            self._release(launch)
+            self.gaps[f"their buffers are over the budget of {self.budget:,} bytes, which `budget=` raises"] = None
+
+    def _hold(self, content: bytes) -> bytes:
+        held, users = self._contents.get(content, (content, 0))
+        self._contents[held] = held, users + 1
+        self.held_bytes += 0 if users else len(held)
+        return held
+
+    def _release(self, launch: RecordedLaunch) -> None:
+        for content in _contents_of(launch):
+            held, users = self._contents.pop(content)
+            if users > 1:
+                self._contents[held] = held, users - 1
+            else:
+                self.held_bytes -= len(held)
+        launch.buffers = None
+
+
+def _contents_of(launch: RecordedLaunch) -> Iterator[bytes]:
+    for buffer in (launch.buffers or {}).values():
+        yield from (buffer.before, buffer.after)

@@ -1,0 +1,142 @@
+"""Turns recorded launches into cases, which need no TVM."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from spvdbg.case.arrays import DTYPES, Array, numpy_dtype
+from spvdbg.case.model import Buffer, Case, Launch
+from spvdbg.devices.device import Device
+from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.module import Module
+from spvdbg.spirv.reflect import reflect
+from spvdbg.tvm.recording import RecordedLaunch, Snapshot
+
+Names = dict[int, str]
+"""A case's name for the buffer behind each handle."""
+
+
+class Replays:
+    """Parses each shader once, however often it was launched."""
+
+    def __init__(self) -> None:
+        self._modules: dict[bytes, Module] = {}
+
+    def module(self, shader: bytes) -> Module:
+        if shader not in self._modules:
+            self._modules[shader] = Module.from_binary(shader)
+        return self._modules[shader]
+
+    def written(self, launch: RecordedLaunch) -> dict[int, Array]:
+        """By handle, what the launch left in the buffers that its shader can write."""
+        buffers = launch.buffers or {}
+        return {handle: self.array(launch, buffers[handle], buffers[handle].after) for handle in self._writes(launch)}
+
+    def alone(self, launch: RecordedLaunch, buffers: Mapping[int, Snapshot] | None = None) -> tuple[Case, Names]:
+        """One launch on the bytes that it really started from."""
+        builder = _CaseBuilder(self)
+        builder.add(launch, buffers or launch.buffers or {})
+        return builder.case, builder.names
+
+    def chained(self, launches: Sequence[RecordedLaunch]) -> tuple[Case, Names]:
+        """Launches that feed each other as they did in the test. The names are as of the last launch."""
+        builder = _CaseBuilder(self)
+        for launch in launches:
+            builder.add(launch, launch.buffers or {})
+        return builder.case, builder.names
+
+    def feeding(self, last: RecordedLaunch, launches: Sequence[RecordedLaunch]) -> list[RecordedLaunch]:
+        """`last`, after the launches whose results reach it."""
+        needed = {handle: buffer.before for handle, buffer in (last.buffers or {}).items()}
+        found = [last]
+        for launch in reversed(launches[: launches.index(last)]):
+            buffers = launch.buffers or {}
+            if any(
+                handle in needed and _agree(needed[handle], buffers[handle].after) for handle in self._writes(launch)
+            ):
+                needed |= {handle: buffer.before for handle, buffer in buffers.items()}
+                found.append(launch)
+        return found[::-1]
+
+    def run_on(self, device: Device, launch: RecordedLaunch, buffers: Mapping[int, Snapshot]) -> dict[int, bytes]:
+        """By handle, what another device writes."""
+        case, names = self.alone(launch, buffers)
+        outcome = device.run(case, checks=False)
+        if not outcome.ok:
+            raise SpvdbgError(f"{launch}, on {device.info}: {outcome.status}: {outcome.message}")
+        return {handle: outcome.buffers[names[handle]].tobytes() for handle in self._writes(launch)}
+
+    def _writes(self, launch: RecordedLaunch) -> list[int]:
+        bindings = reflect(self.module(launch.kernel.shader), launch.kernel.name).bindings
+        slots = {each.binding for each in bindings if each.written}
+        return [handle for slot, handle in enumerate(launch.handles) if slot in slots]
+
+    def array(self, launch: RecordedLaunch, buffer: Snapshot, contents: bytes) -> Array:
+        scalar = re.sub(r"x\d+$", "", buffer.dtype or self._stored_dtype(launch, buffer.handle))
+        dtype = numpy_dtype({"bool": "int8"}.get(scalar, scalar) if scalar in DTYPES else "uint8")
+        flat = np.frombuffer(contents, dtype if len(contents) % dtype.itemsize == 0 else np.uint8)
+        return flat.reshape(buffer.shape) if buffer.shape and math.prod(buffer.shape) == flat.size else flat
+
+    def _stored_dtype(self, launch: RecordedLaunch, handle: int) -> str:
+        """With no TIR to say it, from the shader, where each buffer is a struct of one array."""
+        module = self.module(launch.kernel.shader)
+        for binding in reflect(module, launch.kernel.name).bindings:
+            if binding.binding == launch.handles.index(handle):
+                element = module.pointee(binding.variable)
+                while element.parts:
+                    element = element.element
+                return element.dtype
+        return "uint8"
+
+
+class _CaseBuilder:
+    def __init__(self, replays: Replays) -> None:
+        self.names: Names = {}
+        self._replays = replays
+        self._buffers: dict[str, Buffer] = {}
+        self._launches: list[Launch] = []
+        self._latest: dict[int, bytes] = {}
+        self._name_counts: dict[str, int] = {}
+
+    @property
+    def case(self) -> Case:
+        return Case(self._buffers, tuple(self._launches))
+
+    def add(self, launch: RecordedLaunch, buffers: Mapping[int, Snapshot]) -> None:
+        for handle, buffer in buffers.items():
+            self._bind(launch, buffer)
+            self._latest[handle] = buffer.after + self._latest[handle][len(buffer.after) :]
+        kernel = launch.kernel
+        bindings, scalars = [self.names[handle] for handle in launch.handles], kernel.pack(launch.scalars)
+        if kernel.scalars_in_uniform_buffer:
+            bindings.append(self._new_buffer("scalars", np.frombuffer(scalars, np.uint32)))
+            scalars = b""
+        shader = self._replays.module(kernel.shader)
+        self._launches.append(Launch(shader, kernel.name, launch.groups, tuple(bindings), scalars))
+
+    def _bind(self, launch: RecordedLaunch, buffer: Snapshot) -> None:
+        """A handle is reused after a free, and the host may write between launches: only the bytes tell."""
+        latest = self._latest.get(buffer.handle)
+        if latest is None or not _agree(latest, buffer.before):
+            start = self._replays.array(launch, buffer, buffer.before)
+            self.names[buffer.handle] = self._new_buffer(buffer.name, start)
+            self._latest[buffer.handle] = buffer.before
+        elif more := buffer.before[len(latest) :]:  # the VM puts tensors of several sizes in one storage
+            name = self.names[buffer.handle]
+            contents = self._buffers[name].contents().tobytes() + more
+            self._buffers[name] = Buffer.of(self._replays.array(launch, buffer, contents))
+            self._latest[buffer.handle] = buffer.before
+
+    def _new_buffer(self, name: str, contents: Array) -> str:
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", name) or "buffer"
+        count = self._name_counts[stem] = self._name_counts.get(stem, 0) + 1
+        unique = stem if count == 1 else f"{stem}-{count}"
+        self._buffers[unique] = Buffer.of(contents)
+        return unique
+
+
+def _agree(first: bytes, second: bytes) -> bool:
+    """As far as the shorter goes."""
+    return first is second or first.startswith(second) or second.startswith(first)
