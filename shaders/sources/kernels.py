@@ -6,7 +6,7 @@ import tvm
 from tvm import relax
 from tvm.script import tirx as T
 
-from shaders.sources.references import LEAKY_SLOPE, RMSNORM_STORAGE
+from shaders.sources.references import LEAKY_SLOPE
 
 TARGET = {
     "kind": "vulkan",
@@ -19,6 +19,8 @@ TARGET = {
     "max_shared_memory_per_block": 16384,
 }
 ROW_THREADS = 64
+# Vulkan has no portable bfloat16, so those values travel as their 16 bits.
+RMSNORM_STORAGE = {"f16": "float16", "bf16": "uint16", "f32": "float32", "f64": "float64"}
 
 
 def named(function: tvm.tirx.PrimFunc, name: str) -> tvm.IRModule:
@@ -191,12 +193,8 @@ def matmul_leaky_relu(m: int, n: int, k: int) -> tvm.IRModule:
                             sums[i, j] = bias[bx * 32 + tx * 4 + j]
                         for step in range(k // 8):
                             for i in range(4):
-                                a_tile[ty * 4 + i, tx] = T.Cast(
-                                    "float32", a[by * 32 + ty * 4 + i, step * 8 + tx]
-                                )
-                                b_tile[ty, tx * 4 + i] = T.Cast(
-                                    "float32", b[step * 8 + ty, bx * 32 + tx * 4 + i]
-                                )
+                                a_tile[ty * 4 + i, tx] = T.Cast("float32", a[by * 32 + ty * 4 + i, step * 8 + tx])
+                                b_tile[ty, tx * 4 + i] = T.Cast("float32", b[step * 8 + ty, bx * 32 + tx * 4 + i])
                             for depth, i, j in T.grid(8, 4, 4):
                                 sums[i, j] += a_tile[ty * 4 + i, depth] * b_tile[depth, tx * 4 + j]
                         for i, j in T.grid(4, 4):

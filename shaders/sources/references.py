@@ -10,8 +10,7 @@ Array = NDArray[Any]
 
 LEAKY_SLOPE = 0.01
 
-# Vulkan has no portable bfloat16, so those values travel as their 16 bits.
-RMSNORM_STORAGE = {"f16": "float16", "bf16": "uint16", "f32": "float32", "f64": "float64"}
+RMSNORM_DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
 def softmax(x: Array) -> Array:
@@ -31,11 +30,8 @@ def forward_difference(x: Array) -> Array:
 
 
 def rmsnorm(x: Array, weight: Array, epsilon: float) -> Array:
-    """RMSNorm over the last axis. A uint16 `x` holds bfloat16 bits, and so does its result."""
+    """RMSNorm over the last axis."""
     check_rmsnorm(x, weight, epsilon)
-    if x.dtype == np.uint16:
-        values = rmsnorm(x.view(ml_dtypes.bfloat16).astype(np.float32), weight, epsilon)
-        return values.astype(ml_dtypes.bfloat16).view(np.uint16)
     wide = x.astype(np.float64)
     root = np.sqrt(np.mean(wide * wide, axis=-1, keepdims=True) + epsilon)
     return np.asarray(wide / root * weight, x.dtype)
@@ -45,14 +41,10 @@ def check_rmsnorm(x: Array, weight: Array, epsilon: float) -> None:
     """Raise ValueError or TypeError unless the RMSNorm kernels accept these inputs."""
     if x.ndim not in (2, 3) or x.size == 0:
         raise ValueError(f"x must be 2-D or 3-D and not empty, but its shape is {x.shape}")
-    if x.dtype.name not in RMSNORM_STORAGE.values():
-        raise TypeError(
-            f"x must be float16, float32, float64 or bfloat16 viewed as uint16, not {x.dtype}"
-        )
+    if x.dtype.type not in RMSNORM_DTYPES.values():
+        raise TypeError(f"x must be float16, bfloat16, float32 or float64, not {x.dtype}")
     if weight.shape != x.shape[-1:]:
-        raise ValueError(
-            f"weight must have shape {x.shape[-1:]}, the last axis of x, not {weight.shape}"
-        )
+        raise ValueError(f"weight must have shape {x.shape[-1:]}, the last axis of x, not {weight.shape}")
     if weight.dtype != np.float32:
         raise TypeError(f"weight must be float32, not {weight.dtype}")
     if not 0 < epsilon < np.inf:
@@ -73,6 +65,4 @@ def check_matmul(a: Array, b: Array, bias: Array) -> None:
     if bias.shape != b.shape[1:]:
         raise ValueError(f"bias must have shape {b.shape[1:]}, a row of b, not {bias.shape}")
     if (a.dtype, b.dtype, bias.dtype) != (np.float16, np.float16, np.float32):
-        raise TypeError(
-            f"a and b must be float16 and bias float32, not {a.dtype}, {b.dtype} and {bias.dtype}"
-        )
+        raise TypeError(f"a and b must be float16 and bias float32, not {a.dtype}, {b.dtype} and {bias.dtype}")

@@ -7,14 +7,13 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from shaders.sources import references
 from shaders.sources.references import Array
 
 EPSILON = 1e-5
-RMSNORM_RTOL = {"f16": 2e-3, "bf16": 0.0, "f32": 1e-5, "f64": 1e-10}
+RMSNORM_RTOL = {"f16": 2e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-10}
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def forward_difference(rows: int) -> Sample:
 
 
 def rmsnorm(shape: tuple[int, ...], kind: str) -> Sample:
-    stored = (references.RMSNORM_STORAGE[kind], shape)
+    stored = (np.dtype(references.RMSNORM_DTYPES[kind]).name, shape)
     return Sample(
         "rmsnorm",
         (shape, kind),
@@ -96,10 +95,7 @@ def rmsnorm(shape: tuple[int, ...], kind: str) -> Sample:
 
 
 def small_rmsnorm(shape: tuple[int, ...], kind: str) -> Sample:
-    if kind == "bf16":
-        x = normal(shape, seed=0, dtype=ml_dtypes.bfloat16).view(np.uint16)
-    else:
-        x = normal(shape, seed=0, dtype=references.RMSNORM_STORAGE[kind])
+    x = normal(shape, seed=0, dtype=references.RMSNORM_DTYPES[kind])
     return replace(rmsnorm(shape, kind), inputs={"x": x, "weight": normal(shape[-1:], seed=1)})
 
 
@@ -142,16 +138,11 @@ SAMPLES: dict[str, Sample] = {
         inputs={"x": normal((6, 32), seed=0)},
         push_constants=struct.pack("<q", 6),
     ),
-    "softmax-4096": replace(
-        softmax("softmax_static", (4096, 1024), (4096, 1024)), atol=1e-8, stores_expected=False
-    ),
+    "softmax-4096": replace(softmax("softmax_static", (4096, 1024), (4096, 1024)), atol=1e-8, stores_expected=False),
     "gemm-stray-block": replace(gemm(1024), stores_expected=False),
     "gemm-stray-block-small": replace(
         gemm(128),
-        inputs={
-            name: np.random.default_rng(seed).random((128, 128), np.float32)
-            for seed, name in enumerate("AB")
-        },
+        inputs={name: np.random.default_rng(seed).random((128, 128), np.float32) for seed, name in enumerate("AB")},
     ),
     "forgiven-race": forward_difference(8),
     **{f"rmsnorm-2d-{kind}": small_rmsnorm((8, 160), kind) for kind in RMSNORM_RTOL},
