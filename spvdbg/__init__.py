@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from spvdbg.case.model import Launch as Launch
     from spvdbg.errors import SpvdbgError as SpvdbgError
     from spvdbg.spirv.module import Module as Module
+    from spvdbg.tvm.capturing import capture as capture
+    from spvdbg.tvm.decorator import debug as debug
 
 # Loaded on first use, so that `spvdbg --help` and the pytest plug-in don't pay for NumPy.
 _HOME = {
@@ -19,6 +21,8 @@ _HOME = {
     "Launch": "case.model",
     "Module": "spirv.module",
     "SpvdbgError": "errors",
+    "capture": "tvm.capturing",
+    "debug": "tvm.decorator",
 }
 __all__ = sorted(_HOME)
 

@@ -1,0 +1,151 @@
+"""When launches can't be seen, as on an RPC device: search by running the test again with shaders swapped."""
+
+import gc
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from spvdbg.diagnose.cure import FINDERS, Cure, is_acceptable
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.edit import Edit
+from spvdbg.diagnose.lint import lint_module
+from spvdbg.diagnose.search import Answer, minimise
+from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.module import Module
+from spvdbg.tvm import binary, host
+from spvdbg.tvm.expectation import failed_assertion, frames_of
+from spvdbg.tvm.proof import conclusion
+from spvdbg.tvm.results import Explanation, bare_diagnosis
+from spvdbg.tvm.substitutes import Substitute
+from spvdbg.tvm.trials import RepeatableTest, Run
+
+_UNSEEN = "The launches could not be seen, so the test itself judged each try, and there is no case to replay."
+
+log = logging.getLogger(__name__)
+
+
+class Change(NamedTuple):
+    shader: Module
+    edit: Edit
+
+
+def launches_went_unseen(run: Run) -> bool:
+    """A test that only reads a shader's text would also answer to edits, so it takes a sign of running one."""
+    if run.error is None or not run.recording.shaders:
+        return False
+    if _holds_remote_session(run.error):
+        return True
+    return not run.recording.launches and (failed_assertion(run.error) is not None or not host.can_redirect())
+
+
+def search(test: RepeatableTest, run: Run) -> Explanation:
+    if run.error and _holds_remote_session(run.error):
+        _hang_up(run)
+    if test.answer(_hang_up(test.control())) != "fails":
+        summary = "The test doesn't fail in the same way when it is run again, so it can't judge a search."
+        return Explanation(replace(bare_diagnosis("unknown", summary), evidence=(_UNSEEN,)), run.recording)
+    shaders = [Module.from_binary(shader) for shader in run.recording.shaders]
+    cures = _Search(test).cures(shaders)
+    if not cures:
+        summary = f"No equivalent rewrite of its {len(shaders)} shader{'s' * (len(shaders) > 1)} makes the test pass."
+        diagnosis = replace(bare_diagnosis("unknown", summary), evidence=(_UNSEEN,), runs=test.runs)
+        return Explanation(diagnosis, run.recording)
+    mended = _substitutes(cures)
+    proof = conclusion(test, _hang_up(test.rerun(mended)), len(mended))
+    diagnosis = _diagnosis(cures, len(shaders))
+    return Explanation(
+        replace(diagnosis, context={**diagnosis.context, "Proof": proof}, runs=test.runs), run.recording, mended
+    )
+
+
+class _Search:
+    def __init__(self, test: RepeatableTest) -> None:
+        self._test = test
+        self._answers: dict[tuple[Substitute, ...], Answer] = {}
+
+    def cures(self, shaders: Sequence[Module]) -> list[Cure]:
+        """Each kind of edit on all kernels at once. If that passes: first which kernels, then which edits."""
+        for kind in FINDERS:
+            kernels = [changes for shader in shaders if (changes := list(_changes(shader, kind)))]
+            log.info("trying %s on %d kernels", kind, len(kernels))
+            if kernels and self._judge_kernels(kernels) == "passes":
+                needed = minimise(kernels, self._judge_kernels)
+                return _cures(minimise([change for changes in needed for change in changes], self._judge))
+        return []
+
+    def _judge_kernels(self, kernels: Sequence[list[Change]]) -> Answer:
+        return self._judge([change for changes in kernels for change in changes])
+
+    def _judge(self, changes: Sequence[Change]) -> Answer:
+        cures = _cures(changes)
+        if not all(is_acceptable(cure.original, cure.edits) for cure in cures):
+            return "can't tell"
+        mended = tuple(_substitutes(cures))
+        if mended not in self._answers:
+            self._answers[mended] = self._test.answer(_hang_up(self._test.rerun(mended)))
+        return self._answers[mended]
+
+
+def _changes(shader: Module, kind: str) -> Iterator[Change]:
+    try:
+        edits = [edit for edit in FINDERS[kind](shader, next(iter(shader.entry_points))) if not edit.change]
+    except SpvdbgError:
+        return
+    if is_acceptable(shader, edits):
+        yield from (Change(shader, edit) for edit in edits)
+
+
+def _cures(changes: Sequence[Change]) -> list[Cure]:
+    shaders = dict.fromkeys(change.shader for change in changes)
+    return [Cure(shader, tuple(change.edit for change in changes if change.shader is shader)) for shader in shaders]
+
+
+def _substitutes(cures: Sequence[Cure]) -> list[Substitute]:
+    return [Substitute(_entry(cure), cure.module.binary, binary.digest(cure.original.binary)) for cure in cures]
+
+
+def _entry(cure: Cure) -> str:
+    return next(iter(cure.original.entry_points))
+
+
+def _diagnosis(cures: Sequence[Cure], shader_count: int) -> Diagnosis:
+    """With no inputs for the reference executor, only a broken static rule can say whose fault it is."""
+    cure = cures[0]
+    lines = "\n".join(str(cure.original.instructions[position]) for position in cure.positions[:5])
+    broken = [each for each in lint_module(cure.original) if cure.positions and {each.position} == set(cure.positions)]
+    if broken:
+        diagnosis = bare_diagnosis("invalid-module", f"{_entry(cure)} breaks {broken[0].rule}: {broken[0].message}")
+    else:
+        diagnosis = bare_diagnosis(
+            "unknown",
+            f"Rewriting {_entry(cure)} without changing its meaning cures the test. So the driver gets the shader "
+            "wrong, or the shader relies on what Vulkan leaves open: a test with a local device can tell which.",
+        )
+    context = {"Kernel": f"{_entry(cure)}, of {shader_count} that the test compiled", "Instructions": lines}
+    if cures[1:]:
+        context["Also wrong"] = "; ".join(map(_entry, cures[1:]))
+    edits = tuple((0, edit) for edit in cure.edits)
+    return replace(
+        diagnosis, ids=cure.ids, edits=edits, evidence=(_UNSEEN,), context={k: v for k, v in context.items() if v}
+    )
+
+
+def _hang_up(run: Run) -> Run:
+    """An RPC server takes one session at a time, and a traceback's variables would keep the last one open."""
+    for frame in frames_of(run.error) if run.error else ():
+        with suppress(RuntimeError):  # still running
+            frame.clear()
+            frame.f_locals  # noqa: B018 (empties the copy that Python keeps before 3.13)
+    gc.collect()
+    return run
+
+
+def _holds_remote_session(error: BaseException) -> bool:
+    """Whether a function on the way to the failure had a session with an RPC server in a variable."""
+    if (rpc := sys.modules.get("tvm.rpc")) is None:
+        return False
+    kinds = {type(value) for frame in frames_of(error) for value in frame.f_locals.values()}
+    return any(issubclass(kind, rpc.RPCSession) and kind is not rpc.LocalSession for kind in kinds)

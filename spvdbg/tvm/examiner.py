@@ -1,0 +1,116 @@
+"""Finds the launch at fault in one recorded run, and has it diagnosed."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spvdbg.case.model import Buffer, Case
+from spvdbg.devices.device import Device, Reference
+from spvdbg.diagnose.bisect import bisect
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.tvm.expectation import Expectation
+from spvdbg.tvm.recording import RecordedLaunch
+from spvdbg.tvm.replay import Replays
+from spvdbg.tvm.screening import Screening, Suspect
+from spvdbg.tvm.substitutes import Substitute
+
+_LAUNCHES_PER_KERNEL = 2  # A kernel that was twice found to be only rounding isn't examined again.
+_FROM_THE_TEST = "the test's failed assertion"
+_FROM_THE_REFERENCE = "the reference executor, on this launch's own recorded inputs"
+
+
+@dataclass(frozen=True, eq=False)
+class Examined:
+    diagnosis: Diagnosis
+    launches: Sequence[RecordedLaunch]
+    """Those of the diagnosis's case, in its order."""
+    expected_from: str
+
+    @property
+    def culprit(self) -> RecordedLaunch | None:
+        return None if self.diagnosis.launch is None else self.launches[self.diagnosis.launch]
+
+    @property
+    def is_cause(self) -> bool:
+        return self.diagnosis.verdict not in ("pass", "permitted-difference") and not self.diagnosis.latent
+
+    @property
+    def substitutes(self) -> list[Substitute]:
+        case, mended = self.diagnosis.case, self.diagnosis.mended
+        triples = zip(self.launches, case.launches, mended.launches if mended else (), strict=False)
+        changed = {each.kernel.digest: new for each, old, new in triples if new.shader != old.shader}
+        return [Substitute(new.entry, new.shader.binary, digest) for digest, new in changed.items()]
+
+
+class Examiner:
+    def __init__(self, replays: Replays, device: Device, reference: Reference) -> None:
+        self._replays = replays
+        self.device = device
+        self._reference = reference.judging(device.info)
+        self.screening = Screening(replays, self._reference)
+
+    def examine(self, launches: Sequence[RecordedLaunch], expectation: Expectation | None) -> Examined | None:
+        """The first proven cause, else the first thing that is wrong at all. None if every launch is faultless."""
+        self.screening = Screening(self._replays, self._reference)
+        lesser = []
+        for examined in self._candidates(launches, expectation):
+            if examined.is_cause:
+                return examined
+            lesser.append(examined)
+        # A diagnosis against the test's own values says more than one against the reference's.
+        lesser.sort(key=lambda each: (each.diagnosis.verdict == "pass", each.expected_from != _FROM_THE_TEST))
+        return lesser[0] if lesser else None
+
+    def examine_one(self, launch: RecordedLaunch, expectation: Expectation | None) -> Examined:
+        return self._alone((launch, self._replays.alone(launch)[0]), expectation)
+
+    def _candidates(self, launches: Sequence[RecordedLaunch], expectation: Expectation | None) -> Iterator[Examined]:
+        for suspect in _few_of_each_kernel(self.screening.suspects(launches)):
+            examined = self._alone(suspect, expectation)
+            yield _unrepeatable(examined) if examined.diagnosis.verdict == "pass" else examined
+        if expectation:
+            yield self._against_the_test(self._replays.feeding(expectation.launch, launches), expectation)
+        for suspect in self.screening.flawed.values():
+            if not (expectation and expectation.launch is suspect[0]):
+                yield self._alone(suspect, None)
+                break
+
+    def _alone(self, suspect: Suspect, expectation: Expectation | None) -> Examined:
+        launch, case = suspect
+        if expectation and expectation.launch is launch:
+            return self._against_the_test([launch], expectation)
+        return Examined(bisect(case, self.device, reference=self._reference), [launch], _FROM_THE_REFERENCE)
+
+    def _against_the_test(self, launches: Sequence[RecordedLaunch], expectation: Expectation) -> Examined:
+        case, names = self._replays.chained(launches)
+        case = self._expecting(case, names[expectation.handle], expectation)
+        return Examined(bisect(case, self.device, reference=self._reference), launches, _FROM_THE_TEST)
+
+    def _expecting(self, case: Case, name: str, expectation: Expectation) -> Case:
+        values, start = expectation.values, case.buffers[name].contents()
+        if values.nbytes == start.nbytes:
+            start, expected = start.reshape(-1).view(values.dtype).reshape(values.shape), values
+        else:  # The test looked at a part of the buffer, and the reference executor supplies the rest.
+            start = np.frombuffer(start.tobytes()[: start.nbytes // values.itemsize * values.itemsize], values.dtype)
+            case = replace(case, buffers={**case.buffers, name: Buffer.of(start)})
+            expected = self._reference.run(case, checks=False).buffers.get(name, start).copy()
+            expected[expectation.start : expectation.start + values.size] = values.reshape(-1)
+        buffers = {**case.buffers, name: Buffer.of(start)}
+        return Case(buffers, case.launches, {name: expected}, expectation.rtol, expectation.atol)
+
+
+def _few_of_each_kernel(suspects: Iterable[Suspect]) -> Iterator[Suspect]:
+    seen: Counter[str] = Counter()
+    for launch, case in suspects:
+        seen[launch.kernel.digest] += 1
+        if seen[launch.kernel.digest] <= _LAUNCHES_PER_KERNEL:
+            yield launch, case
+
+
+def _unrepeatable(examined: Examined) -> Examined:
+    (launch,) = examined.launches
+    how = "left a result that the reference executor doesn't give" if launch.finished else "did not finish"
+    summary = f"In the test, {launch.kernel.name} {how}, yet replayed on the same device and bytes it is right."
+    return replace(examined, diagnosis=replace(examined.diagnosis, verdict="unknown", launch=0, summary=summary))

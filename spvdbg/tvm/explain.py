@@ -1,0 +1,111 @@
+"""From a failed run of a test to a diagnosis."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from spvdbg.devices.device import Reference
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.tvm import blind
+from spvdbg.tvm.examiner import Examined, Examiner
+from spvdbg.tvm.expectation import expectation_of
+from spvdbg.tvm.proof import Proof, prove
+from spvdbg.tvm.recording import Recording
+from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis
+from spvdbg.tvm.screening import Screening, first_non_finite
+from spvdbg.tvm.trials import RepeatableTest, Run
+from spvdbg.tvm.watching import DeviceAssertions
+
+
+def explain(test: RepeatableTest, run: Run, assertions: DeviceAssertions | None) -> Explanation:
+    started = time.monotonic()
+    if blind.launches_went_unseen(run):
+        explanation = blind.search(test, run)
+    elif not run.recording.launches:
+        summary = f"{OUTSIDE}: spvdbg saw it launch no Vulkan kernel."
+        explanation = Explanation(bare_diagnosis("unknown", summary), run.recording)
+    else:
+        with closing(Reference()) as reference:
+            examiner = Examiner(test.replays, test.device_of(run.recording.launches[-1]), reference)
+            explanation = _from_launches(test, run, examiner, assertions)
+    return replace(explanation, diagnosis=replace(explanation.diagnosis, seconds=time.monotonic() - started))
+
+
+def _from_launches(
+    test: RepeatableTest, run: Run, examiner: Examiner, assertions: DeviceAssertions | None
+) -> Explanation:
+    notes = assertions.lines if assertions else []
+    if run.cut_short:
+        run, note = _with_all_contents(test, run)
+        notes.append(note)
+    launches, expectation = run.recording.with_contents, expectation_of(run, test.replays)
+    if assertions and assertions.failures:
+        flagged = assertions.failures[0][0]
+        examined = None if flagged.buffers is None else examiner.examine_one(flagged, expectation)
+    else:
+        examined = examiner.examine(launches, expectation)
+    notes += _coverage(run.recording, examiner.screening)
+    proof = Proof()
+    if examined is None or examined.diagnosis.verdict == "pass":
+        diagnosis = _nothing_found(test, run, examiner, examined)
+    else:
+        proof = prove(test, examined, examiner)
+        diagnosis = _described(examined, proof)
+    context = dict(diagnosis.context)
+    if found := first_non_finite(launches, test.replays):
+        context["First NaN or inf"] = found
+    diagnosis = replace(diagnosis, evidence=(*diagnosis.evidence, *notes), context=context)
+    return Explanation(diagnosis, run.recording, proof.mended)
+
+
+def _with_all_contents(test: RepeatableTest, first: Run) -> tuple[Run, str]:
+    again = test.control()
+    match test.answer(again):
+        case "fails":
+            return again, "The buffers were recorded in a second run of the test, which failed in the same way."
+        case "passes":
+            return again, "The test passed when it was run again to record its buffers: it fails only at times."
+    return first, f"The test could not be run again to record all its buffers: {again.complaint}"
+
+
+def _described(examined: Examined, proof: Proof) -> Diagnosis:
+    diagnosis, context = examined.diagnosis, dict(examined.diagnosis.context)
+    if launch := examined.culprit:
+        context["Kernel"] = f"{launch.kernel.name}, launch {launch.generation} of the test"
+        if launch.site:
+            context["Launched by"] = f"{launch.site}: {launch.site.code}"
+        diagnosis = replace(diagnosis, tir=launch.kernel.tir)
+    context["Expected values"] = f"from {examined.expected_from}"
+    if proof.sentence:
+        context["Proof"] = proof.sentence
+    if proof.others:
+        context["Also wrong"] = "; ".join(proof.others)
+    return replace(diagnosis, context=context)
+
+
+def _nothing_found(test: RepeatableTest, run: Run, examiner: Examiner, examined: Examined | None) -> Diagnosis:
+    recording, agreed = run.recording, examiner.screening.agreed
+    if agreed < recording.launch_count or run.error is None:
+        summary = f"No fault was found in the launches that were checked: {agreed:,} of {recording.launch_count:,}."
+        diagnosis = bare_diagnosis("unknown", summary)
+    else:
+        diagnosis = bare_diagnosis(
+            "pass",
+            f"{OUTSIDE}: every launch is valid and defined, and gives what the reference executor gives. "
+            "Look at the host code, the test, and what TVM was asked to compute.",
+        )
+    case = examined.diagnosis.case if examined else test.replays.chained(recording.with_contents[-1:])[0]
+    return replace(diagnosis, case=case, device=examiner.device.info)
+
+
+def _coverage(recording: Recording, screening: Screening) -> Iterator[str]:
+    if screening.agreed and recording.launch_count > 1:
+        share = f"{screening.agreed:,} of the {recording.launch_count:,} launches"
+        yield f"Checked one by one on their own inputs, {share} agreed with the reference executor."
+    if overwritten := recording.overwritten:
+        yield f"The first {overwritten:,} launches were overwritten in the ring, and are unchecked."
+    if missing := len(recording.launches) - len(recording.with_contents):
+        yield f"{missing:,} launches are unchecked: {'; '.join(recording.gaps) or 'their buffers were not recorded'}."
+    for kernel, reason in screening.unsupported.items():
+        yield f"{kernel} is unchecked, as the reference executor can't run it: {reason}."

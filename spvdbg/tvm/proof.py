@@ -1,0 +1,59 @@
+"""Runs the user's own test again with the mended shaders in place."""
+
+from dataclasses import dataclass, field
+
+from spvdbg.tvm.examiner import Examined, Examiner
+from spvdbg.tvm.expectation import expectation_of
+from spvdbg.tvm.substitutes import Substitute
+from spvdbg.tvm.trials import RepeatableTest, Run
+
+_MOST_ROUNDS = 8
+
+
+@dataclass
+class Proof:
+    sentence: str = ""
+    mended: list[Substitute] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    """Kernels that showed as wrong once the earlier ones were mended."""
+
+
+def prove(test: RepeatableTest, examined: Examined, examiner: Examiner) -> Proof:
+    """A wrong kernel feeds garbage to the next, which may hide a fault there: so mend one, run again, and repeat."""
+    proof = Proof()
+    if not examined.substitutes:
+        if examined.diagnosis.mended:
+            proof.sentence = "The cure is a change to the launch, which can't be swapped into the test."
+        return proof
+    for _ in range(_MOST_ROUNDS):
+        proof.mended += examined.substitutes
+        run = test.rerun(proof.mended, thorough=True)
+        if test.answer(run) != "fails":
+            break
+        following = examiner.examine(run.recording.with_contents, expectation_of(run, test.replays))
+        if not (following and following.is_cause and following.culprit):
+            break
+        proof.others.append(f"{following.culprit} ({following.diagnosis.verdict})")
+        # TVM never generates a shader that was mended before, so a second mending of one has nothing to replace.
+        if not following.substitutes or {each.shader for each in proof.mended} & _shaders_of(following):
+            break
+        examined = following
+    proof.sentence = conclusion(test, run, len(proof.mended))
+    return proof
+
+
+def conclusion(test: RepeatableTest, run: Run, count: int) -> str:
+    shaders = "the mended shader" if count == 1 else f"the {count} mended shaders"
+    if test.answer(run) == "can't tell":
+        return f"None. Run again with {shaders}, the test failed in another way: {run.complaint}"
+    if not run.substitutes.all_used:
+        return f"None. Run again, the test did not compile or launch the same kernels, so {shaders} went unused."
+    if test.answer(run) == "fails":
+        return f"The test still fails with {shaders}, so something else is wrong too."
+    if test.answer(test.control()) != "fails":
+        return f"None. Run again, the test passes without {shaders} too."
+    return f"The test passes with {shaders}, and fails again without, on the same random inputs."
+
+
+def _shaders_of(examined: Examined) -> set[bytes]:
+    return {launch.kernel.shader for launch in examined.launches if launch is examined.culprit}

@@ -1,0 +1,85 @@
+"""What a failed test leaves in `spvdbg-out/<test name>/`."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
+from spvdbg.report.folder import write_diagnosis
+from spvdbg.tvm import binary
+from spvdbg.tvm.recording import Recording
+from spvdbg.tvm.substitutes import Source, Substitute, write_substitutes
+
+OUTSIDE = "The test failed for a reason outside its shaders"
+_TEST_FILE = "test.txt"
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    diagnosis: Diagnosis
+    recording: Recording
+    mended: Sequence[Substitute] = ()
+
+
+def bare_diagnosis(verdict: Verdict, summary: str) -> Diagnosis:
+    """For a test that gave no launch to make a case of."""
+    return Diagnosis(verdict, summary, DeviceInfo("the test's own device", "gpu", "unknown", 1), Case({}, ()))
+
+
+def choose_folder(folder: Path, identity: str, substitute: Source | None) -> Path:
+    """Not the folder of a test of the same name in another file, nor the one that the workaround is read from."""
+    with suppress(OSError):
+        if (folder / _TEST_FILE).read_text(encoding="utf-8").strip() != identity:
+            folder = folder.with_name(f"{folder.name}-{binary.digest(identity.encode())[:8]}")
+    if (
+        substitute
+        and not isinstance(substitute, Mapping)
+        and Path(substitute).resolve().is_relative_to(folder.resolve())
+    ):
+        return folder.with_name(f"{folder.name}-substituted")
+    return folder
+
+
+def write_results(explanation: Explanation, identity: str, folder: Path) -> Diagnosis:
+    recording, diagnosis = explanation.recording, explanation.diagnosis
+
+    def add_files(staging: Path) -> None:
+        (staging / _TEST_FILE).write_text(f"{identity}\n", encoding="utf-8")
+        if recording.launches:
+            lines = (
+                json.dumps(each.as_json() | {"shader": recording.shaders[each.kernel.shader]})
+                for each in recording.launches
+            )
+            (staging / "launches.jsonl").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        for shader, name in recording.shaders.items():
+            (staging / "shaders").mkdir(exist_ok=True)
+            (staging / "shaders" / name).write_bytes(shader)
+        if explanation.mended:
+            write_substitutes(explanation.mended, staging / "fixed")
+
+    if explanation.mended:
+        keep = f"copy {shown_path(folder / 'fixed')} into your project, and use @spvdbg.debug(substitute=COPY)"
+        diagnosis = replace(diagnosis, context={**diagnosis.context, "Workaround": keep})
+    if with_case := bool(diagnosis.case.launches):
+        device = "--device", diagnosis.device.name
+        diagnosis = replace(diagnosis, replay=("spvdbg", "bisect", shown_path(folder / "case"), *device))
+    return write_diagnosis(diagnosis, folder, with_case=with_case, extra=add_files)
+
+
+def cause_of(diagnosis: Diagnosis) -> str:
+    """The same for tests that fail for one reason, whatever their kernels' names and ids."""
+    if diagnosis.summary.startswith(OUTSIDE):
+        return "outside the shaders"
+    shader = diagnosis.shader
+    opcodes = sorted({shader.instructions[position].opcode for position in diagnosis.positions[:1]}) if shader else []
+    cures = sorted({edit.kind for _, edit in diagnosis.edits})
+    return ", ".join([diagnosis.verdict + " (latent)" * diagnosis.latent, *(cures or opcodes)])
+
+
+def shown_path(path: Path) -> str:
+    return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,88 @@
+"""Checks each launch by itself on the reference executor, so that rounding drift accuses no kernel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from spvdbg.case.arrays import Array, bits, is_float
+from spvdbg.case.compare import compare
+from spvdbg.case.model import Case
+from spvdbg.devices.device import Reference
+from spvdbg.diagnose.lint import lint_module
+from spvdbg.spirv.module import Module
+from spvdbg.tvm.recording import RecordedLaunch
+from spvdbg.tvm.replay import Replays
+
+# Loose, since it only picks launches to examine. Smaller errors are left to the test's own tolerance.
+_RTOL = {"float16": 2e-2, "bfloat16": 5e-2}
+_DEFAULT_RTOL = 1e-3
+_ATOL_PER_RTOL = 0.1  # of the largest result
+
+Suspect = tuple[RecordedLaunch, Case]
+
+
+class Screening:
+    def __init__(self, replays: Replays, reference: Reference) -> None:
+        self._replays = replays
+        self._reference = reference
+        self._linted: set[Module] = set()
+        self.agreed = 0
+        self.flawed: dict[Module, Suspect] = {}
+        """For each shader, its first launch that agreed though it is invalid or undefined."""
+        self.unsupported: dict[str, str] = {}
+        """Why the reference executor could not run a kernel, by its name."""
+
+    def suspects(self, launches: Sequence[RecordedLaunch]) -> Iterator[Suspect]:
+        """Each launch whose recorded result the reference executor doesn't give."""
+        for launch in launches:
+            case, names = self._replays.alone(launch)
+            outcome = self._reference.run(case)
+            if outcome.status == "unsupported":
+                self.unsupported[launch.kernel.name] = outcome.message
+                continue
+            if not (outcome.ok and launch.finished):
+                yield launch, case
+                continue
+            got = {names[handle]: array for handle, array in self._replays.written(launch).items()}
+            case = _with_tolerance(case, {name: outcome.buffers[name] for name in got})
+            agrees = compare(got, case.expected, case.rtol, case.atol).passed
+            if outcome.faults:  # The result of an undefined run is no standard.
+                case = case.with_expected({})
+            if not agrees:
+                yield launch, case
+                continue
+            self.agreed += 1
+            if outcome.faults or self._is_newly_invalid(case.launches[0].shader):
+                self.flawed.setdefault(case.launches[0].shader, (launch, case))
+
+    def _is_newly_invalid(self, shader: Module) -> bool:
+        if shader in self._linted:
+            return False
+        self._linted.add(shader)
+        return bool(lint_module(shader))
+
+
+def first_non_finite(launches: Sequence[RecordedLaunch], replays: Replays) -> str | None:
+    """The first NaN or inf that a launch wrote. Old bytes that a buffer happened to hold don't count."""
+    for launch in launches:
+        for handle, after in replays.written(launch).items() if launch.finished else ():
+            buffer = (launch.buffers or {})[handle]
+            if is_float(after.dtype) and not np.isfinite(after).all():
+                fresh = ~np.isfinite(after) & (bits(after) != bits(replays.array(launch, buffer, buffer.before)))
+                if fresh.any():
+                    index = [int(each) for each in np.argwhere(fresh)[0]]
+                    return f"{buffer.name}{index} = {after[tuple(index)]}, written by {launch}, at {launch.site}"
+    return None
+
+
+def _with_tolerance(case: Case, expected: dict[str, Array]) -> Case:
+    rtol = max((_RTOL.get(each.dtype.name, _DEFAULT_RTOL) for each in expected.values()), default=_DEFAULT_RTOL)
+    largest = max((_largest_new(after, case.buffers[name].contents()) for name, after in expected.items()), default=0.0)
+    return replace(case, expected=expected, rtol=rtol, atol=rtol * _ATOL_PER_RTOL * largest)
+
+
+def _largest_new(after: Array, before: Array) -> float:
+    if not is_float(after.dtype):
+        return 0.0
+    return float(np.abs(after[np.isfinite(after) & (bits(after) != bits(before))]).max(initial=0))
