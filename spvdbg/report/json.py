@@ -1,0 +1,131 @@
+"""Results as JSON. Scripts rely on these fields: docs/commands.md lists them."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from spvdbg.case.arrays import is_poison
+from spvdbg.case.compare import Comparison, Mismatch
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import DeviceInfo, Finding
+from spvdbg.diagnose.diagnosis import Diagnosis, Probing, Violation
+from spvdbg.diagnose.edit import Edit
+from spvdbg.spirv.diff import Diff
+from spvdbg.spirv.flow import culprit_id
+from spvdbg.spirv.module import Module
+
+Json = dict[str, Any]
+
+
+def diagnosis_json(diagnosis: Diagnosis) -> Json:
+    case, shader, tolerance = diagnosis.case, diagnosis.shader, diagnosis.safe_tolerance
+    return {
+        "verdict": diagnosis.verdict,
+        "summary": diagnosis.summary,
+        "latent": diagnosis.latent,
+        "launch": diagnosis.launch,
+        "entry": diagnosis.entry,
+        "ids": list(diagnosis.ids),
+        "instructions": [str(shader.instructions[position]) for position in diagnosis.positions] if shader else [],
+        "evidence": list(diagnosis.evidence),
+        "edits": [_edit_json(case, launch, edit) for launch, edit in diagnosis.edits],
+        "fixed": str(diagnosis.fixed.absolute()) if diagnosis.fixed else None,
+        "report": str(diagnosis.folder.absolute() / "report.html") if diagnosis.folder else None,
+        "device": device_json(diagnosis.device),
+        "comparison": diagnosis.comparison and comparison_json(diagnosis.comparison),
+        "violations": [violation_json(each) for each in diagnosis.violations],
+        "findings": [finding_json(each, case) for each in diagnosis.findings],
+        "probing": diagnosis.probing and probing_json(diagnosis.probing),
+        "safe_tolerance": tolerance and {"rtol": tolerance[0], "atol": tolerance[1]},
+        "context": dict(diagnosis.context),
+        "runs": diagnosis.runs,
+        "seconds": round(diagnosis.seconds, 3),
+        "replay": list(diagnosis.replay),
+    }
+
+
+def device_json(device: DeviceInfo) -> Json:
+    return {"name": device.name, "driver": device.driver, "simulated": device.simulated}
+
+
+def finding_json(finding: Finding, case: Case | None = None) -> Json:
+    """With the case, positions can be given as ids and instructions."""
+    shader = case.launches[finding.launch].shader if case and finding.launch < len(case.launches) else None
+    positions = [each for each in (finding.position, finding.other) if each is not None]
+    return {
+        "kind": finding.kind,
+        "launch": finding.launch,
+        "message": finding.message,
+        "ids": _ids(shader, positions),
+        "instructions": [str(shader.instructions[position]) for position in positions] if shader else [],
+        "buffer": finding.buffer,
+        "index": finding.index,
+        "workgroup": finding.workgroup and list(finding.workgroup),
+        "invocation": finding.invocation and list(finding.invocation),
+        "count": finding.count,
+    }
+
+
+def violation_json(violation: Violation) -> Json:
+    fields = ("rule", "verdict", "launch", "message", "remedy")
+    return {name: getattr(violation, name) for name in fields} | {"ids": list(violation.ids)}
+
+
+def probing_json(probing: Probing) -> Json:
+    return {
+        "conclusions": list(probing.conclusions),
+        "probes": [asdict(each) for each in probing.probes],
+        "device": probing.device,
+        "trusted": probing.trusted,
+        "scope": probing.scope,
+    }
+
+
+def comparison_json(comparison: Comparison) -> Json:
+    return {
+        "passed": comparison.passed,
+        "elements": comparison.elements,
+        "wrong": comparison.wrong,
+        "mismatches": [_mismatch_json(each) for each in comparison.mismatches],
+    }
+
+
+def diff_json(difference: Diff) -> Json:
+    """Each side is written with its own ids."""
+
+    def line(module: Module, position: int | None, otherwise: object) -> str | None:
+        return str(module.instructions[position]) if position is not None else str(otherwise) if otherwise else None
+
+    changes = [
+        {
+            "section": row.section,
+            "a": line(difference.a, row.old_position, row.old),
+            "b": line(difference.b, row.new_position, row.new),
+        }
+        for row in difference.changes
+    ]
+    return {"same": not changes, "changes": changes}
+
+
+def _mismatch_json(mismatch: Mismatch) -> Json:
+    at = mismatch.first
+    return {
+        "buffer": mismatch.buffer,
+        "elements": int(mismatch.wrong.size),
+        "wrong": mismatch.count,
+        "never_written": mismatch.never_written,
+        "first": list(at),
+        # As text: JSON has no NaN or infinity, and many readers have no 64-bit integers.
+        "got": None if is_poison(mismatch.got)[at] else str(mismatch.got[at]),
+        "expected": str(mismatch.expected[at]),
+    }
+
+
+def _edit_json(case: Case, launch: int, edit: Edit) -> Json:
+    shader = case.launches[launch].shader if launch < len(case.launches) else None
+    return {"launch": launch, "kind": edit.kind, "description": edit.description, "ids": _ids(shader, edit.positions)}
+
+
+def _ids(shader: Module | None, positions: Iterable[int]) -> list[int]:
+    ids = (culprit_id(shader, position) for position in positions) if shader else ()
+    return [id_ for id_ in dict.fromkeys(ids) if id_ is not None]

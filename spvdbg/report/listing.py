@@ -1,0 +1,121 @@
+"""Chooses which lines of a shader or a diff a reader sees first."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from spvdbg.errors import SpvdbgError
+from spvdbg.report.wording import names_in
+from spvdbg.spirv.diff import Diff, Row
+from spvdbg.spirv.glsl import glsl_with_origins
+from spvdbg.spirv.module import Module
+
+_CONTEXT = 2
+_MOST_RELATED = 12
+
+
+class Line(NamedTuple):
+    text: str
+    sign: Literal[" ", "-", "+", ">"] = " "
+    """`>` marks a culprit."""
+    shown: bool = False
+    note: str = ""
+
+    @property
+    def signed(self) -> str:
+        return f"{self.sign} {self.text}"
+
+
+def excerpt(lines: Iterable[Line]) -> list[Line]:
+    """The lines that are shown, with dots where others lie between them."""
+    parts = [list(run) for shown, run in groupby(lines, lambda each: each.shown) if shown]
+    return [line for part in parts for line in (Line("..."), *part)][1:]
+
+
+def diff_listings(difference: Diff) -> Iterator[tuple[str, list[Line]]]:
+    """Each section that has a change."""
+    for section, group in groupby(difference.rows, lambda row: row.section):
+        rows = list(group)
+        if changed := [index for index, row in enumerate(rows) if row.changed]:
+            near = _around(changed, _CONTEXT if section == "code" else 0)
+            lines: list[Line] = []
+            for is_change, run in groupby(enumerate(rows), lambda pair: pair[1].changed):
+                if is_change:
+                    lines += _changed_lines(difference, [row for _, row in run])
+                else:
+                    lines += [Line(str(row.old), shown=index in near) for index, row in run]
+            yield section, lines
+
+
+def _changed_lines(difference: Diff, rows: list[Row]) -> list[Line]:
+    """A line that was changed says what its operands were and are, since ids alone don't."""
+    removed, added = [], []
+    for row in rows:
+        moved = set(row.old.ids).symmetric_difference(row.new.ids) if row.old and row.new else None
+        if row.old:
+            ids = [id_ for id_ in row.old.ids if moved is None or id_ in moved]
+            removed.append(Line(str(row.old), "-", True, names_in(difference.a, ids)))
+        if row.new:
+            own = () if row.new_position is None else difference.b.instructions[row.new_position].ids
+            shown_as = {raw: id_ for raw, id_ in zip(own, row.new.ids, strict=True) if moved is None or id_ in moved}
+            added.append(Line(str(row.new), "+", True, names_in(difference.b, shown_as, shown_as)))
+    return removed + added
+
+
+def spirv_listing(shader: Module, culprits: Sequence[int]) -> list[Line]:
+    """The whole shader. Shown are the culprits, their neighbours, and the declarations that explain them."""
+    in_code = [each for each in culprits if each >= shader.body_start]
+    shown = _around(in_code, _CONTEXT + 1) | set(culprits) | set(_related(shader, culprits))
+    marked = set(culprits)
+    return [
+        Line(str(each), ">" if position in marked else " ", position in shown, shader.names.get(each.result or 0, ""))
+        for position, each in enumerate(shader.instructions)
+    ]
+
+
+def glsl_listing(shader: Module, entry: str, culprits: Sequence[int]) -> list[Line]:
+    """Empty when spirv-cross can't read the shader, which may well be invalid."""
+    try:
+        lines = glsl_with_origins(shader, entry)
+    except SpvdbgError:
+        return []
+    marked = {index for position in culprits for index in _glsl_lines(shader, lines, position)}
+    shown = _around(marked, _CONTEXT + 1)
+    return [Line(text, ">" if index in marked else " ", index in shown) for index, (_, text) in enumerate(lines)]
+
+
+def _glsl_lines(shader: Module, lines: list[tuple[int | None, str]], position: int) -> list[int]:
+    if position >= shader.body_start:
+        # An expression is written out in the first statement that follows it.
+        later = [
+            (origin, index)
+            for index, (origin, text) in enumerate(lines)
+            if origin is not None and origin >= position and text.strip(" {}")
+        ]
+        return [min(later)[1]] if later else []
+    instruction = shader.instructions[position]
+    subject = instruction.result or next(iter(instruction.ids), 0)
+    name = re.compile(rf"(?<![\w.])(_{subject}|{re.escape(shader.names.get(subject) or f'_{subject}')})\b")
+    return [index for index, (_, text) in enumerate(lines) if name.search(text)][:3]
+
+
+def _related(shader: Module, culprits: Sequence[int]) -> Iterator[int]:
+    """Where a culprit's operands are defined; for a type, also the variables that have it."""
+    for culprit in culprits:
+        defined = [shader.positions[id_] for id_ in shader.instructions[culprit].ids if id_ in shader.positions]
+        found = defined[:_MOST_RELATED]
+        for position in found:
+            each = shader.instructions[position]
+            if culprit < shader.body_start and each.opcode.startswith("OpType") and len(found) < _MOST_RELATED:
+                users = (user for user in shader.uses[each.result or 0] if user > position)
+                found += [user for user in users if _declares(shader, user)][:_MOST_RELATED]
+        yield from found
+
+
+def _declares(shader: Module, position: int) -> bool:
+    return shader.instructions[position].opcode.startswith(("OpType", "OpVariable"))
+
+
+def _around(indices: Iterable[int], distance: int) -> set[int]:
+    return {index + offset for index in indices for offset in range(-distance, distance + 1)}

@@ -1,0 +1,99 @@
+"""A diagnosis to paste into a bug tracker."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.report import wording
+from spvdbg.report.environment import environment
+from spvdbg.report.listing import diff_listings, excerpt, spirv_listing
+from spvdbg.report.plain import one_line
+
+# GitHub takes 65,536 characters in an issue.
+_MOST_LINES = 60
+_MOST_ITEMS = 20
+_LONGEST_LINE = 160
+# A word that no tracker would take for markup, a link, a mention or an emoji.
+_PLAIN_WORD = re.compile(r"""(?!www\.)[("']*[-+]?(?:[^\W_]|[%=,.'/×+-])*[)"'.,;:?!]*""")
+
+
+def as_markdown(diagnosis: Diagnosis) -> str:
+    parts = [*_answer(diagnosis), *_proof(diagnosis), *_others(diagnosis), *_reproduction(diagnosis)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _answer(diagnosis: Diagnosis) -> Iterator[str]:
+    yield f"## {diagnosis.verdict}{' (latent)' * diagnosis.latent}: {_text(wording.place(diagnosis))}"
+    advice = [wording.LATENT * diagnosis.latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
+    yield _text(" ".join(filter(None, [diagnosis.summary, *advice])))
+    if diagnosis.shader and diagnosis.positions:
+        lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
+        yield _fenced("text", [each.signed + f"  ; {each.note}" * bool(each.note) for each in lines])
+    for heading, text in diagnosis.context.items():
+        yield f"{_text(heading)}:"
+        yield _fenced("text", text.splitlines())
+
+
+def _proof(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.evidence or diagnosis.comparison:
+        yield "### Evidence"
+        result = [f"As it is: {diagnosis.comparison}."] if diagnosis.comparison else []
+        yield _items([*result, *diagnosis.evidence])
+    if diagnosis.probing and diagnosis.probing.probes:
+        yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.probing.probes])
+    if diagnosis.edits:
+        yield "### What mends it"
+        yield _items(wording.edit_lines(diagnosis))
+    for title, difference in wording.mended_diffs(diagnosis, most=2):
+        lines = [each.signed for _, section in diff_listings(difference) for each in excerpt(section)]
+        yield _fenced("diff", [f"@@ {title} @@", *lines])
+
+
+def _others(diagnosis: Diagnosis) -> Iterator[str]:
+    found = [f"{each.rule}: {each.message}" for each in diagnosis.violations]
+    found += [f"{each.kind} in launch {each.launch}: {each.message}" for each in diagnosis.findings]
+    if found:
+        yield "### Also found"
+        yield _items(found)
+
+
+def _reproduction(diagnosis: Diagnosis) -> Iterator[str]:
+    yield "### To reproduce"
+    if diagnosis.replay:
+        yield _fenced("sh", [wording.command_line(diagnosis.replay)], longest=2000)
+    yield _items([f"{name}: {value}" for name, value in environment(diagnosis).items()])
+
+
+def _text(text: str) -> str:
+    """Any word that could be markup goes in a code span, which also suits the names that most of them are."""
+    words = one_line(text, 600).split()
+    return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words)
+
+
+def _code(word: str) -> str:
+    ticks = _ticks(word, 1)
+    return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _items(sentences: Sequence[str]) -> str:
+    return "\n".join(f"- {_text(each)}" for each in _cut(sentences, _MOST_ITEMS))
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return "| " + " | ".join(_text(cell[:_LONGEST_LINE]).replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join([line(headings), "|---" * len(headings) + "|", *map(line, rows[:_MOST_ITEMS])])
+
+
+def _fenced(language: str, lines: Sequence[str], longest: int = _LONGEST_LINE) -> str:
+    body = "\n".join(one_line(each, longest) for each in _cut(lines, _MOST_LINES))
+    return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
+
+
+def _cut(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[:most], *[f"and {len(lines) - most:,} more"] * (len(lines) > most)]

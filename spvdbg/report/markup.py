@@ -1,0 +1,101 @@
+"""Listings as HTML: coloured, with what isn't shown folded away, and never past a size."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from markupsafe import Markup, escape
+
+from spvdbg.report.listing import Line
+from spvdbg.report.plain import one_line
+from spvdbg.report.wording import counted
+
+Colouring = Callable[[str], str]
+
+_LONGEST_LINE = 400
+_SHORTEST_FOLD = 3
+_EMPTY_FOLD_BYTES = 150
+# Elements rather than classes, so that a listing still reads where styles are stripped.
+_ELEMENTS = {" ": "span", "-": "del", "+": "ins", ">": "mark"}
+_SPIRV_TOKEN = re.compile(r'(?P<var>%\d+)|(?P<b>Op\w+)|(?P<i>"(?:[^"\\]|\\.)*"|-?\d\S*)|[^\s]+')
+
+
+def colour_spirv(text: str) -> str:
+    return _SPIRV_TOKEN.sub(lambda token: _element(token.lastgroup, token[0]), text)
+
+
+def colour_with(language: str) -> Colouring:
+    from pygments.lexers import get_lexer_by_name
+    from pygments.token import Keyword, Literal
+
+    lexer = get_lexer_by_name(language)
+
+    def colour(text: str) -> str:
+        tokens = lexer.get_tokens_unprocessed(text)
+        tagged = (("b" if kind in Keyword else "i" if kind in Literal else None, word) for _, kind, word in tokens)
+        return "".join(_element(*each) for each in tagged)
+
+    return colour
+
+
+def _element(tag: str | None, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>" if tag else str(escape(text))
+
+
+class Lister:
+    """Spends one allowance of bytes on listings: first on the lines that are shown, then on the folds."""
+
+    def __init__(self, allowance: int, colour: Colouring = colour_spirv) -> None:
+        self._left = allowance
+        self._colour = colour
+
+    def __call__(self, lines: Sequence[Line]) -> Markup:
+        return self.several([lines])[0]
+
+    def several(self, listings: Sequence[Sequence[Line]]) -> list[Markup]:
+        pieces: list[list[str]] = [[] for _ in listings]
+        folds: list[tuple[list[str], int, list[Line]]] = []
+        for made, lines in zip(pieces, listings, strict=True):
+            done = 0
+            for shown, run in _runs(lines):
+                if self._left <= 0:
+                    made.append(f"<pre>{_left_out(len(lines) - done)}</pre>")
+                    break
+                if not shown:
+                    folds.append((made, len(made), run))
+                    self._left -= _EMPTY_FOLD_BYTES
+                made.append(self._block(run, self._left) if shown else "")
+                done += len(run)
+        # Short folds first: what they leave goes to the long ones.
+        for index, (made, place, run) in enumerate(sorted(folds, key=lambda fold: len(fold[2]))):
+            inside = self._block(run, self._left // (len(folds) - index))
+            made[place] = f"<details><summary>{counted(len(run), 'line')}</summary>{inside}</details>"
+        return [Markup(f'<div class="listing">{"".join(made)}</div>') for made in pieces]
+
+    def _block(self, lines: Sequence[Line], allowance: int) -> str:
+        """Lines are taken from both ends, which are next to what is shown."""
+        head: list[str] = []
+        tail: list[str] = []
+        while allowance > 100 and len(head) + len(tail) < len(lines):
+            side, line = (head, lines[len(head)]) if len(head) <= len(tail) else (tail, lines[-1 - len(tail)])
+            side.append(self._line(line))
+            size = len(side[-1].encode())
+            allowance, self._left = allowance - size, self._left - size
+        missing = len(lines) - len(head) - len(tail)
+        return f"<pre>{''.join([*head, _left_out(missing) * bool(missing), *reversed(tail)])}</pre>"
+
+    def _line(self, line: Line) -> str:
+        tag, code = _ELEMENTS[line.sign], self._colour(one_line(line.text, _LONGEST_LINE))
+        note = f"<small>  ; {escape(one_line(line.note, _LONGEST_LINE))}</small>" if line.note else ""
+        return f"<{tag}>{escape(line.sign)} {code}{note}\n</{tag}>"
+
+
+def _runs(lines: Sequence[Line]) -> list[tuple[bool, list[Line]]]:
+    """Shown and folded stretches in turn. A fold of a line or two would hide nothing."""
+    plain = [(shown, list(run)) for shown, run in groupby(lines, lambda each: each.shown)]
+    merged = groupby(plain, lambda run: run[0] or len(run[1]) < _SHORTEST_FOLD)
+    return [(shown, [line for _, run in runs for line in run]) for shown, runs in merged]
+
+
+def _left_out(count: int) -> str:
+    return f'<span class="gap">  {counted(count, "line")} left out to keep this page small\n</span>'

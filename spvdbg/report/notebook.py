@@ -1,0 +1,34 @@
+"""How values show themselves in Jupyter: with no script, and readable even where styles are stripped."""
+
+from markupsafe import Markup
+
+from spvdbg.case.compare import Comparison
+from spvdbg.diagnose.diagnosis import Diagnosis, Probing
+from spvdbg.report.html import answer_parts, asset, diff_sections, fill, heat_maps, proof_parts
+from spvdbg.report.listing import spirv_listing
+from spvdbg.report.markup import Lister
+from spvdbg.spirv.diff import Diff
+from spvdbg.spirv.module import Module
+
+# A notebook holds many outputs, and is often kept under version control.
+_LISTING_BYTES = 40_000
+_SHARE_OF_A_REPORT = 0.05
+
+
+def render(value: Module | Diff | Probing | Comparison | Diagnosis) -> str:
+    return str(Markup('<div class="spvdbg"><style>{}</style>{}</div>').format(asset("parts.css"), _body(value)))
+
+
+def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:
+    match value:
+        case Module():
+            return fill("module.html", module=value, listing=Lister(_LISTING_BYTES)(spirv_listing(value, ())))
+        case Diff():
+            return fill("diff.html", difference=value, sections=diff_sections(value, Lister(_LISTING_BYTES // 2)))
+        case Probing():
+            return fill("probing.html", probing=value)
+        case Comparison():
+            return fill("comparison.html", comparison=value, maps=heat_maps(value))
+        case Diagnosis():
+            answer = fill("answer.html", **answer_parts(value, _SHARE_OF_A_REPORT))
+            return answer + fill("proof.html", **proof_parts(value, _SHARE_OF_A_REPORT))

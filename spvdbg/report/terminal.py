@@ -1,0 +1,78 @@
+"""Lines for the terminal: wrapped, aligned, and free of anything that a stranger's text could do to it."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+from spvdbg.report.plain import one_line
+
+Span = tuple[str, str]
+"""Text and its style, in rich's words."""
+
+_WIDEST = 100
+
+
+class Page:
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._lines: list[list[Span]] = []
+
+    def line(self, *spans: Span) -> None:
+        """Never wrapped, so that a path or a command can be copied whole."""
+        self._lines.append([(one_line(text), style) for text, style in spans])
+
+    def gap(self) -> None:
+        if self._lines and self._lines[-1]:
+            self._lines.append([])
+
+    def paragraph(self, text: str, style: str = "", lead: Span = ("", ""), indent: int = 0, hang: int = 0) -> None:
+        """Wrapped text. `lead` starts the first line, and the others are indented by `hang` more."""
+        first = " " * indent + one_line(lead[0])
+        wrapped = textwrap.wrap(
+            one_line(text),
+            self.width,
+            initial_indent=" " * len(first),
+            subsequent_indent=" " * (indent + hang),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        self._lines += [[(first, lead[1]), (each[len(first) :], style)] for each in wrapped[:1]]
+        self._lines += [[(each, style)] for each in wrapped[1:]]
+
+    def annotated(self, text: str, note: str, style: str = "", indent: int = 2) -> None:
+        """Code, with a note beside it if there is room, else below."""
+        if note and indent + len(text) + 4 + len(note) <= self.width:
+            self.line((" " * indent + text, style), ("    " + note, "dim"))
+        else:
+            self.paragraph(text, style, indent=indent, hang=4)
+            self.paragraph(note, "dim", indent=indent + 4)
+
+    def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
+        """When it is too wide, the widest columns wrap."""
+        cells = [[one_line(cell) for cell in row] for row in (headings, *rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        while sum(widths) + 2 * len(widths) > self.width and max(widths) > 8:
+            widths[widths.index(max(widths))] -= 1
+        for row, style in zip(cells, ["dim", *(styles or [""] * len(rows))], strict=True):
+            pieces = [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+            for index in range(max(map(len, pieces))):
+                parts = ("".join(each[index : index + 1]).ljust(w) for each, w in zip(pieces, widths, strict=True))
+                self._lines.append([(("  " + "  ".join(parts)).rstrip(), style)])
+
+    def __str__(self) -> str:
+        return "\n".join("".join(text for text, _ in line) for line in self._lines).strip("\n")
+
+    def print(self) -> None:
+        if not sys.stdout.isatty():
+            print(self)
+            return
+        print(" " * (shutil.get_terminal_size().columns - 1), end="\r", flush=True)  # wipes the line of progress
+        from rich.console import Console  # takes as long to import as a small case takes to run
+        from rich.text import Text
+
+        Console(soft_wrap=True).print(Text("\n").join(Text.assemble(*line) for line in self._lines), highlight=False)
+
+
+def terminal_width() -> int:
+    return max(40, min(shutil.get_terminal_size().columns, _WIDEST)) if sys.stdout.isatty() else 80

@@ -1,0 +1,162 @@
+"""Results for the terminal: the answer, then the proof, then the next step."""
+
+from collections.abc import Sequence
+
+from spvdbg.case.compare import Comparison
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import Finding
+from spvdbg.diagnose.diagnosis import Diagnosis, Probing, Violation
+from spvdbg.report import wording
+from spvdbg.report.listing import diff_listings, excerpt
+from spvdbg.report.terminal import Page, terminal_width
+from spvdbg.report.wording import counted
+from spvdbg.spirv.diff import Diff
+from spvdbg.spirv.module import Module
+
+Shown = Diagnosis | Probing | Comparison | Diff | Finding | Violation | str | Sequence["Shown"]
+Subject = Case | Module | None
+
+_VERDICT_STYLES = {"pass": "bold green", "unknown": "bold yellow", "permitted-difference": "bold yellow"}
+_PROBE_STYLES = {"right": "", "undecided": "dim"}
+_SIGN_STYLES = {"-": "red", "+": "green"}
+_MOST_LISTED = 5
+
+
+def show(value: Shown, about: Subject = None) -> None:
+    """Prints a result, or several. `about` lets findings and violations quote their instructions."""
+    page = Page(terminal_width())
+    _write(page, value, about)
+    page.print()
+
+
+def as_text(value: Shown, width: int = 80, about: Subject = None) -> str:
+    page = Page(width)
+    _write(page, value, about)
+    return str(page)
+
+
+def _write(page: Page, value: Shown, about: Subject) -> None:
+    page.gap()
+    match value:
+        case Diagnosis():
+            _diagnosis(page, value)
+        case Probing():
+            _probing(page, value)
+        case Comparison():
+            _comparison(page, value)
+        case Diff():
+            _diff(page, value)
+        case Finding():
+            _finding(page, value, about)
+        case Violation():
+            _violation(page, value, about)
+        case str():
+            page.paragraph(value)
+        case _:
+            for each in value:
+                _write(page, each, about)
+
+
+def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
+    verdict = diagnosis.verdict + " (latent)" * diagnosis.latent
+    lead = f"{verdict}  ", _VERDICT_STYLES.get(diagnosis.verdict, "bold red")
+    page.paragraph(wording.place(diagnosis), lead=lead, hang=2)
+    page.gap()
+    _quote(page, diagnosis.shader, diagnosis.positions[:_MOST_LISTED])
+    page.gap()
+    page.paragraph(diagnosis.summary)
+    for sentence in diagnosis.evidence:
+        page.paragraph(sentence, lead=("- ", "dim"), indent=2, hang=2)
+    if diagnosis.latent:
+        page.paragraph(wording.LATENT, lead=("- ", "dim"), indent=2, hang=2)
+    page.gap()
+    _edits(page, diagnosis)
+    for heading, text in diagnosis.context.items():
+        page.gap()
+        page.line((f"{heading}:", "bold"))
+        for line in text.splitlines():
+            page.line((f"  {line}", ""))
+    page.gap()
+    _next_steps(page, diagnosis)
+
+
+def _edits(page: Page, diagnosis: Diagnosis) -> None:
+    if edits := wording.edit_lines(diagnosis):
+        page.line((f"Mended by {counted(len(edits), 'edit')}:", "bold"))
+        for each in edits[:_MOST_LISTED]:
+            page.paragraph(each, indent=2, hang=4)
+        if len(edits) > _MOST_LISTED:
+            page.line((f"  and {len(edits) - _MOST_LISTED:,} more", "dim"))
+
+
+def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
+    if diagnosis.violations:
+        page.paragraph(f"Also invalid, but not the cause: {counted(len(diagnosis.violations), 'rule')} (spvdbg lint).")
+    if diagnosis.findings:
+        seen = counted(len(diagnosis.findings), "more finding")
+        page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
+    page.paragraph(wording.tolerance_advice(diagnosis))
+    page.paragraph(wording.next_step(diagnosis))
+    if diagnosis.fixed:
+        page.line(("Mended case: ", "bold"), (str(diagnosis.fixed), ""))
+    if diagnosis.folder:
+        page.line(("Report: ", "bold"), (str(diagnosis.folder / "report.html"), ""))
+    if effort := wording.effort(diagnosis):
+        page.line((f"({effort})", "dim"))
+
+
+def _probing(page: Page, probing: Probing) -> None:
+    for conclusion in probing.conclusions:
+        page.paragraph(conclusion, "bold", hang=2)
+    page.gap()
+    styles = [_PROBE_STYLES.get(each.result, "red") for each in probing.probes]
+    page.table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in probing.probes], styles)
+    page.gap()
+    page.paragraph(f"On {probing.device}, against {probing.trusted}. {probing.scope}", "dim")
+
+
+def _comparison(page: Page, comparison: Comparison) -> None:
+    if comparison.passed:
+        page.paragraph(f"All {comparison.elements:,} elements are right.", "green")
+    for each in comparison.mismatches:
+        unwritten = f" {each.never_written:,} were never written." if each.never_written else ""
+        page.paragraph(f"{each}.{unwritten}", "red", hang=2)
+
+
+def _finding(page: Page, finding: Finding, about: Subject) -> None:
+    repeats = f", {finding.count:,} times" if finding.count > 1 and finding.kind != "never-written" else ""
+    lead = f"{finding.kind}  ", "bold yellow" if finding.is_note else "bold red"
+    page.paragraph(f"launch {finding.launch}{repeats}" + ", harmless" * finding.is_note, lead=lead, hang=2)
+    page.paragraph(finding.message, indent=2)
+    _quote(page, _shader(about, finding.launch), [finding.position, finding.other], indent=4)
+
+
+def _violation(page: Page, violation: Violation, about: Subject) -> None:
+    launch = "" if violation.launch is None else f", launch {violation.launch}"
+    page.paragraph(violation.rule + launch, lead=(f"{violation.verdict}  ", "bold red"), hang=2)
+    for line in violation.message.splitlines():
+        page.paragraph(line, indent=2)
+    _quote(page, _shader(about, violation.launch), [violation.position], indent=4)
+    page.paragraph(violation.remedy, indent=2)
+
+
+def _diff(page: Page, difference: Diff) -> None:
+    for section, lines in diff_listings(difference):
+        page.gap()
+        page.line((section, "bold"))
+        for each in excerpt(lines):
+            note = f"    {each.note}" if each.note and len(each.signed) + len(each.note) + 4 <= page.width else ""
+            page.line((each.signed, _SIGN_STYLES.get(each.sign, "dim")), (note, "dim"))
+    page.gap()
+    page.paragraph(wording.diff_summary(difference), "" if difference else "green")
+
+
+def _quote(page: Page, shader: Module | None, positions: Sequence[int | None], indent: int = 2) -> None:
+    for each in wording.culprits(shader, positions):
+        page.annotated(each.instruction, each.names, "cyan", indent)
+
+
+def _shader(about: Subject, launch: int | None) -> Module | None:
+    if isinstance(about, Case):
+        return None if launch is None else about.launches[launch].shader
+    return about

@@ -1,0 +1,100 @@
+"""What every view of a result says alike."""
+
+import os
+import shlex
+import subprocess
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
+from spvdbg.spirv.diff import Diff, diff
+from spvdbg.spirv.module import Module
+
+LATENT = "This device gives the right result all the same. Another need not."
+
+
+class Culprit(NamedTuple):
+    instruction: str
+    names: str
+    """What the shader calls the ids in it."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def place(diagnosis: Diagnosis) -> str:
+    launch = "" if diagnosis.launch is None else f"launch {diagnosis.launch}, {diagnosis.entry}, "
+    return f"{launch}on {diagnosis.device}"
+
+
+def culprits(shader: Module | None, positions: Iterable[int | None]) -> list[Culprit]:
+    if shader is None:
+        return []
+    lines = [shader.instructions[position] for position in dict.fromkeys(positions) if position is not None]
+    return [Culprit(str(each), names_in(shader, [each.result or 0, *each.ids])) for each in lines]
+
+
+def names_in(shader: Module, ids: Iterable[int], shown_as: Mapping[int, int] | None = None) -> str:
+    """Names, and the values of constants, which is what a reader would otherwise look up."""
+    known = []
+    for id_ in dict.fromkeys(ids):
+        defined = shader.instructions[shader.positions[id_]] if id_ in shader.positions else None
+        value = defined.operands[0] if defined and defined.opcode == "OpConstant" else shader.names.get(id_)
+        if value:
+            known.append(f"%{shown_as[id_] if shown_as else id_} is {value}")
+    return ", ".join(known[:4])
+
+
+def next_step(diagnosis: Diagnosis) -> str:
+    who = WHO_FIXES.get(diagnosis.verdict)
+    return f"The fix belongs to {who}." if who else ""
+
+
+def tolerance_advice(diagnosis: Diagnosis) -> str:
+    if diagnosis.safe_tolerance is None:
+        return ""
+    return "A conforming driver should meet rtol={:g}, atol={:g}.".format(*diagnosis.safe_tolerance)
+
+
+def effort(diagnosis: Diagnosis) -> str:
+    return f"{counted(diagnosis.runs, 'run')}, {diagnosis.seconds:.1f} s" if diagnosis.runs else ""
+
+
+def edit_lines(diagnosis: Diagnosis) -> list[str]:
+    elsewhere = any(launch != diagnosis.launch for launch, _ in diagnosis.edits)
+    return [f"launch {launch}: " * elsewhere + edit.description for launch, edit in diagnosis.edits]
+
+
+def probe_cells(probe: Probe) -> tuple[str, ...]:
+    wrong = f"{probe.wrong:,} of {probe.elements:,}" if probe.wrong else ""
+    return probe.inputs, probe.result, probe.got, probe.expected, wrong
+
+
+PROBE_HEADINGS = ("inputs", "result", "got", "expected", "wrong")
+
+
+def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
+    """Each shader that the mended case changes, the culprit's first, with a title."""
+    if diagnosis.mended is None:
+        return []
+    pairs = list(enumerate(zip(diagnosis.case.launches, diagnosis.mended.launches, strict=False)))
+    titles: dict[tuple[Module, Module], str] = {}
+    for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.launch):
+        if old.shader != new.shader:
+            titles.setdefault((old.shader, new.shader), f"launch {index}, {old.entry}")
+    return [(title, diff(*shaders)) for shaders, title in list(titles.items())[:most]]
+
+
+def diff_summary(difference: Diff) -> str:
+    if not difference:
+        return "No differences, apart from ids and the order of declarations."
+    kinds = Counter("added" if not row.old else "changed" if row.new else "removed" for row in difference.changes)
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+    return f"Instructions: {counts}. Both sides are written with the first shader's ids."
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,0 +1,95 @@
+"""From SPIR-V to GLSL that compiles, and back."""
+
+import re
+from collections.abc import Iterable
+
+from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.editor import Editor
+from spvdbg.spirv.instruction import quote
+from spvdbg.spirv.module import Module
+from spvdbg.spirv.repair import repair
+from spvdbg.toolchain.programs import ToolFailed, call
+from spvdbg.toolchain.spirv_tools import VULKAN_TARGET, Version
+
+# What GLSL needs before it may use each word.
+_EXTENSIONS = {
+    r"u?int8_t|[iu]8vec\d": "GL_EXT_shader_explicit_arithmetic_types_int8",
+    r"u?int16_t|[iu]16vec\d": "GL_EXT_shader_explicit_arithmetic_types_int16",
+    r"u?int64_t|[iu]64vec\d": "GL_EXT_shader_explicit_arithmetic_types_int64",
+    r"float16_t|f16vec\d": "GL_EXT_shader_explicit_arithmetic_types_float16",
+}
+_ASKED_FOR = re.compile(r"required extension not requested:\s+(?:Possible extensions include:\s+)?(GL_\w+)")
+_LINE_DIRECTIVE = re.compile(r"\s*#line (\d+)")
+
+
+def cross(module: Module, entry: str, *options: str) -> str:
+    """spirv-cross's own text."""
+    try:
+        made = call("spirv-cross", "-", "--vulkan-semantics", "--entry", entry, *options, stdin=module.binary)
+    except ToolFailed as error:
+        raise SpvdbgError(
+            f"The shader can't be written as GLSL ({error}). Check it with `spvdbg lint`, or try a newer spirv-cross."
+        ) from None
+    glsl = made.decode(errors="replace").replace("\r\n", "\n")
+    if unknown := re.search(r"// unimplemented (?:ext )?op.*", glsl):
+        raise SpvdbgError(f"This spirv-cross can't write the shader as GLSL ({unknown[0][3:]}). Try a newer one.")
+    return glsl
+
+
+def compile_glsl(glsl: str, version: Version) -> tuple[bytes, str, list[str]]:
+    """The binary, the text that compiled, and the extensions that it took. ToolFailed if none help."""
+    vulkan = VULKAN_TARGET[version].partition("spv")[0]
+    flags = ["-fshader-stage=compute", f"--target-env={vulkan}", "--target-spv=spv{}.{}".format(*version), "-O0"]
+    added: list[str] = []
+    while True:
+        text = _with_lines(glsl, (f"#extension {name} : require" for name in added))
+        try:
+            return call("glslc", *flags, "-", "-o", "-", stdin=text.encode()), text, added
+        except ToolFailed as error:
+            wanted = [name for words, name in _EXTENSIONS.items() if re.search(rf"\b({words})\b", glsl)]
+            wanted += _ASKED_FOR.findall(error.complaint)
+            if not (missing := [name for name in dict.fromkeys(wanted) if f"#extension {name} " not in text]):
+                raise ToolFailed("glslc", _renumbered(error.complaint, len(added))) from None
+            added += missing
+
+
+def with_storage_buffers(glsl: str) -> str:
+    """Before SPIR-V 1.3, glslc would spell a storage buffer the old way, as a Uniform BufferBlock."""
+    return _with_lines(glsl, ["#pragma use_storage_buffer"])
+
+
+def glsl_with_origins(module: Module, entry: str) -> list[tuple[int | None, str]]:
+    """Each line of the GLSL, with the position of the last instruction that was read before it was written."""
+    editor = Editor(module)
+    file = editor.declare("OpString", quote("positions"))
+    for position in range(module.body_start, len(module.instructions)):
+        if module.instructions[position].opcode in ("OpLine", "OpNoLine"):
+            editor.instead(position)
+        elif _takes_line(module, position):
+            editor.before(position).do("OpLine", file, str(position), "0")
+    repair(editor)
+    lines: list[tuple[int | None, str]] = []
+    origin = None
+    for line in cross(editor.build(), entry, "--emit-line-directives").rstrip().split("\n"):
+        if directive := _LINE_DIRECTIVE.match(line):
+            origin = int(directive[1])
+        elif "GL_GOOGLE_cpp_style_line_directive" not in line:
+            lines.append((origin, line))
+    return lines
+
+
+def _takes_line(module: Module, position: int) -> bool:
+    outside_blocks = ("OpFunction", "OpFunctionParameter", "OpFunctionEnd", "OpLabel")
+    follows_merge = module.instructions[position - 1].opcode in ("OpSelectionMerge", "OpLoopMerge")
+    return module.instructions[position].opcode not in (*outside_blocks, "OpPhi", "OpVariable") and not follows_merge
+
+
+def _with_lines(glsl: str, lines: Iterable[str]) -> str:
+    added = "".join(f"{line}\n" for line in lines)
+    return re.sub(r"(?m)^[ \t]*#[ \t]*version.*\n", lambda version: version[0] + added, glsl, count=1)
+
+
+def _renumbered(complaint: str, added_lines: int) -> str:
+    """glslc's first errors, with the line numbers of the text that the user has."""
+    first = "; ".join([line for line in complaint.splitlines() if "error:" in line][:3]) or complaint
+    return re.sub(r"<stdin>:(\d+): error:", lambda place: f"line {int(place[1]) - added_lines}:", first)
