@@ -27,3 +27,4 @@ WORKGROUPS = Limit(2**31 - 1, "workgroups", "Check its `groups`, which counts wo
 PUSH_CONSTANT_BYTES = Limit(4096, "bytes of push constants", "Pass them in a uniform buffer.")
 ARCHIVE_FILES = Limit(16_384, "files", "Zip the case's folder alone.")
 ARCHIVE_BYTES = Limit(16 << 30, "bytes when unpacked", "Zip the case's folder alone.")
+AMBER_BYTES = Limit(16 << 20, "bytes of buffers", "Shrink it with `spvdbg reduce`: Amber misreads larger offsets.")
