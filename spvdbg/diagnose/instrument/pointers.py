@@ -24,6 +24,11 @@ class Pointer(NamedTuple):
     def is_buffer(self) -> bool:
         return self.storage in ("StorageBuffer", "Uniform")
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether another invocation can write there."""
+        return self.is_buffer or self.storage == "Workgroup"
+
 
 def follow(module: Module, pointer: int) -> Pointer:
     root = pointer

@@ -1,0 +1,62 @@
+"""`spvdbg reduce`."""
+
+import argparse
+import time
+from contextlib import closing
+from pathlib import Path
+
+from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, default_folder, print_json
+from spvdbg.cli.progress import clear_progress
+from spvdbg.devices.device import Device, Reference
+from spvdbg.errors import SpvdbgError
+
+_SECONDS_BETWEEN_SAVES = 2.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_case(parser)
+    add_device(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="becomes the case (default: spvdbg-out/NAME-reduced)")
+    parser.add_argument("--jobs", type=int, metavar="N", help="tries at a time (default: one for each CPU, at most 4)")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.jobs is not None and not 1 <= arguments.jobs <= 64:
+        raise SpvdbgError(f"--jobs is {arguments.jobs}. Give a number from 1 to 64.")
+    with closing(Reference((), arguments.timeout)) as reference, chosen_device(arguments) as device:
+        return _reduce(arguments, device, reference)
+
+
+def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference) -> int:
+    from spvdbg.case.reader import load_case
+    from spvdbg.case.writer import CASE_FILES, save_case, shader_files
+    from spvdbg.diagnose.reduce.reduction import reductions
+    from spvdbg.output import check_free
+    from spvdbg.report.reduce import reduction_json, reduction_text
+
+    case, folder = load_case(arguments.case), arguments.out or default_folder(arguments.case, "-reduced")
+    if arguments.case.resolve() in (folder.resolve(), folder.resolve() / "case.json"):
+        raise SpvdbgError(f"{folder} is the case itself, which would be lost. Name another folder with --out.")
+    check_free(folder, [*CASE_FILES, *shader_files(case).values()])
+    best, finished, saved_at = None, False, float("-inf")
+    try:
+        with closing(reductions(case, device, reference, arguments.jobs)) as steps:
+            for best in steps:
+                if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:  # in case the process is killed outright
+                    save_case(best.case, folder)
+                    saved_at = time.monotonic()
+        finished = True
+    finally:
+        clear_progress()
+        if best:
+            save_case(best.case, folder)
+            if arguments.json:
+                print_json(reduction_json(best, folder, finished=finished))
+            else:
+                print(reduction_text(best, folder, finished=finished))
+    if best is None:
+        raise SpvdbgError(
+            f"The case passes on {device.info}, so there is nothing to reduce. Name the device that fails."
+        )
+    return 0

@@ -1,0 +1,49 @@
+"""`spvdbg trace`."""
+
+import argparse
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, print_json
+from spvdbg.cli.progress import clear_progress
+from spvdbg.devices.device import Reference
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_case(parser)
+    add_device(parser)
+    question = parser.add_mutually_exclusive_group()
+    question.add_argument(
+        "--good", type=Path, metavar="SHADER", help="find where the case's shader parts from this one"
+    )
+    question.add_argument("--element", metavar="BUFFER[i,j]", help="show where this element comes from")
+    question.add_argument("--nan", action="store_true", help="find the first NaN")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with ExitStack() as stack:
+        is_plain = arguments.good is None and arguments.element is None and not arguments.nan
+        reference = stack.enter_context(closing(Reference((), arguments.timeout))) if is_plain else None
+        device = stack.enter_context(chosen_device(arguments))
+
+        from spvdbg.case.reader import load_case
+        from spvdbg.diagnose import trace
+        from spvdbg.report.trace import trace_json, trace_text
+        from spvdbg.spirv.reader import load_module
+
+        case = load_case(arguments.case)
+        if reference:
+            found = trace.first_difference(case, device, reference)
+        elif arguments.good:
+            found = trace.trace_parting(case, load_module(arguments.good), device)
+        elif arguments.nan:
+            found = trace.first_nan(case, device)
+        else:
+            found = trace.origin_of(case, device, trace.Element.parse(arguments.element, case))
+    if arguments.json:
+        print_json(trace_json(found))
+    else:
+        clear_progress()
+        print(trace_text(found))
+    return 0 if found.result in ("pass", "origin") else 1

@@ -1,0 +1,1 @@
+"""Shrinks a case that a driver gets wrong."""

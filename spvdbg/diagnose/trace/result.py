@@ -1,0 +1,53 @@
+"""What a trace found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.spirv.reflect import Triple
+
+Result = Literal["pass", "differs", "rounding", "vanished", "nan", "origin", "unknown"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One execution of one instruction."""
+
+    position: int
+    id: int | None
+    instruction: str
+    invocation: Triple
+    operands: Mapping[str, str]
+    """Those that were recorded, or are constants. A pointer is given as the element that it leads to."""
+    value: str | None = None
+    other: str | None = None
+    """The value on the side that it was compared with."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """The elements of one buffer that went into a result."""
+
+    buffer: str
+    count: int
+    first: str
+    last: str
+    written_by: int | None = None
+    """The last earlier launch that can write the buffer."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    result: Result
+    summary: str
+    device: DeviceInfo = field(repr=False)
+    launch: int | None = None
+    entry: str | None = None
+    workgroup: Triple | None = None
+    steps: tuple[Step, ...] = ()
+    """The answer first."""
+    sides: tuple[str, str] = ("device", "reference")
+    """Whose a step's `value` and `other` are."""
+    sources: tuple[Source, ...] = ()
+    notes: tuple[str, ...] = ()
