@@ -17,6 +17,6 @@ def environment(diagnosis: Diagnosis) -> dict[str, str]:
     return facts | {
         "Tolerance": f"rtol={diagnosis.case.rtol:g}, atol={diagnosis.case.atol:g}",
         "spvdbg": __version__,
-        "SPIRV-Tools": programs.version("spirv-dis").removeprefix("SPIRV-Tools "),
+        "SPIRV-Tools": programs.version("spirv-dis").removeprefix("SPIRV-Tools ").partition(" ")[0],
         "System": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, is_poison
 from spvdbg.case.compare import Mismatch
+from spvdbg.report.tiles import distinct
 
 _WIDTH, _HEIGHT = 640, 400
 _LARGEST_CELL = 20
@@ -97,9 +98,10 @@ def _samples(length: int, room: int, other_length: int, other_room: int) -> Arra
 
 def _borders(starts: Array, down: Array, across: Array, columns: int) -> Array:
     """Starts that form a grid are the corners of tiles. Any others divide the buffer into runs."""
-    tops, lefts = np.unique(starts // columns), np.unique(starts % columns)
+    tops, lefts = distinct(starts // columns), distinct(starts % columns)
     if tops.size * lefts.size == starts.size:
-        owners = np.add.outer(_band(tops, down) * (lefts.size + 2), _band(lefts, across))
+        rows, bands = _band(tops, down), _band(lefts, across)
+        owners = np.add.outer(rows * (lefts.size + 1), bands) * np.outer(rows > 0, bands > 0)
     else:
         owners = _band(starts, np.add.outer(down * columns, across))
     changes = [np.diff(owners, axis=axis, prepend=owners.take([0], axis)) != 0 for axis in (0, 1)]
@@ -107,9 +109,9 @@ def _borders(starts: Array, down: Array, across: Array, columns: int) -> Array:
 
 
 def _band(starts: Array, places: Array) -> Array:
-    """The last band is as long as the one before, so that what no workgroup reaches lies outside."""
+    """Counted from 1. The last is as long as the one before, and what no workgroup reaches is 0."""
     edges = np.append(starts, 2 * starts[-1] - starts[-2]) if starts.size > 1 else starts
-    return np.asarray(np.searchsorted(edges, places, side="right"))
+    return np.asarray(np.searchsorted(edges, places, side="right") % (starts.size + 1))
 
 
 def _png(pixels: Array) -> str:

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.wording import names_in
 from spvdbg.spirv.diff import Diff, Row
-from spvdbg.spirv.glsl import glsl_with_origins
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.source_map import SourceMap
 
 _CONTEXT = 2
 _MOST_RELATED = 12
@@ -77,27 +77,13 @@ def spirv_listing(shader: Module, culprits: Sequence[int]) -> list[Line]:
 def glsl_listing(shader: Module, entry: str, culprits: Sequence[int]) -> list[Line]:
     """Empty when spirv-cross can't read the shader, which may well be invalid."""
     try:
-        lines = glsl_with_origins(shader, entry)
+        source = SourceMap(shader, entry)
+        marked = {index for position in culprits for index in source.lines_of(position)}
     except SpvdbgError:
         return []
-    marked = {index for position in culprits for index in _glsl_lines(shader, lines, position)}
     shown = _around(marked, _CONTEXT + 1)
-    return [Line(text, ">" if index in marked else " ", index in shown) for index, (_, text) in enumerate(lines)]
-
-
-def _glsl_lines(shader: Module, lines: list[tuple[int | None, str]], position: int) -> list[int]:
-    if position >= shader.body_start:
-        # An expression is written out in the first statement that follows it.
-        later = [
-            (origin, index)
-            for index, (origin, text) in enumerate(lines)
-            if origin is not None and origin >= position and text.strip(" {}")
-        ]
-        return [min(later)[1]] if later else []
-    instruction = shader.instructions[position]
-    subject = instruction.result or next(iter(instruction.ids), 0)
-    name = re.compile(rf"(?<![\w.])(_{subject}|{re.escape(shader.names.get(subject) or f'_{subject}')})\b")
-    return [index for index, (_, text) in enumerate(lines) if name.search(text)][:3]
+    narrowed = (re.sub(r"^( +)\1", r"\1", text) for text in source.lines)
+    return [Line(text, ">" if index in marked else " ", index in shown) for index, text in enumerate(narrowed)]
 
 
 def _related(shader: Module, culprits: Sequence[int]) -> Iterator[int]:

@@ -13,6 +13,7 @@ from spvdbg.report.plain import one_line
 _MOST_LINES = 60
 _MOST_ITEMS = 20
 _LONGEST_LINE = 160
+_WORD = re.compile(r"(?:\[[\d, ]*\]|\S)+")  # an index such as [2, 3] stays in one piece
 # A word that no tracker would take for markup, a link, a mention or an emoji.
 _PLAIN_WORD = re.compile(r"""(?!www\.)[("']*[-+]?(?:[^\W_]|[%=,.'/×+-])*[)"'.,;:?!]*""")
 
@@ -66,13 +67,14 @@ def _reproduction(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _text(text: str) -> str:
     """Any word that could be markup goes in a code span, which also suits the names that most of them are."""
-    words = one_line(text, 600).split()
+    words = _WORD.findall(one_line(text, 600))
     return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words)
 
 
 def _code(word: str) -> str:
-    ticks = _ticks(word, 1)
-    return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+    code = word.rstrip(".,;:") or word
+    ticks, pad = _ticks(code, 1), " " * ("`" in code)
+    return f"{ticks}{pad}{code}{pad}{ticks}{word[len(code) :]}"
 
 
 def _ticks(text: str, least: int) -> str:

@@ -1,53 +1,47 @@
 """Listings as HTML: coloured, with what isn't shown folded away, and never past a size."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from html import escape
 from itertools import groupby
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from spvdbg.report.listing import Line
 from spvdbg.report.plain import one_line
 from spvdbg.report.wording import counted
-
-Colouring = Callable[[str], str]
 
 _LONGEST_LINE = 400
 _SHORTEST_FOLD = 3
 _EMPTY_FOLD_BYTES = 150
 # Elements rather than classes, so that a listing still reads where styles are stripped.
 _ELEMENTS = {" ": "span", "-": "del", "+": "ins", ">": "mark"}
-_SPIRV_TOKEN = re.compile(r'(?P<var>%\d+)|(?P<b>Op\w+)|(?P<i>"(?:[^"\\]|\\.)*"|-?\d\S*)|[^\s]+')
+
+# A language is a pattern whose groups are named after the element that colours them. Loading a lexer of
+# Pygments' would take longer than all the rest of a report.
+_STRING = r'"(?:[^"\\]|\\.)*"'
+SPIRV = re.compile(rf"(?P<var>%\d+)|(?P<b>\bOp\w+)|(?P<i>{_STRING}|(?<!\S)-?\d\S*)")
+GLSL_OR_TIR = re.compile(
+    r"(?P<b>\b(?:if|else|for|in|do|while|with|def|switch|case|break|continue|return|struct|layout|buffer|uniform|shared"
+    r"|const|void|bool|double|(?:u?int|float)(?:\d+_t)?|[a-z]?\d*vec\d)\b)"
+    rf"|(?P<i>{_STRING}|\b\d[\w.]*(?:(?<=e)[-+]\d+)?)"
+)
 
 
-def colour_spirv(text: str) -> str:
-    return _SPIRV_TOKEN.sub(lambda token: _element(token.lastgroup, token[0]), text)
-
-
-def colour_with(language: str) -> Colouring:
-    from pygments.lexers import get_lexer_by_name
-    from pygments.token import Keyword, Literal
-
-    lexer = get_lexer_by_name(language)
-
-    def colour(text: str) -> str:
-        tokens = lexer.get_tokens_unprocessed(text)
-        tagged = (("b" if kind in Keyword else "i" if kind in Literal else None, word) for _, kind, word in tokens)
-        return "".join(_element(*each) for each in tagged)
-
-    return colour
-
-
-def _element(tag: str | None, text: str) -> str:
-    return f"<{tag}>{escape(text)}</{tag}>" if tag else str(escape(text))
+def _coloured(text: str, language: re.Pattern[str]) -> str:
+    pieces, done = [], 0
+    for token in language.finditer(text):
+        pieces.append(f"{escape(text[done : token.start()])}<{token.lastgroup}>{escape(token[0])}</{token.lastgroup}>")
+        done = token.end()
+    return "".join(pieces) + escape(text[done:])
 
 
 class Lister:
     """Spends one allowance of bytes on listings: first on the lines that are shown, then on the folds."""
 
-    def __init__(self, allowance: int, colour: Colouring = colour_spirv) -> None:
+    def __init__(self, allowance: int, language: re.Pattern[str] = SPIRV) -> None:
         self._left = allowance
-        self._colour = colour
+        self._language = language
 
     def __call__(self, lines: Sequence[Line]) -> Markup:
         return self.several([lines])[0]
@@ -85,7 +79,7 @@ class Lister:
         return f"<pre>{''.join([*head, _left_out(missing) * bool(missing), *reversed(tail)])}</pre>"
 
     def _line(self, line: Line) -> str:
-        tag, code = _ELEMENTS[line.sign], self._colour(one_line(line.text, _LONGEST_LINE))
+        tag, code = _ELEMENTS[line.sign], _coloured(one_line(line.text, _LONGEST_LINE), self._language)
         note = f"<small>  ; {escape(one_line(line.note, _LONGEST_LINE))}</small>" if line.note else ""
         return f"<{tag}>{escape(line.sign)} {code}{note}\n</{tag}>"
 

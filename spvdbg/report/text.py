@@ -144,7 +144,7 @@ def _diff(page: Page, difference: Diff) -> None:
     for section, lines in diff_listings(difference):
         page.gap()
         page.line((section, "bold"))
-        for each in excerpt(lines):
+        for each in excerpt(lines) if section == "code" else (each for each in lines if each.shown):
             note = f"    {each.note}" if each.note and len(each.signed) + len(each.note) + 4 <= page.width else ""
             page.line((each.signed, _SIGN_STYLES.get(each.sign, "dim")), (note, "dim"))
     page.gap()

@@ -40,11 +40,16 @@ def workgroup_starts(case: Case, buffer: str) -> Array | None:
         launch = next((each for each in reversed(case.launches) if buffer in each.writes), None)
         if launch is None or not 1 < math.prod(launch.groups) <= _MOST_WORKGROUPS:
             return None
-        starts = np.unique(_FirstInvocations(launch).first_store(buffer) // case.buffers[buffer].numpy_dtype.itemsize)
+        starts = distinct(_FirstInvocations(launch).first_store(buffer) // case.buffers[buffer].numpy_dtype.itemsize)
     except (_Unknown, SpvdbgError):
         return None
     starts = starts[(starts >= 0) & (starts < case.buffers[buffer].size)]
     return starts if starts.size > 1 else None
+
+
+def distinct(values: Array) -> Array:
+    """Sorted. np.unique would import all of numpy.ma."""
+    return np.array(sorted(set(values.reshape(-1).tolist())), np.int64)
 
 
 class _FirstInvocations:

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
@@ -75,6 +76,12 @@ def probe_cells(probe: Probe) -> tuple[str, ...]:
 PROBE_HEADINGS = ("inputs", "result", "got", "expected", "wrong")
 
 
+@lru_cache(maxsize=8)
+def _shared_diff(a: Module, b: Module) -> Diff:
+    """The page and the Markdown show the same ones."""
+    return diff(a, b)
+
+
 def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
     """Each shader that the mended case changes, the culprit's first, with a title."""
     if diagnosis.mended is None:
@@ -84,7 +91,7 @@ def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
     for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.launch):
         if old.shader != new.shader:
             titles.setdefault((old.shader, new.shader), f"launch {index}, {old.entry}")
-    return [(title, diff(*shaders)) for shaders, title in list(titles.items())[:most]]
+    return [(title, _shared_diff(*shaders)) for shaders, title in list(titles.items())[:most]]
 
 
 def diff_summary(difference: Diff) -> str:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, get_args
 from spvdbg.spirv.align import Alignment, Sides, align
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import NAMING, Module, notebook_html
+from spvdbg.spirv.outline import significant
 
 Section = Literal["capabilities", "entry points", "decorations", "types", "constants", "variables", "code", "names"]
 VERSION = "; Version:"
@@ -118,12 +119,12 @@ class _RowWriter:
         return self.b.module.instructions[position].renumbered(self._numbers)
 
     def _agree(self, old: Instruction, new: Instruction, position: int) -> bool:
-        """Whether they differ only in the order of an interface, or in which copy of a constant they use."""
-        if old.opcode != new.opcode or old.type_id != new.type_id or len(old.operands) != len(new.operands):
+        """Whether they differ only in spelling: the order of an interface, or which copy of a constant they use."""
+        if old.opcode != new.opcode or old.type_id != new.type_id or len(significant(old)) != len(significant(new)):
             return False
         if old.opcode == "OpEntryPoint":
             return old.operands[:3] == new.operands[:3] and sorted(old.ids) == sorted(new.ids)
-        operands = zip(old.operands, new.operands, self.b.module.instructions[position].operands, strict=True)
+        operands = zip(old.operands, new.operands, self.b.module.instructions[position].operands, strict=False)
         return all(left == right or self._same_constant(left, raw) for left, right, raw in operands)
 
     def _same_constant(self, left: int | str, right: int | str) -> bool:

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterable
 
 from spvdbg.errors import SpvdbgError
-from spvdbg.spirv.editor import Editor
-from spvdbg.spirv.instruction import quote
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.repair import repair
 from spvdbg.toolchain.programs import ToolFailed, call
 from spvdbg.toolchain.spirv_tools import VULKAN_TARGET, Version
 
@@ -19,7 +16,6 @@ _EXTENSIONS = {
     r"float16_t|f16vec\d": "GL_EXT_shader_explicit_arithmetic_types_float16",
 }
 _ASKED_FOR = re.compile(r"required extension not requested:\s+(?:Possible extensions include:\s+)?(GL_\w+)")
-_LINE_DIRECTIVE = re.compile(r"\s*#line (\d+)")
 
 
 def cross(module: Module, entry: str, *options: str) -> str:
@@ -56,32 +52,6 @@ def compile_glsl(glsl: str, version: Version) -> tuple[bytes, str, list[str]]:
 def with_storage_buffers(glsl: str) -> str:
     """Before SPIR-V 1.3, glslc would spell a storage buffer the old way, as a Uniform BufferBlock."""
     return _with_lines(glsl, ["#pragma use_storage_buffer"])
-
-
-def glsl_with_origins(module: Module, entry: str) -> list[tuple[int | None, str]]:
-    """Each line of the GLSL, with the position of the last instruction that was read before it was written."""
-    editor = Editor(module)
-    file = editor.declare("OpString", quote("positions"))
-    for position in range(module.body_start, len(module.instructions)):
-        if module.instructions[position].opcode in ("OpLine", "OpNoLine"):
-            editor.instead(position)
-        elif _takes_line(module, position):
-            editor.before(position).do("OpLine", file, str(position), "0")
-    repair(editor)
-    lines: list[tuple[int | None, str]] = []
-    origin = None
-    for line in cross(editor.build(), entry, "--emit-line-directives").rstrip().split("\n"):
-        if directive := _LINE_DIRECTIVE.match(line):
-            origin = int(directive[1])
-        elif "GL_GOOGLE_cpp_style_line_directive" not in line:
-            lines.append((origin, line))
-    return lines
-
-
-def _takes_line(module: Module, position: int) -> bool:
-    outside_blocks = ("OpFunction", "OpFunctionParameter", "OpFunctionEnd", "OpLabel")
-    follows_merge = module.instructions[position - 1].opcode in ("OpSelectionMerge", "OpLoopMerge")
-    return module.instructions[position].opcode not in (*outside_blocks, "OpPhi", "OpVariable") and not follows_merge
 
 
 def _with_lines(glsl: str, lines: Iterable[str]) -> str:

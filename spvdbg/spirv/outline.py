@@ -4,12 +4,18 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from spvdbg.spirv.instruction import Instruction
+from spvdbg.spirv.instruction import Instruction, Operand
 from spvdbg.spirv.module import DECORATING, Module
 
 _SOURCE_NOTES = frozenset(
     {"OpLine", "OpNoLine", "OpSource", "OpSourceContinued", "OpSourceExtension", "OpModuleProcessed"}
 )
+
+
+def significant(instruction: Instruction) -> tuple[Operand, ...]:
+    """TVM spells out an empty memory operand, and glslang leaves it off."""
+    is_empty = instruction.opcode in ("OpLoad", "OpStore") and instruction.operands[-1] == "None"
+    return instruction.operands[:-1] if is_empty else instruction.operands
 
 
 class Interner:
@@ -51,7 +57,7 @@ class Outline:
 
     def key(self, instruction: Instruction, known: Mapping[int, int]) -> int:
         """Equal for instructions that differ only in ids that are unknown, or known alike."""
-        operands = (known.get(each, 0) if isinstance(each, int) else each for each in instruction.operands)
+        operands = (known.get(each, 0) if isinstance(each, int) else each for each in significant(instruction))
         return self.intern(instruction.opcode, known.get(instruction.type_id or 0, 0), *operands)
 
     def shallow_keys(self, positions: list[int]) -> list[int]:

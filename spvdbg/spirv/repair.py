@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Instruction, quote
-from spvdbg.spirv.module import ACCESS_CHAINS, Module
+from spvdbg.spirv.module import ACCESS_CHAINS, NAMING, Module
 from spvdbg.spirv.reflect import accesses
 from spvdbg.spirv.types import Type
 
@@ -64,11 +64,20 @@ def mark_volatile(editor: Editor) -> Iterator[str]:
             yield f"kept the accesses to {module.label(variable)} volatile, by naming it {name}"
 
 
+def drop_made_up_names(editor: Editor) -> Iterator[str]:
+    """Those that an earlier round trip left. spirv-cross would put a long prefix before each, which is no fault."""
+    for position, each in editor.module.find(*NAMING):
+        if re.fullmatch(r'"_m?\d+(_\d+)?"', str(each.operands[-1])):
+            editor.instead(position)
+    yield from ()
+
+
 REPAIRS: tuple[Callable[[Editor], Iterator[str]], ...] = (
     declare_structs,
     narrow_indices,
     order_comparisons,
     mark_volatile,
+    drop_made_up_names,
 )
 
 

@@ -1,39 +1,44 @@
 """Lines up two long, repetitive sequences in about n log n steps."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from difflib import SequenceMatcher
-from itertools import pairwise
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate, chain, pairwise, product
 
 Keys = Sequence[Hashable]
 Pair = tuple[int, int]
+Levels = Sequence[tuple[Keys, Keys]]
 
-_SMALL = 100  # up to this many items a side, a quadratic search costs next to nothing
-_DEEPEST = 24  # rounds of splitting at one level; each is linear in all, so this bounds the whole
+_SMALL = 10_000  # pairs of items: few enough to weigh them all
+_DEEPEST = 32  # rounds of splitting; each is n log n in all, so this bounds the whole
+
+# Which keys may anchor a long stretch, by how often each side has them. The first rule that any key meets is used.
+_RULES: tuple[Callable[[int, int], bool], ...] = (
+    lambda left, right: left == right == 1,
+    lambda left, right: left == right,
+    lambda left, right: True,
+)
 
 
-def line_up(levels: Sequence[tuple[Keys, Keys]], ends: tuple[Keys, Keys]) -> list[Pair]:
+def line_up(levels: Levels, ends: tuple[Keys, Keys]) -> list[Pair]:
     """Rising pairs of indices. Each level gives a key for every item of both sides, the strictest level first.
 
     Where a stretch starts or stops with equal keys in `ends`, those items are paired with no search.
     """
     pairs: list[Pair] = []
-    gaps = [(range(len(ends[0])), range(len(ends[1])), 0, 0)]
+    gaps = [(range(len(ends[0])), range(len(ends[1])), 0)]
     while gaps:
-        left, right, level, depth = gaps.pop()
+        left, right, depth = gaps.pop()
         left, right = _trim(left, right, *ends, pairs)
-        if not left or not right or level == len(levels):
-            continue
-        anchors = _anchors(left, right, *levels[level]) if depth < _DEEPEST else []
-        if not anchors:
-            gaps.append((left, right, level + 1, 0))
-            continue
-        pairs += anchors
-        fences = [(left.start - 1, right.start - 1), *anchors, (left.stop, right.stop)]
-        for (a, b), (next_a, next_b) in pairwise(fences):
-            if next_a > a + 1 and next_b > b + 1:
-                gaps.append((range(a + 1, next_a), range(b + 1, next_b), level, depth + 1))
+        if len(left) * len(right) <= _SMALL:
+            pairs += _best_pairs(left, right, levels)
+        elif depth < _DEEPEST and (anchors := _anchors(left, right, levels)):
+            pairs += anchors
+            fences = [(left.start - 1, right.start - 1), *anchors, (left.stop, right.stop)]
+            for (a, b), (next_a, next_b) in pairwise(fences):
+                if next_a > a + 1 and next_b > b + 1:
+                    gaps.append((range(a + 1, next_a), range(b + 1, next_b), depth + 1))
     return sorted(pairs)
 
 
@@ -47,17 +52,40 @@ def _trim(left: range, right: range, a: Keys, b: Keys, pairs: list[Pair]) -> tup
     return left, right
 
 
-def _anchors(left: range, right: range, a: Keys, b: Keys) -> list[Pair]:
-    """Patience diff: keys that each side has once. Failing those, the same number of times; failing those, any."""
-    if max(len(left), len(right)) <= _SMALL:
-        matcher = SequenceMatcher(None, a[left.start : left.stop], b[right.start : right.stop], autojunk=False)
-        blocks = matcher.get_matching_blocks()
-        return [(left[block.a + step], right[block.b + step]) for block in blocks for step in range(block.size)]
-    in_a, in_b = _places(left, a), _places(right, b)
-    shared = [(places, in_b[key]) for key, places in in_a.items() if key in in_b]
-    even = [each for each in shared if len(each[0]) == len(each[1])]
-    chosen = [each for each in even if len(each[0]) == 1] or even or shared
-    return _longest_rising(sorted(pair for each in chosen for pair in zip(*each, strict=False)))
+def _best_pairs(left: range, right: range, levels: Levels) -> Iterator[Pair]:
+    """Needleman-Wunsch. A pair is worth the number of levels at which it agrees."""
+    in_right = [_places(right, b) for _, b in levels]
+    totals = [[0] * (len(right) + 1)]
+    for index in left:
+        above, row = totals[-1], totals[-1].copy()
+        agreeing = (places.get(a[index], ()) for (a, _), places in zip(levels, in_right, strict=True))
+        for other, worth in Counter(chain.from_iterable(agreeing)).items():
+            column = other - right.start + 1
+            row[column] = max(row[column], above[column - 1] + worth)
+        totals.append(list(accumulate(row, max)))
+    line, column = len(left), len(right)
+    while totals[line][column]:
+        if totals[line][column] == totals[line][column - 1]:
+            column -= 1
+        elif totals[line][column] == totals[line - 1][column]:
+            line -= 1
+        else:
+            line, column = line - 1, column - 1
+            yield left[line], right[column]
+
+
+def _anchors(left: range, right: range, levels: Levels) -> list[Pair]:
+    """As in patience diff: the longest rising run among items whose keys are rare."""
+
+    @cache
+    def shared(level: int) -> list[tuple[list[int], list[int]]]:
+        in_left, in_right = _places(left, levels[level][0]), _places(right, levels[level][1])
+        return [(places, in_right[key]) for key, places in in_left.items() if key in in_right]
+
+    for rule, level in product(_RULES, range(len(levels))):
+        if chosen := [(a, b) for a, b in shared(level) if rule(len(a), len(b))]:
+            return _longest_rising(sorted(pair for each in chosen for pair in zip(*each, strict=False)))
+    return []
 
 
 def _places(indices: range, keys: Keys) -> dict[Hashable, list[int]]:
