@@ -1,0 +1,81 @@
+"""The layout of the one piece of memory that a thread works in."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from spvdbg.devices.reference.ir import Node
+
+RECORD_FIELDS = ("key", "count", "ordinal", "order", "invocation", "a", "b", "c")
+MOST_FIELDS = 1024
+_ALIGNMENT = 64
+
+
+class Stop(IntEnum):
+    """Why compiled code returned."""
+
+    DONE = 0
+    WORK_LIMIT = 1
+    CLASH = 2
+    """Two owners claimed one element of a buffer."""
+    ENDLESS = 3
+    CLOCK_OVERFLOW = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """No two of these overlap, and LLVM is told so."""
+
+    offset: int
+    """In the arena: of the memory itself, or of the field that points to it."""
+    external: bool = False
+    lane_bytes: int = 0
+    """If each invocation has its own: the size. The lanes of a vector are interleaved."""
+    volatile: bool = False
+
+
+class Place(NamedTuple):
+    """The detail of a `load` or `store` node. The address is index * stride + offset."""
+
+    memory: Memory
+    stride: int = 8
+    offset: int = 0
+
+    def load(self, type_: str, index: Node, guard: Node) -> Node:
+        """Gives 0 where the guard is false."""
+        return index.builder.effect("load", type_, index, guard, detail=self)
+
+    def store(self, index: Node, guard: Node, value: Node) -> None:
+        index.builder.effect("store", "void", index, guard, value, detail=self)
+
+
+class Arena:
+    """Named 64-bit fields come first."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        """A workgroup's invocations, rounded up to whole vectors."""
+        self.fields: dict[str, int] = {}
+        self.size = 8 * MOST_FIELDS
+        self.fills: list[tuple[int, int, int]] = []
+        """Offset, size and byte of what each workgroup starts afresh."""
+        self._memories: dict[str, Memory] = {}
+
+    def field(self, name: str) -> int:
+        return self.fields.setdefault(name, 8 * len(self.fields))
+
+    def variable(self, name: str, volatile: bool = False) -> Place:
+        """A field that the kernel changes, or that changes under it."""
+        return Place(self._memories.setdefault(name, Memory(self.field(name), volatile=volatile)))
+
+    def external(self, name: str) -> Memory:
+        """An array of the host's."""
+        return self._memories.setdefault(name, Memory(self.field(name), external=True))
+
+    def reserve(self, size: int, *, fill: int | None = None, per_lane: bool = False) -> Memory:
+        memory = Memory(self.size, lane_bytes=size if per_lane else 0)
+        total = size * self.lanes if per_lane else size
+        if fill is not None:
+            self.fills.append((self.size, total, fill))
+        self.size += -(-total // _ALIGNMENT) * _ALIGNMENT
+        return memory

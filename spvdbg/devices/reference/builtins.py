@@ -1,0 +1,60 @@
+"""The built-in input variables."""
+
+from collections.abc import Callable
+
+from spvdbg.devices.reference.context import Context, Value
+from spvdbg.devices.reference.ir import Node
+
+
+def subgroup_lane(c: Context) -> Node:
+    return c.invocation() % c.plan.subgroup_size
+
+
+def lane_mask(c: Context, included: Callable[[int], Node]) -> Value:
+    """Four words with a bit for each lane of the subgroup."""
+    words = [c.builder.zero] * 4
+    for lane in range(c.plan.subgroup_size):
+        words[lane // 32] |= included(lane).resized("i32") << lane % 32
+    return tuple(words)
+
+
+def _local_id(c: Context) -> Value:
+    width, height, _ = c.interface.workgroup_size
+    row = c.invocation(any_in_step=width % c.plan.width == 0) // width
+    return c.invocation() % width, row % height, row // height
+
+
+def _per_axis(c: Context, field: str, most: int) -> Value:
+    return tuple(c.builder.bounded(c.field(f"{field}_{axis}").resized("i32"), 0, most) for axis in "xyz")
+
+
+def _workgroup_id(c: Context) -> Value:
+    return _per_axis(c, "group", c.plan.most_groups - 1)
+
+
+def _global_id(c: Context) -> Value:
+    axes = zip(_workgroup_id(c), c.interface.workgroup_size, _local_id(c), strict=True)
+    return tuple(group * size + local for group, size, local in axes)
+
+
+def _numbers(c: Context, *numbers: int) -> Value:
+    return tuple(c.builder.const("i32", each) for each in numbers)
+
+
+BUILT_INS: dict[str, Callable[[Context], Value]] = {
+    "LocalInvocationIndex": lambda c: (c.invocation(),),
+    "LocalInvocationId": _local_id,
+    "WorkgroupId": _workgroup_id,
+    "GlobalInvocationId": _global_id,
+    "NumWorkgroups": lambda c: _per_axis(c, "groups", c.plan.most_groups),
+    "WorkgroupSize": lambda c: _numbers(c, *c.interface.workgroup_size),
+    "SubgroupSize": lambda c: _numbers(c, c.plan.subgroup_size),
+    "NumSubgroups": lambda c: _numbers(c, -(-c.interface.invocations // c.plan.subgroup_size)),
+    "SubgroupId": lambda c: (c.invocation() // c.plan.subgroup_size,),
+    "SubgroupLocalInvocationId": lambda c: (subgroup_lane(c),),
+    "SubgroupEqMask": lambda c: lane_mask(c, lambda lane: subgroup_lane(c).eq(lane)),
+    "SubgroupGeMask": lambda c: lane_mask(c, lambda lane: subgroup_lane(c) <= lane),
+    "SubgroupGtMask": lambda c: lane_mask(c, lambda lane: subgroup_lane(c) < lane),
+    "SubgroupLeMask": lambda c: lane_mask(c, lambda lane: subgroup_lane(c) >= lane),
+    "SubgroupLtMask": lambda c: lane_mask(c, lambda lane: subgroup_lane(c) > lane),
+}

@@ -1,0 +1,113 @@
+"""One attempt at a launch: its shadow memory, and the threads that run its workgroups."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from spvdbg.case.arrays import Array
+from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Stop
+from spvdbg.devices.reference.ir import Unsupported
+from spvdbg.devices.reference.kernel import Kernel
+from spvdbg.spirv.reflect import Triple
+
+NO_LIMIT = 1 << 62
+_BATCHES_PER_THREAD = 16
+
+
+@dataclass
+class Bytes:
+    """A buffer as the kernels see it."""
+
+    data: Array
+    written: Array | None
+    """A byte for each of the data's, 0 until that is written. None once all are, or if nobody asks."""
+
+
+class Dispatch:
+    def __init__(self, kernel: Kernel, groups: Triple, buffers: Mapping[int, Bytes], threads: int = 1) -> None:
+        self.kernel, self.groups = kernel, groups
+        self._run = kernel.code.run
+        self.workgroups = math.prod(groups)
+        self.ordinal_shift = 63 - self.workgroups.bit_length()
+        if self.ordinal_shift < kernel.stamp.clock_shift:
+            raise Unsupported("the launch has too many invocations for the race check to tell apart")
+        self._shadows: list[Array] = []
+        self._arenas = [_aligned_zeros(kernel.arena.size) for _ in range(threads)]
+        self.timed_out = False
+        numbers = {f"groups_{axis}": count for axis, count in zip("xyz", groups, strict=True)}
+        numbers |= {"last_ordinal": self.workgroups - 1, "ordinal_shift": self.ordinal_shift}
+        numbers["buffer_bytes"] = sum(each.data.size for each in buffers.values())
+        for slot in kernel.buffers:
+            numbers |= self._bind(slot, buffers[slot])
+        for name, number in numbers.items():
+            self._set(name, number)
+
+    def _bind(self, slot: int, buffer: Bytes) -> dict[str, int]:
+        region, fields = self.kernel.buffers[slot], self.kernel.arena.fields
+        cells = -(-buffer.data.size // region.granule)
+        numbers = {"data": buffer.data.ctypes.data, "size": buffer.data.size, "plane": 8 * cells}
+        if buffer.written is not None:
+            numbers["written"] = buffer.written.ctypes.data
+        for part, cell_bytes in (("owners", 4), ("stamps", 24 if f"plane{slot}" in fields else 8)):
+            if f"{part}{slot}" in fields:
+                self._shadows.append(np.zeros(cells * cell_bytes, np.uint8))
+                numbers[part] = self._shadows[-1].ctypes.data
+        return {f"{part}{slot}": number for part, number in numbers.items()}
+
+    def _set(self, field: str, number: int) -> None:
+        if (offset := self.kernel.arena.fields.get(field)) is not None:
+            for arena in self._arenas:
+                arena[offset // 8] = number
+
+    def _stop_of(self, arena: Array) -> Stop:
+        return Stop(arena[self.kernel.arena.fields["stop"] // 8])
+
+    def run(self, deadline: float, ordinals: range | None = None, work_limit: int = NO_LIMIT) -> Stop:
+        """Each thread takes its batches in rising order, which the stamps rely on."""
+        ordinals = range(self.workgroups) if ordinals is None else ordinals
+        size = -(-len(ordinals) // (len(self._arenas) * _BATCHES_PER_THREAD if len(self._arenas) > 1 else 1))
+        starts = iter(range(ordinals.start, ordinals.stop, max(size, 1)))
+        self._set("limit", work_limit)
+        threads = [
+            threading.Thread(target=self._work, args=(arena, starts, size, ordinals.stop), daemon=True)
+            for arena in self._arenas
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+            if thread.is_alive():
+                self.timed_out = True
+                self._set("limit", -1)
+                thread.join()
+        stops = set(map(self._stop_of, self._arenas))
+        return Stop.CLASH if Stop.CLASH in stops else max(stops)
+
+    def _work(self, arena: Array, starts: Iterator[int], size: int, past: int) -> None:
+        for start in starts:
+            self._run(arena.ctypes.data, start, min(start + size, past))
+            if self._stop_of(arena) != Stop.DONE:
+                self._set("limit", -1)
+                return
+
+    def records(self) -> list[dict[str, int]]:
+        """One for each key, as if a single thread had made them, in the order of their first times."""
+        found = []
+        for arena in self._arenas:
+            table = arena[self.kernel.records.offset // 8 :][: self.kernel.record_count * len(RECORD_FIELDS)]
+            table = table.reshape(-1, len(RECORD_FIELDS))
+            found += [dict(zip(RECORD_FIELDS, row, strict=True)) for row in table[table[:, 0] != 0].tolist()]
+        merged: dict[int, dict[str, int]] = {}
+        for record in sorted(found, key=lambda each: (each["ordinal"], each["order"])):
+            if (first := merged.setdefault(record["key"], record)) is not record:
+                first["count"] += record["count"]
+        return list(merged.values())
+
+
+def _aligned_zeros(size: int) -> Array:
+    words = np.zeros(max(size // 8, MOST_FIELDS) + 8, np.int64)
+    return words[-words.ctypes.data % 64 // 8 :]

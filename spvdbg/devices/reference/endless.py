@@ -1,0 +1,145 @@
+"""Makes every loop stoppable, and watches those that might never end.
+
+A watched loop has a fingerprint of all that decides its exit. If that comes round again, so will everything after it.
+"""
+
+from collections import defaultdict
+
+from spvdbg.devices.reference.arena import Arena, Place, Stop
+from spvdbg.devices.reference.checks import call
+from spvdbg.devices.reference.context import Context
+from spvdbg.devices.reference.ir import Block, Loop, Node
+from spvdbg.devices.reference.plan import Region, Site
+
+WARM_UP = 64
+"""Iterations before fingerprints are taken. Most loops have ended by then."""
+REPEATS, OVER_BUDGET = 1, 2
+BUDGET, LOCKSTEP_BUDGET = 1 << 24, 1 << 20
+"""Iterations, to which the host adds the bytes of the launch's buffers."""
+_MOST_UNMETERED_WORK = 20_000
+_ITERATIONS, _ARRIVALS, _MEMORY, _STATE_BYTES = 0, 8, 16, 40
+
+
+def watch_loops(c: Context, arena: Arena) -> None:
+    states: dict[Node, list[Place]] = defaultdict(list)
+    for loop in c.builder.loops:
+        if not loop.counted and not _waits_for_others(deciding := _deciding(c.builder.blocks, loop)):
+            state = Place(arena.reserve(_STATE_BYTES))
+            _watch(c, loop, state, deciding)
+            for node in deciding:
+                if node.op == "write" and node.detail.region.kind != "exchange":
+                    states[node].append(state)
+    for block in c.builder.blocks if states else ():
+        for node in c.builder.rewriting(block):
+            for state in states.get(node, ()):
+                _fingerprint_write(c, node, state)
+            block.nodes.append(node)
+
+
+def _deciding(blocks: list[Block], loop: Loop) -> set[Node]:
+    """The loop's values and writes on which its exits depend."""
+    inside = blocks[loop.header.index : loop.latch.index + 1]
+    home = {node: block for block in inside for node in (*block.phis, *block.nodes)}
+    writes: dict[Region, list[Node]] = defaultdict(list)
+    for node in home:
+        if node.op == "write":
+            writes[node.detail.region].append(node)
+    found: set[Node] = set()
+    while fresh := [
+        each for each in _conditions(inside, {home[node] for node in found}) if each in home and each not in found
+    ]:
+        while fresh:
+            if (node := fresh.pop()) in home and node not in found:
+                found.add(node)
+                fresh += (*node.args, *(writes.pop(node.detail.region, ()) if node.op == "read" else ()))
+    return found
+
+
+def _conditions(inside: list[Block], deciding: set[Block]) -> list[Node]:
+    """Those of all branches, but for constructs that have one way out and hold nothing that decides."""
+    conditions, at, start = [], 0, inside[0].index
+    while at < len(inside):
+        merge = inside[at].merge
+        if at and merge and at < merge.index - start < len(inside):
+            construct = inside[at : merge.index - start]
+            closed = all(
+                construct[0].index <= each.index <= merge.index for block in construct for each in block.targets
+            )
+            loops = any(each.index >= construct[0].index for each in construct[0].predecessors)
+            if (
+                closed
+                and deciding.isdisjoint(construct[0 if loops else 1 :])
+                and not (merge.phis and merge in deciding)
+            ):
+                at = merge.index - start
+                continue
+        conditions += inside[at].conditions
+        at += 1
+    return conditions
+
+
+def _waits_for_others(deciding: set[Node]) -> bool:
+    """On a real device, another invocation could end such a loop."""
+    reads = (each.detail for each in deciding if each.op == "read")
+    return any((each.atomic or each.volatile) and each.region.kind != "private" for each in reads)
+
+
+def _is_warm(c: Context, state: Place) -> Node:
+    return state.load("i64", c.builder.zero, c.builder.true) >= WARM_UP
+
+
+def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
+    builder, base = c.builder, state.memory.offset
+    for before in loop.header.predecessors:
+        if before is not loop.latch:
+            builder.resume(before)
+            state._replace(offset=_ITERATIONS).store(builder.zero, builder.true, builder.const("i64", 0))
+    meeting, loop.latch.nodes = loop.latch.nodes, []
+    builder.resume(loop.latch)
+    edge = loop.header.predecessors.index(loop.latch)
+    carried = [phi.args[edge].as_int() for phi in loop.header.phis if phi in deciding]
+    for number, value in enumerate(carried or [builder.zero]):
+        call(c, "mix", _is_warm(c, state), base + _ARRIVALS, c.invocation(), number, ~value, value)
+    loop.latch.nodes += meeting
+    builder.resume(loop.latch)
+    budget = c.field("buffer_bytes") + (LOCKSTEP_BUDGET if loop.lockstep else BUDGET)
+    verdict = call(c, "iterate", builder.true, base, int(loop.lockstep), budget, result="i64")
+    iterations = state.load("i64", builder.zero, builder.true)
+    builder.effect(
+        "report", "void", verdict.ne(0), verdict, iterations, detail=c.sites.add(Site("loop", loop.position))
+    )
+    builder.effect("stop", "void", verdict.ne(0), detail=Stop.ENDLESS)
+
+
+def _fingerprint_write(c: Context, write: Node, state: Place) -> None:
+    access, (index, guard, value) = write.detail, write.args
+    guard &= _is_warm(c, state)
+    old = c.builder.effect("peek", value.type, index, guard, detail=access)
+    region = list(c.regions.values()).index(access.region)
+    address = index.resized("i64") * access.stride + (access.offset + (region << 40))
+    owner = c.invocation() if access.region.kind == "private" else 0
+    call(c, "mix", guard, state.memory.offset + _MEMORY, owner, address, old, value)
+
+
+def meter_loops(c: Context, arena: Arena) -> tuple[int, int]:
+    """Has long loops count their work, and stop at the limit.
+
+    Gives the work of an invocation that is left for the scheduler to count, and an estimate of all its work.
+    """
+    builder = c.builder
+    unmetered = [1 + len(block.nodes) for block in builder.blocks]
+    estimate = list(unmetered)
+    for loop in builder.loops:
+        span = slice(loop.header.index, loop.latch.index + 1)
+        work, rest = sum(unmetered[span]), [0] * (span.stop - span.start - 1)
+        estimate[span] = [sum(estimate[span]) * (loop.trips or 1), *rest]
+        if loop.trips is not None and loop.trips * work <= _MOST_UNMETERED_WORK:
+            unmetered[span] = [loop.trips * work, *rest]
+            continue
+        unmetered[span] = [0, *rest]
+        builder.resume(loop.latch)
+        total = arena.variable("work").load("i64", builder.zero, builder.true) + work
+        arena.variable("work").store(builder.zero, builder.true, total)
+        limit = arena.variable("limit", volatile=True).load("i64", builder.zero, builder.true)
+        builder.effect("stop", "void", total > limit, detail=Stop.WORK_LIMIT)
+    return sum(unmetered), sum(estimate)

@@ -1,0 +1,178 @@
+"""Puts the records of a launch into words."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spvdbg.case.model import Launch
+from spvdbg.devices.outcome import Finding
+from spvdbg.devices.reference import endless
+from spvdbg.devices.reference.dispatch import Dispatch
+from spvdbg.devices.reference.emit import FINISHED
+from spvdbg.devices.reference.kernel import NOTE
+from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Site
+from spvdbg.spirv.reflect import Triple
+
+MOST_FINDINGS = 100
+Record = dict[str, int]
+
+
+class Describer:
+    def __init__(self, dispatch: Dispatch, launch: Launch, index: int) -> None:
+        self._dispatch, self._launch, self._index = dispatch, launch, index
+        self._kernel, self._module = dispatch.kernel, launch.shader
+        self._reversed = "reverse-order" in self._kernel.plan.quirks
+        self._records = {each["key"]: each for each in dispatch.records()}
+
+    def findings(self) -> list[Finding]:
+        """The checks of one instruction's components, and of its inlined copies, make one finding."""
+        merged: dict[tuple[object, ...], Finding] = {}
+        for key, record in self._records.items():
+            site = self._kernel.sites[key >> 32]
+            if site.kind in _DESCRIPTIONS:
+                finding = _DESCRIPTIONS[site.kind](self, site, record, key & 0xFFFFFFFF)
+                identity = finding.kind, frozenset({finding.position, finding.other})
+                first = merged.setdefault(identity, finding)
+                if first is not finding:
+                    merged[identity] = replace(first, count=first.count + finding.count)
+        kept = [each for (_, pair), each in merged.items() if not (each.is_note and ("race", pair) in merged)]
+        foremost = set(sorted(kept, key=lambda each: (each.kind != "endless-loop", each.is_note))[:MOST_FINDINGS])
+        return [each for each in kept if each in foremost]
+
+    def _workgroup(self, ordinal: int) -> Triple:
+        return _unflattened(
+            self._dispatch.workgroups - 1 - ordinal if self._reversed else ordinal, self._dispatch.groups
+        )
+
+    def _invocation(self, index: int) -> Triple:
+        return _unflattened(index, self._launch.interface.workgroup_size)
+
+    def _who(self, record: Record) -> str:
+        return f"invocation {self._invocation(record['invocation'])} of workgroup {self._workgroup(record['ordinal'])}"
+
+    def _buffer(self, site: Site) -> str | None:
+        return None if site.slot in (None, PUSH_CONSTANTS) else self._launch.bindings[site.slot or 0]
+
+    def _memory(self, site: Site) -> str:
+        label = self._module.label(site.variable or 0)
+        if site.slot == PUSH_CONSTANTS:
+            return f"the push constants {label}"
+        return f"buffer {self._buffer(site)}, {label}" if self._buffer(site) else label
+
+    def _name(self, position: int) -> str:
+        instruction = self._module.instructions[position]
+        name = instruction.literal_at(1) if instruction.opcode == "OpExtInst" else instruction.opcode
+        if instruction.result is not None:
+            return f"{name} %{instruction.result}"
+        return f"{name} to %{instruction.ids[0]}" if name in ("OpStore", "OpAtomicStore", "OpCopyMemory") else name
+
+    def _located(self, site: Site, record: Record) -> Finding:
+        """All that the kinds have in common."""
+        return Finding(
+            "race",
+            self._index,
+            "",
+            site.position,
+            variable=site.variable,
+            buffer=self._buffer(site),
+            workgroup=self._workgroup(record["ordinal"]),
+            invocation=self._invocation(record["invocation"]),
+            count=record["count"],
+        )
+
+    def _out_of_bounds(self, site: Site, record: Record, _: int) -> Finding:
+        index, length = record["a"], record["b"]
+        room = f"has only {length:,} elements" if length else "is too small to hold it"
+        message = f"{self._name(site.position)} {site.text} index {index} of {self._memory(site)}, which {room}"
+        found = self._located(site, record)
+        return replace(found, kind="out-of-bounds", message=f"{message}, in {self._who(record)}", index=index)
+
+    def _race(self, site: Site, record: Record, other_key: int) -> Finding:
+        earlier, index, stamp = self._kernel.sites[other_key & ~NOTE], _element(site, record["a"]), record["b"]
+        other = {
+            "invocation": self._kernel.stamp.invocation(stamp),
+            "ordinal": (stamp >> self._dispatch.ordinal_shift) - 1,
+        }
+        values = (_shown(record["c"], site.access.dtype),) if site.access and site.text.endswith("writes") else ()
+        between = "no barrier between them" if other["ordinal"] == record["ordinal"] else "nothing to order them"
+        message = (
+            f"{self._name(site.position)} {site.text} element {index} of {self._memory(site)} in {self._who(record)}, "
+            f"and {self._name(earlier.position)} {earlier.text} it in {self._who(other)}, with {between}"
+        )
+        return replace(
+            self._located(site, record),
+            kind="same-value-race" if other_key & NOTE else "race",
+            message=message + "; the writes all store the same value" * bool(other_key & NOTE),
+            other=earlier.position,
+            index=index,
+            other_workgroup=self._workgroup(other["ordinal"]),
+            other_invocation=self._invocation(other["invocation"]),
+            values=values,
+        )
+
+    def _undefined(self, sink: Site, record: Record, taint: int) -> Finding:
+        origin = self._kernel.sites[taint]
+        first = self._records.get(taint << 32, record)
+        reached = f"{self._memory(sink)}, at {self._name(sink.position)}" if sink.access else sink.text
+        ending = f"(first in {self._who(first)}), and such a value reaches {reached} in {self._who(record)}"
+        found = replace(
+            self._located(origin, first),
+            other=sink.position,
+            other_workgroup=self._workgroup(record["ordinal"]),
+            other_invocation=self._invocation(record["invocation"]),
+            count=record["count"],
+        )
+        if origin.kind == "unwritten":
+            index = _element(origin, first["a"])
+            nobody = "the host does not pass" if origin.slot == PUSH_CONSTANTS else "nothing has written"
+            start = f"{self._name(origin.position)} reads element {index} of {self._memory(origin)}, which {nobody}"
+            return replace(found, kind="unwritten-read", message=f"{start} {ending}", index=index)
+        values = tuple(_shown(first[field], dtype) for field, dtype in zip("abc", origin.formats, strict=False))
+        operands = f" for {' and '.join(values)}" if values else ""
+        start = f"{self._name(origin.position)} is undefined{operands}, because {origin.text}"
+        return replace(found, kind="undefined-result", message=f"{start} {ending}", values=values)
+
+    def _divergent_barrier(self, site: Site, record: Record, _: int) -> Finding:
+        vector, (wait, missing), here = record["a"], divmod(record["b"], 1 << 32), record["c"]
+        lane = vector * self._kernel.plan.width + ((missing & -missing).bit_length() - 1 if wait == here else 0)
+        absent = record | {"invocation": self._launch.interface.invocations - 1 - lane if self._reversed else lane}
+        instead = "has returned" if wait == FINISHED else "takes another path"
+        message = f"not every invocation reaches this OpControlBarrier: {self._who(absent)} {instead}"
+        return replace(self._located(site, absent), kind="divergent-barrier", message=message)
+
+    def _endless_loop(self, site: Site, record: Record, _: int) -> Finding:
+        header = next(
+            each.result or 0 for each in self._module.instructions[site.position :: -1] if each.opcode == "OpLabel"
+        )
+        loop, iterations = f"the loop at {self._module.label(header)}", f"{record['b']:,} iterations"
+        if record["a"] == endless.REPEATS:
+            message = f"{loop} never ends in {self._who(record)}: after {iterations}, all that decides its exit repeats"
+        else:
+            message = (
+                f"{loop} has not ended in {self._who(record)} after {iterations}, its budget, and nothing bounds it"
+            )
+        return replace(self._located(site, record), kind="endless-loop", message=message, count=1)
+
+
+_DESCRIPTIONS = {
+    "bounds": Describer._out_of_bounds,
+    "access": Describer._race,
+    "sink": Describer._undefined,
+    "barrier": Describer._divergent_barrier,
+    "loop": Describer._endless_loop,
+}
+
+
+def _unflattened(index: int, extents: Triple) -> Triple:
+    row, x = divmod(index, extents[0])
+    return x, row % extents[1], row // extents[1]
+
+
+def _element(site: Site, index: int) -> int:
+    """Counted in scalars from the start of the variable."""
+    assert site.access
+    return (index * site.access.stride + site.access.offset) // np.dtype(site.access.dtype).itemsize
+
+
+def _shown(bits: int, dtype: str) -> str:
+    return str(np.array(bits).astype(f"u{np.dtype(dtype).itemsize}").view(dtype)[()])

@@ -1,0 +1,190 @@
+"""The instructions that work on each component by itself. A row takes the context and a scalar of each operand."""
+
+import math
+from collections.abc import Callable
+
+from spvdbg.devices.reference.context import Context
+from spvdbg.devices.reference.floats import is_nan
+from spvdbg.devices.reference.ir import BITS, Node
+
+Row = Callable[..., Node]
+
+
+def plain(op: str) -> Row:
+    return lambda _, first, *rest: first.apply(op, *rest)
+
+
+def _comparison(predicate: str, swapped: bool = False) -> Row:
+    def compare(c: Context, a: Node, b: Node) -> Node:
+        a, b = c.floats.flushed(a), c.floats.flushed(b)
+        return b.compare(predicate, a) if swapped else a.compare(predicate, b)
+
+    return compare
+
+
+def _divided(op: str, a: Node, b: Node) -> Node:
+    """Never traps. A divisor's range is not relied on, because an idle lane may hold anything."""
+    if b.op == "const" and b.low not in (0, -1):
+        return a.apply(op, b)
+    anything = b.builder.effect("copy", b.type, b)
+    traps = (
+        anything.eq(0) | _overflows(a.builder.effect("copy", a.type, a), anything) if op[0] == "s" else anything.eq(0)
+    )
+    return a.apply(op, traps.choose(1, b))
+
+
+def _overflows(a: Node, b: Node) -> Node:
+    return a.eq(1 << a.bits - 1) & b.eq(-1)
+
+
+def _unsigned_division(op: str) -> Row:
+    return lambda c, a, b: c.undefined(_divided(op, a, b), b.eq(0), "the divisor is zero", a, b, signed=False)
+
+
+def _signed_quotient(c: Context, a: Node, b: Node) -> Node:
+    quotient = c.undefined(_divided("sdiv", a, b), b.eq(0), "the divisor is zero", a, b)
+    return c.undefined(quotient, _overflows(a, b), "the quotient overflows", a, b)
+
+
+def _checked_remainder(c: Context, result: Node, a: Node, b: Node) -> Node:
+    result = c.undefined(result, b.eq(0), "the divisor is zero", a, b)
+    return c.undefined(result, (a < 0) | (b < 0), "an operand is negative", a, b)
+
+
+def _remainder(c: Context, a: Node, b: Node) -> Node:
+    return _checked_remainder(c, _divided("urem" if "unsigned-srem" in c.plan.quirks else "srem", a, b), a, b)
+
+
+def _with_sign_of(remainder: Node, b: Node) -> Node:
+    return (remainder.ne(0) & ((remainder < 0) ^ (b < 0))).choose(remainder + b, remainder)
+
+
+def _float_remainder(c: Context, a: Node, b: Node) -> Node:
+    return c.undefined(c.floats.libm("fmod", a, b), b.eq(0), "the divisor is zero", a, b)
+
+
+def _shift(op: str) -> Row:
+    def shift(c: Context, base: Node, count: Node) -> Node:
+        result = base.apply(op, count.resized(base.type) & (base.bits - 1))
+        reason = f"the shift is not below the width of {base.bits} bits"
+        return c.undefined(result, ~count.below(base.bits), reason, base, count)
+
+    return shift
+
+
+def _to_integer(signed: bool) -> Row:
+    def convert(c: Context, x: Node) -> Node:
+        type_ = c.result_scalar
+        if type_[0] != "i":
+            raise ValueError("its result must be an integer")
+        least, past = (-(1 << BITS[type_] - 1), 1 << BITS[type_] - 1) if signed else (0, 1 << BITS[type_])
+        whole = (x.cast("fpext", "float") if x.type == "half" else x).apply("float.trunc")
+        fits = (whole >= float(least)) & (whole < float(past))
+        converted = fits.choose(whole, 0).cast("fptosi" if signed else "fptoui", type_)
+        saturated = (whole >= float(past)).choose(past - 1, (whole < float(least)).choose(least, converted))
+        return c.undefined(saturated, ~fits, f"the value does not fit {'int' if signed else 'uint'}{BITS[type_]}", x)
+
+    return convert
+
+
+def _low_bits(count: Node) -> Node:
+    """A mask of `count` ones."""
+    return count.below(count.bits).choose((count.like(1) << (count & (count.bits - 1))) - 1, -1)
+
+
+def _bit_field(operation: Callable[..., Node]) -> Row:
+    def checked(c: Context, base: Node, *rest: Node) -> Node:
+        *inserted, offset, count = rest
+        result = operation(base, *inserted, offset.resized(base.type) & (base.bits - 1), count.resized(base.type))
+        within = offset.below(base.bits + 1) & count.below(base.bits + 1)
+        within &= offset.resized("i32") + count.resized("i32") <= base.bits
+        return c.undefined(result, ~within, f"the field does not lie within {base.bits} bits", offset, count)
+
+    return checked
+
+
+def _insert_field(base: Node, inserted: Node, offset: Node, count: Node) -> Node:
+    mask = _low_bits(count) << offset
+    return (base & ~mask) | ((inserted << offset) & mask)
+
+
+def _signed_field(base: Node, offset: Node, count: Node) -> Node:
+    mask = _low_bits(count)
+    sign = mask ^ (mask >> 1)
+    return (((base >> offset) & mask) ^ sign) - sign
+
+
+def _quantised(c: Context, x: Node) -> Node:
+    rounded = c.floats.converted(c.floats.converted(x, "half"), x.type)
+    return (abs(rounded) < 2.0**-14).choose(x.like(0).apply("float.copysign", x), rounded)
+
+
+_FLOAT_RELATIONS = {
+    "Equal": "eq",
+    "NotEqual": "ne",
+    "LessThan": "lt",
+    "GreaterThan": "gt",
+    "LessThanEqual": "le",
+    "GreaterThanEqual": "ge",
+}
+
+COMPONENTWISE: dict[str, Row] = {
+    "OpIAdd": plain("add"),
+    "OpISub": plain("sub"),
+    "OpIMul": plain("mul"),
+    "OpSNegate": lambda c, x: x.like(0).apply("sub", x),
+    "OpUDiv": _unsigned_division("udiv"),
+    "OpUMod": _unsigned_division("urem"),
+    "OpSDiv": _signed_quotient,
+    "OpSRem": _remainder,
+    "OpSMod": lambda c, a, b: _checked_remainder(c, _with_sign_of(_divided("srem", a, b), b), a, b),
+    "OpFAdd": lambda c, a, b: c.floats.add(a, b),
+    "OpFSub": lambda c, a, b: c.floats.subtract(a, b),
+    "OpFMul": lambda c, a, b: c.floats.multiply(a, b),
+    "OpVectorTimesScalar": lambda c, a, b: c.floats.multiply(a, b),
+    "OpFDiv": lambda c, a, b: c.floats.divide(a, b),
+    "OpFNegate": plain("fneg"),
+    "OpFRem": _float_remainder,
+    "OpFMod": lambda c, a, b: _with_sign_of(_float_remainder(c, a, b), b),
+    "OpShiftLeftLogical": _shift("shl"),
+    "OpShiftRightLogical": _shift("lshr"),
+    "OpShiftRightArithmetic": _shift("ashr"),
+    "OpBitwiseAnd": plain("and"),
+    "OpBitwiseOr": plain("or"),
+    "OpBitwiseXor": plain("xor"),
+    "OpNot": lambda c, x: ~x,
+    "OpBitCount": lambda c, x: x.apply("llvm.ctpop").resized(c.result_scalar),
+    "OpBitReverse": plain("llvm.bitreverse"),
+    "OpBitFieldInsert": _bit_field(_insert_field),
+    "OpBitFieldUExtract": _bit_field(lambda base, offset, count: (base >> offset) & _low_bits(count)),
+    "OpBitFieldSExtract": _bit_field(_signed_field),
+    "OpLogicalAnd": plain("and"),
+    "OpLogicalOr": plain("or"),
+    "OpLogicalNot": lambda c, x: ~x,
+    "OpLogicalEqual": lambda c, a, b: ~(a ^ b),
+    "OpLogicalNotEqual": plain("xor"),
+    "OpSelect": lambda c, condition, a, b: condition.choose(a, b),
+    "OpIsNan": lambda c, x: is_nan(x),
+    "OpIsInf": lambda c, x: x.apply("llvm.fabs").eq(math.inf),
+    "OpIEqual": _comparison("icmp eq"),
+    "OpINotEqual": _comparison("icmp ne"),
+    "OpSLessThan": _comparison("icmp slt"),
+    "OpSLessThanEqual": _comparison("icmp sle"),
+    "OpSGreaterThan": _comparison("icmp slt", swapped=True),
+    "OpSGreaterThanEqual": _comparison("icmp sle", swapped=True),
+    "OpULessThan": _comparison("icmp ult"),
+    "OpULessThanEqual": _comparison("icmp ule"),
+    "OpUGreaterThan": _comparison("icmp ult", swapped=True),
+    "OpUGreaterThanEqual": _comparison("icmp ule", swapped=True),
+    **{f"OpFOrd{name}": _comparison(f"fcmp o{short}") for name, short in _FLOAT_RELATIONS.items()},
+    **{f"OpFUnord{name}": _comparison(f"fcmp u{short}") for name, short in _FLOAT_RELATIONS.items()},
+    "OpSConvert": lambda c, x: x.resized(c.result_scalar, signed=True),
+    "OpUConvert": lambda c, x: x.resized(c.result_scalar),
+    "OpFConvert": lambda c, x: c.floats.converted(x, c.result_scalar),
+    "OpConvertSToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=True),
+    "OpConvertUToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=False),
+    "OpConvertFToS": _to_integer(signed=True),
+    "OpConvertFToU": _to_integer(signed=False),
+    "OpQuantizeToF16": _quantised,
+    "OpCopyLogical": lambda c, x: x,
+}

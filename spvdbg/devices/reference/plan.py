@@ -1,0 +1,94 @@
+"""What a kernel is compiled for, and what compiling it leaves for the host to know."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from spvdbg.spirv.module import Module
+
+PUSH_CONSTANTS = -1
+"""The slot of the push constants. A buffer's slot is the first binding that holds it."""
+
+
+class Plan(NamedTuple):
+    """Everything that the machine code depends on, and so the key under which it is cached."""
+
+    module: Module
+    entry: str
+    checks: bool
+    quirks: frozenset[str]
+    subgroup_size: int
+    slots: tuple[int, ...]
+    """For each binding."""
+    partly_unwritten: frozenset[int]
+    """Slots."""
+    most_groups: int
+    """A bound on the workgroups along any axis."""
+    optimised: bool = False
+    width: int = 1
+    """How many invocations run together, as the lanes of vectors."""
+    claims: Literal["invocation", "workgroup"] | None = None
+    """Who must be the only user of each element of a written buffer, for workgroups to run in parallel."""
+
+
+@dataclass(eq=False)
+class Region:
+    """The memory of a variable, or of several that overlap."""
+
+    kind: Literal["buffer", "shared", "private", "exchange", "input"]
+    """Push constants are a buffer. Subgroup operations pass their values through an exchange."""
+    size: int = 0
+    """Bytes. A buffer's are known only at the launch."""
+    slot: int | None = None
+    starts_defined: bool = False
+    overlaid: bool = False
+    """Its bytes may be accessed as more than one type."""
+    granule: int = 8
+    """Divides the address and the size of every access. Shadow memory has a cell for each."""
+    read: bool = False
+    written: bool = False
+
+
+class Access(NamedTuple):
+    """The detail of a `read` or `write` node, whose arguments are an index, a guard and any value."""
+
+    region: Region
+    stride: int
+    offset: int
+    """The address is index * stride + offset."""
+    position: int
+    variable: int | None = None
+    dtype: str = "uint32"
+    atomic: bool = False
+    volatile: bool = False
+
+
+class Wait(NamedTuple):
+    """The detail of a `wait` node: the invocation stops until all that can get here have done so."""
+
+    scope: Literal["workgroup", "subgroup"] | None = None
+    """Of a barrier."""
+    orders: frozenset[str] = frozenset()
+    """The kinds of region whose accesses a barrier orders."""
+    site: int = 0
+
+
+class Site(NamedTuple):
+    """A check in the compiled code."""
+
+    kind: Literal["bounds", "access", "unwritten", "undefined", "sink", "barrier", "loop"]
+    position: int
+    text: str = ""
+    """For the message: a verb, a reason, or what a value reaches."""
+    variable: int | None = None
+    slot: int | None = None
+    access: Access | None = None
+    formats: tuple[str, ...] = ()
+    """NumPy's names for the types of the values in its records."""
+
+
+class Sites(dict[int, Site]):
+    """Numbered from 1, so that a taint of 0 means a defined value."""
+
+    def add(self, site: Site) -> int:
+        self[len(self) + 1] = site
+        return len(self)
