@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from spvdbg.case.compare import compare as compare
     from spvdbg.case.model import Buffer as Buffer
     from spvdbg.case.model import Case as Case
     from spvdbg.case.model import Launch as Launch
+    from spvdbg.case.reader import load_case as load_case
+    from spvdbg.case.writer import save_case as save_case
+    from spvdbg.devices.device import open_device as open_device
+    from spvdbg.diagnose.bisect import bisect as bisect
+    from spvdbg.diagnose.lint import lint as lint
+    from spvdbg.diagnose.probe import probe as probe
     from spvdbg.errors import SpvdbgError as SpvdbgError
+    from spvdbg.spirv.diff import diff as diff
     from spvdbg.spirv.module import Module as Module
+    from spvdbg.spirv.reader import load_module as load_module
+    from spvdbg.spirv.reflect import reflect as reflect
+    from spvdbg.spirv.roundtrip import round_trip as round_trip
     from spvdbg.tvm.capturing import capture as capture
     from spvdbg.tvm.decorator import debug as debug
 
@@ -23,6 +34,17 @@ _HOME = {
     "SpvdbgError": "errors",
     "capture": "tvm.capturing",
     "debug": "tvm.decorator",
+    "bisect": "diagnose.bisect",
+    "compare": "case.compare",
+    "diff": "spirv.diff",
+    "lint": "diagnose.lint",
+    "load_case": "case.reader",
+    "load_module": "spirv.reader",
+    "open_device": "devices.device",
+    "probe": "diagnose.probe",
+    "reflect": "spirv.reflect",
+    "round_trip": "spirv.roundtrip",
+    "save_case": "case.writer",
 }
 __all__ = sorted(_HOME)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from spvdbg.errors import SpvdbgError
 
-_LEDGER = ".spvdbg-files"
+LEDGER = ".spvdbg-files"
 _LOCK = ".spvdbg-lock"
 
 
@@ -44,12 +44,12 @@ def publishing(folder: Path) -> Iterator[Path]:
         yield staging
         names = [entry.name for entry in staging.iterdir()]
         ledger = {file.relative_to(staging).as_posix(): _digest(file) for file in _files(staging)}
-        (staging / _LEDGER).write_text(json.dumps(ledger), encoding="utf-8")
+        (staging / LEDGER).write_text(json.dumps(ledger), encoding="utf-8")
         with _locked(folder), _uninterrupted():
             own = _own_files(folder)
             _refuse_foreign(folder, names, own)
             _remove(own, folder)
-            for name in [*ledger, _LEDGER]:
+            for name in [*ledger, LEDGER]:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / name).replace(folder / name)
 
@@ -81,7 +81,7 @@ def _uninterrupted() -> Iterator[None]:
 def _own_files(folder: Path) -> set[Path]:
     """Files that an earlier run wrote, and that nobody has changed since."""
     try:
-        ledger = dict(json.loads((folder / _LEDGER).read_bytes()))
+        ledger = dict(json.loads((folder / LEDGER).read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return set()
     root = folder.resolve()

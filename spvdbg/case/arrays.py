@@ -18,9 +18,7 @@ _FLOAT_POISON = {"float16": 0x7EA5, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes  # slow to import, and seldom needed
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 (teaches NumPy the name; slow to import, and seldom needed)
     return np.dtype(name)
 
 

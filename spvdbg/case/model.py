@@ -90,6 +90,14 @@ class Case:
             live |= dict.fromkeys(launch.writes)
         return list(live)
 
+    @property
+    def first_launches(self) -> dict[Module, int]:
+        """Each distinct shader, with the index of the first launch that runs it."""
+        first: dict[Module, int] = {}
+        for index, launch in enumerate(self.launches):
+            first.setdefault(launch.shader, index)
+        return first
+
     def with_launch(self, index: int, **changes: Any) -> "Case":
         launches = list(self.launches)
         launches[index] = replace(launches[index], **changes)

@@ -38,6 +38,11 @@ def load_case(path: str | os.PathLike[str]) -> Case:
     )
 
 
+def is_case(path: Path) -> bool:
+    """Going by its name, as `load_case` does."""
+    return path.is_dir() or path.suffix.lower() in (".json", ".zip")
+
+
 def _read_folder(folder: Path, manifest_name: str) -> Case:
     file = _inside(folder, manifest_name)
     if not file.is_file():

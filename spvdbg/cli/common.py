@@ -6,6 +6,8 @@ from pathlib import Path
 
 from spvdbg.cli.progress import clear_progress
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, open_device
+from spvdbg.errors import SpvdbgError
+from spvdbg.output import LEDGER
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:
@@ -47,3 +49,16 @@ def default_folder(case: Path, suffix: str = "") -> Path:
 def print_json(value: object) -> None:
     clear_progress()
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def count(text: str) -> int:
+    """An argument's type."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def check_apart(folder: Path, case: Path) -> None:
+    """New results replace the earlier ones in a folder, and the case may be one of those."""
+    if (folder / LEDGER).exists() and case.resolve().is_relative_to(folder.resolve()):
+        raise SpvdbgError(f"Writing to {folder} would replace the case itself. Choose another folder with --out.")

@@ -52,7 +52,7 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted.", _INTERRUPTED)
     except BrokenPipeError:  # as under `| head`
-        sys.stdout = None  # type: ignore[assignment]
+        sys.stdout = None
         return COULD_NOT_RUN
     except SpvdbgError as error:
         return _fail(str(error))

@@ -11,7 +11,7 @@ def own_arrays(case: Case) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     taken: set[int] = set()
     for name, buffer in case.buffers.items():
-        array = np.require(buffer.contents(), requirements="CAW")
+        array = np.require(buffer.contents(), requirements=["C", "A", "W"])
         arrays[name] = array.copy() if id(array) in taken else array
         taken.add(id(array))
     return arrays

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome, RunOptions
 from spvdbg.devices.quirks import check_quirks, subgroup_size_of
@@ -17,9 +18,11 @@ from spvdbg.errors import MalformedModule, SpvdbgError
 if TYPE_CHECKING:
     from spvdbg.case.model import Case
 
+_Self = TypeVar("_Self", bound="Device")
+
 DEFAULT_TIMEOUT = 60.0
 _DEFAULT_SUBGROUP_SIZE = 8
-_NO_DRIVER = (
+NO_DRIVER = (
     "No Vulkan driver was found. On Debian or Ubuntu: sudo apt install mesa-vulkan-drivers. "
     "Elsewhere, install your GPU's driver. Or use --device reference."
 )
@@ -33,7 +36,6 @@ class Device:
         self.selector = selector
         """What `--device` takes to open it again."""
         self.timeout = timeout
-        self.runs = 0
 
     @property
     def info(self) -> DeviceInfo:
@@ -45,7 +47,7 @@ class Device:
     def run(self, case: Case, *, checks: bool = True, snapshots: bool = False, timeout: float | None = None) -> Outcome:
         if refusal := next(self._refusals(case), None):
             return refusal
-        self.runs += 1
+        self.worker.runs += 1
         options = RunOptions(checks, snapshots, self.info.quirks, self.info.subgroup_size, timeout or self.timeout)
         try:
             outcome = self._ask(replace(case, expected={}), options)
@@ -82,7 +84,7 @@ class Device:
     def close(self) -> None:
         self.worker.close()
 
-    def __enter__(self) -> Device:
+    def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -146,7 +148,7 @@ class Driver(Device):
         if not self.available and self._is_manifest:
             raise SpvdbgError(f"The driver in {self.selector} offers no device. Check the library_path in that file.")
         if not self.available:
-            raise SpvdbgError(_NO_DRIVER)
+            raise SpvdbgError(NO_DRIVER)
         for index, each in sorted(enumerate(self.available), key=lambda pair: pair[1].kind != "gpu"):
             if re.fullmatch(r"[0-9]{1,2}", self.selector):
                 if index == int(self.selector):
@@ -178,6 +180,11 @@ def open_device(name: str | None = None, *, timeout: float = DEFAULT_TIMEOUT) ->
         return driver
     driver.close()
     return Reference((), timeout)
+
+
+def using(device: Device | str | None) -> AbstractContextManager[Device]:
+    """A device that is open stays open. One that is named is opened for the block."""
+    return nullcontext(device) if isinstance(device, Device) else open_device(device)
 
 
 def _has_device(driver: Driver) -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:  # so that a worker can be started before NumPy is loaded
     from spvdbg.case.arrays import Array
-    from spvdbg.case.model import Case
     from spvdbg.spirv.reflect import Triple
 
 Status = Literal["ok", "crash", "hang", "unsupported", "misfit"]

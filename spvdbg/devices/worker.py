@@ -40,6 +40,7 @@ class Worker:
         }
         self._lock = threading.Lock()
         self._timed_out = False
+        self.runs = 0
         self._start()
 
     @property

@@ -33,11 +33,11 @@ class Edit:
 
 def apply_edits(module: Module, edits: Iterable[Edit]) -> Module:
     """Always from the untouched module, so nothing needs undoing."""
-    return _applied(module, tuple(edits))
+    return _applied(id(module), module, tuple(edits))
 
 
 @lru_cache(maxsize=8)  # a try is built, validated and run by different hands
-def _applied(module: Module, edits: tuple[Edit, ...]) -> Module:
+def _applied(identity: int, module: Module, edits: tuple[Edit, ...]) -> Module:
     editor, transforms = Editor(module), []
     for edit in edits:
         if edit.rewrite:
@@ -45,7 +45,7 @@ def _applied(module: Module, edits: tuple[Edit, ...]) -> Module:
         if edit.transform:
             transforms.append(edit.transform)
     edited = editor.build()
-    for transform in transforms:
+    for transform in dict.fromkeys(transforms):
         edited = transform(edited)
     return edited
 
@@ -78,20 +78,6 @@ def describe(module: Module, position: int) -> str:
         return f"%{instruction.result} {instruction.operation}"
     if instruction.opcode == "OpStore":
         return f"OpStore to %{instruction.id_at(0)}"
-    return str(instruction) if position < module.body_start else f"{instruction.opcode} in %{culprit_id(module, position)}"
-
-
-def original_position(original: Module, edited: Module, position: int) -> int | None:
-    """Where an instruction of an edited module came from. None for one that an edit added."""
-    if edited is original:
-        return position
-    instruction = edited.instructions[position]
-    if instruction.result is not None:
-        return original.positions.get(instruction.result)
-    # Edits pass on the very objects that they leave alone, which tells equal instructions apart.
-    return _positions_by_identity(original).get(id(instruction))
-
-
-@lru_cache(maxsize=8)
-def _positions_by_identity(module: Module) -> dict[int, int]:
-    return {id(each): position for position, each in enumerate(module.instructions)}
+    return (
+        str(instruction) if position < module.body_start else f"{instruction.opcode} in %{culprit_id(module, position)}"
+    )

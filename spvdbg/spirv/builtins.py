@@ -41,4 +41,6 @@ def invocation_index(editor: Editor, code: Code, workgroup_size: Triple) -> int:
 
 def workgroup_index(editor: Editor, code: Code) -> int:
     """The workgroup's number in its launch."""
-    return _flatten(editor, code, load_builtin(editor, code, "WorkgroupId"), load_builtin(editor, code, "NumWorkgroups"))
+    return _flatten(
+        editor, code, load_builtin(editor, code, "WorkgroupId"), load_builtin(editor, code, "NumWorkgroups")
+    )

@@ -64,7 +64,9 @@ class Uniformity:
         sources |= {each.result or 0 for each in module.instructions if each.opcode.startswith(("OpAtomic", "OpGroup"))}
         while True:
             varying = reached_from(module, sources, memory=_PER_INVOCATION)
-            headers = {header for function in self._flow.functions.values() for header in self._parted(function, varying)}
+            headers = {
+                header for function in self._flow.functions.values() for header in self._parted(function, varying)
+            }
             if (chosen := self._chosen_inside(headers)) <= varying:
                 return headers
             sources = varying | chosen
@@ -110,5 +112,7 @@ class Uniformity:
         other = None if apart_from is None else self._flow.locate(apart_from)[1].label
         for header in function.headers_around(block.label):
             if header.label in self.divergent or (other is not None and not function.encloses(header, other)):
-                position = function.blocks[function.dominator[header.label]].tail if header.is_loop_header else header.tail
+                position = (
+                    function.blocks[function.dominator[header.label]].tail if header.is_loop_header else header.tail
+                )
         return position

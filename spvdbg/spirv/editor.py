@@ -56,6 +56,8 @@ class Code:
         self.instructions.append(Instruction(opcode, None, None, operands))
 
     def label(self, label: int) -> None:
+        """Splits the block that this code is in."""
+        self._editor.splits.add(label)
         self.instructions.append(Instruction("OpLabel", label))
 
     def new_block(self) -> int:
@@ -93,6 +95,7 @@ class Editor:
         self._before: dict[int, Code] = defaultdict(lambda: Code(self))
         self._after: dict[int, Code] = defaultdict(lambda: Code(self))
         self._instead: dict[int, Code] = {}
+        self.splits: set[int] = set()
         self._added: list[Instruction] = []
         self._shared: dict[Hashable, int] = {}
         self._declared = {
@@ -239,7 +242,7 @@ class Editor:
             for each in self._at(position):
                 if each.opcode == "OpLabel" and each.result in self.module.positions:
                     block = each.result or 0
-                elif each.opcode == "OpLabel" and original.opcode != "OpFunctionEnd":
+                elif each.result in self.splits and original.opcode != "OpFunctionEnd":
                     last_part[block] = each.result or 0
                 elif each.opcode == "OpPhi" and original.opcode == "OpPhi":
                     old_phis.append(len(lines))

@@ -153,7 +153,8 @@ def culprit_id(module: Module, position: int) -> int | None:
 
 
 def _read_functions(module: Module) -> Iterator[Function]:
-    start, labels = 0, []
+    start = 0
+    labels: list[int] = []
     for position, each in module.find("OpFunction", "OpLabel", "OpFunctionEnd"):
         if each.opcode == "OpFunction":
             start, labels = position, []

@@ -124,6 +124,17 @@ class Module:
             raise MalformedModule(f"%{id_} is used but never defined. Run `spvdbg lint` on the shader.")
         return self.instructions[self.positions[id_]]
 
+    def position_of(self, instruction: Instruction) -> int | None:
+        """Where an instruction of an edited copy came from. None for one that an edit added."""
+        if instruction.result is not None:
+            return self.positions.get(instruction.result)
+        return self._positions_by_identity.get(id(instruction))
+
+    @cached_property
+    def _positions_by_identity(self) -> dict[int, int]:
+        """Edits pass on the very objects that they leave alone, which tells equal instructions apart."""
+        return {id(each): position for position, each in enumerate(self.instructions)}
+
     def label(self, id_: int) -> str:
         """How prose refers to an id: `%39 (red_buf0)`."""
         return f"%{id_} ({self.names[id_]})" if self.names.get(id_) else f"%{id_}"

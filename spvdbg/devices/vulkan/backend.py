@@ -81,7 +81,7 @@ class _Runner:
 
     def _pipeline(self, launch: Launch) -> Pipeline:
         key = launch.shader, launch.entry
-        self._pipelines[key] = self._pipelines.pop(key, None) or Pipeline(self._queue, launch)
+        self._pipelines[key] = self._pipelines.pop(key) if key in self._pipelines else Pipeline(self._queue, launch)
         if len(self._pipelines) > _PIPELINES_KEPT:
             self._pipelines.pop(next(iter(self._pipelines))).free()
         return self._pipelines[key]

@@ -1,5 +1,6 @@
 """What a physical device offers, in SPIR-V's terms."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import vulkan as vk
@@ -179,6 +180,6 @@ def api_version(packed: int) -> tuple[int, int]:
 
 
 def _chained(structs: list[Any]) -> Any:
-    for struct, following in zip(structs, structs[1:], strict=False):
+    for struct, following in pairwise(structs):
         struct.pNext = vk.ffi.addressof(following)
     return structs[0] if structs else None

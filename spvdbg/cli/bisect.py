@@ -1,0 +1,90 @@
+"""`spvdbg bisect`"""
+
+import argparse
+import logging
+import os
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from spvdbg.cli import common
+from spvdbg.devices.device import Reference
+from spvdbg.errors import SpvdbgError
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_case(parser)
+    common.add_device(parser)
+    parser.add_argument("--good", type=Path, metavar="SHADER", help="a version of the shader that is known to be right")
+    parser.add_argument(
+        "--observed", type=Path, metavar="RESULT.npz", help="simulate the device on which `run --save` wrote this"
+    )
+    parser.add_argument(
+        "--test",
+        metavar="COMMAND",
+        help="the judge: it gets a case's folder for {} or last, and exits 0 if right, 125 if it can't tell",
+    )
+    parser.add_argument(
+        "--repeats",
+        type=common.count,
+        metavar="N",
+        help="runs to catch a fault that comes and goes (default: up to 31, in 2 s)",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the report and the mended case (default: spvdbg-out/CASE)"
+    )
+    common.add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.observed and arguments.device:
+        log.warning("--observed chooses a simulated device by itself, so --device is not used.")
+    with ExitStack() as opened:
+        arguments.device = "reference" if arguments.observed else arguments.device
+        device = opened.enter_context(common.chosen_device(arguments))
+        reference = device if isinstance(device, Reference) else opened.enter_context(Reference(timeout=device.timeout))
+
+        from spvdbg.case.npz import read_arrays
+        from spvdbg.case.reader import load_case
+        from spvdbg.diagnose.bisect import bisect
+        from spvdbg.output import check_free
+        from spvdbg.report.folder import RESULT_NAMES, write_diagnosis
+        from spvdbg.report.json import diagnosis_json
+        from spvdbg.report.text import show
+        from spvdbg.spirv.reader import load_module
+
+        case, folder = load_case(arguments.case), arguments.out or common.default_folder(arguments.case)
+        common.check_apart(folder, arguments.case)
+        check_free(folder, RESULT_NAMES)
+        diagnosis = bisect(
+            case,
+            device,
+            good=arguments.good and load_module(arguments.good),
+            observed=arguments.observed and read_arrays(arguments.observed, case.buffers),
+            test=None if arguments.test is None else _words(arguments.test),
+            repeats=arguments.repeats,
+            reference=reference,
+        )
+    diagnosis = write_diagnosis(replace(diagnosis, replay=_replay(arguments)), folder)
+    if arguments.json:
+        common.print_json(diagnosis_json(diagnosis))
+    else:
+        show(diagnosis)
+    return int(diagnosis.verdict != "pass")
+
+
+def _words(command: str) -> list[str]:
+    try:
+        # On Windows a backslash separates folders, and escapes nothing.
+        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise SpvdbgError(f"--test: {error}. Check the command's quotes.") from None
+
+
+def _replay(arguments: argparse.Namespace) -> tuple[str, ...]:
+    names = ["observed" if arguments.observed else "device", "good", "test", "repeats"]
+    given = [(f"--{name}", str(value)) for name in names if (value := getattr(arguments, name))]
+    return "spvdbg", "bisect", str(arguments.case), *(word for pair in given for word in pair)

@@ -1,0 +1,105 @@
+"""Finds the launches that a driver gets wrong by more than Vulkan permits, and a way round each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from spvdbg.case.arrays import Array
+from spvdbg.case.compare import compare
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import Outcome
+from spvdbg.diagnose.cure import Cure, cures, edit_groups
+from spvdbg.diagnose.edit import Edit, apply_to_case
+from spvdbg.diagnose.expectation import expecting
+from spvdbg.diagnose.good import counterparts
+from spvdbg.diagnose.investigation import Investigation, Mending
+from spvdbg.diagnose.judge import compare_with_expected
+from spvdbg.diagnose.permitted.allowance import Allowance
+from spvdbg.diagnose.search import Answer
+
+# Edits that leave every float operation alone, so that no freedom over NaN or infinity can explain their effect.
+_INTEGER_ONLY = {"unsigned-compare", "narrow-integer", "widen-integer", "extend-by-hand", "unsigned-division"}
+
+
+@dataclass(frozen=True)
+class Miscompile:
+    launch: int
+    alone: Case
+    """The launch on the inputs that it had, expecting the reference executor's result."""
+    outcome: Outcome
+    cure: Cure | None
+
+
+def mend_driver(inquiry: Investigation, start: Mending) -> tuple[list[Miscompile], Mending]:
+    """Goes on to later launches for as long as each can be cured. The shaders must be valid and well defined."""
+    found: list[Miscompile] = []
+    mending = start
+    while miscompile := next(_miscompiles(inquiry, mending.case, found[-1].launch + 1 if found else 0), None):
+        found.append(miscompile)
+        if miscompile.cure is None:
+            break
+        mending = mending.then(miscompile.launch, miscompile.cure.edits)
+    return found, mending
+
+
+def _miscompiles(inquiry: Investigation, case: Case, first: int) -> Iterator[Miscompile]:
+    """Each launch is judged on the inputs that the device gave it, so that drift from earlier ones doesn't count."""
+    if first == len(case.launches):
+        return
+    is_original = case is inquiry.case
+    # Workarounds keep the meaning, so only the cure of a fault can have changed what is right.
+    trusted = inquiry.trusted if is_original or not inquiry.suspects else inquiry.reference.run(case, snapshots=True)
+    got = _wrong_run(inquiry, case) if not (is_original and inquiry.symptom.snapshots) else inquiry.symptom
+    stopped = None if got.ok else got.launch
+    for index, alone in enumerate(case.each_launch(got.snapshots if got.ok else trusted.snapshots)):
+        differs = (
+            got.ok and not compare(got.snapshots[index], _shared(trusted, got, index), case.rtol, case.atol).passed
+        )
+        if index >= first and (differs or index == stopped) and (miscompile := _judge_alone(inquiry, index, alone)):
+            yield miscompile
+
+
+def _shared(trusted: Outcome, got: Outcome, index: int) -> dict[str, Array]:
+    return {name: array for name, array in trusted.snapshots[index].items() if name in got.snapshots[index]}
+
+
+def _wrong_run(inquiry: Investigation, case: Case) -> Outcome:
+    """As many tries as an unsteady fault needs to show itself."""
+    for _ in range(inquiry.judge.repeats):
+        outcome = inquiry.on_device.run(case, snapshots=True)
+        if inquiry.on_device.answer(case, outcome) != "passes":
+            break
+    return outcome
+
+
+def _judge_alone(inquiry: Investigation, launch: int, alone: Case) -> Miscompile | None:
+    right = inquiry.reference.run(alone)
+    if not right.ok or any(each.kind != "never-written" for each in right.faults):
+        return None
+    alone = expecting(alone, right)
+    outcome, excuse = _wrong_run(inquiry, alone), None
+    if outcome.ok:
+        if compare_with_expected(alone, outcome).passed:
+            return None
+        excuse = Allowance(alone, alone.expected, inquiry.reference).excuse(outcome.buffers)
+    if (excuse and excuse.is_bounded) or outcome.status in ("unsupported", "misfit"):
+        return None
+    cure = _workaround(inquiry, launch, alone, integer_only=excuse is not None)
+    return Miscompile(launch, alone, outcome, cure) if cure or not excuse else None
+
+
+def _workaround(inquiry: Investigation, launch: int, alone: Case, integer_only: bool) -> Cure | None:
+    shader, entry = alone.launches[0].shader, alone.launches[0].entry
+    known_good = counterparts(inquiry.case, inquiry.good) if inquiry.good and not integer_only else []
+    good = next((each for at, each in known_good if inquiry.case.launches[at].entry == entry), None)
+    groups = edit_groups(shader, entry, good, host_changes=True, only=_INTEGER_ONLY if integer_only else None)
+
+    def judge(edits: Sequence[Edit]) -> Answer:
+        return inquiry.tries(launch, edits, apply_to_case(alone, 0, edits))
+
+    return next((cure for cure in cures(shader, groups, judge) if _keeps_meaning(inquiry, alone, cure)), None)
+
+
+def _keeps_meaning(inquiry: Investigation, alone: Case, cure: Cure) -> bool:
+    mended = apply_to_case(alone, 0, cure.edits)
+    outcome = inquiry.reference.run(mended)
+    return outcome.ok and not outcome.faults and compare_with_expected(mended, outcome).passed

@@ -1,0 +1,1 @@
+"""Finders of edits that keep the meaning of a well-defined shader."""

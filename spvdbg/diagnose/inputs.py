@@ -1,0 +1,57 @@
+"""Tells the buffers that hold data from those that hold indices and shapes, which must keep legal values."""
+
+from spvdbg.case.arrays import is_float
+from spvdbg.case.model import Case, Launch
+from spvdbg.spirv.dataflow import reached_from
+from spvdbg.spirv.flow import flow_of
+from spvdbg.spirv.instruction import Instruction
+from spvdbg.spirv.module import ACCESS_CHAINS, Module
+
+
+def data_inputs(case: Case) -> list[str]:
+    """The buffers with starting contents that a shader reads, and whose values steer no address or loop."""
+    steering: set[str] = set()
+    for launch in reversed(case.launches):
+        steering |= {name for binding, name in launch.bound if _steers(case, launch, binding.variable, name, steering)}
+    read = dict.fromkeys(name for launch in case.launches for name in launch.reads)
+    return [
+        name for name in case.buffers if name in read and name not in steering and case.buffers[name].data is not None
+    ]
+
+
+def _steers(case: Case, launch: Launch, variable: int, name: str, steering: set[str]) -> bool:
+    module, holds_floats = launch.shader, is_float(case.buffers[name].numpy_dtype)
+
+    def carries_value(user: Instruction) -> bool:
+        # Comparing floats only chooses between indices that are legal already, as in a sort.
+        return not (holds_floats and user.opcode.startswith(("OpFOrd", "OpFUnord")))
+
+    loaded = [each.result or 0 for _, each in module.find("OpLoad") if module.root_variable(each.id_at(0)) == variable]
+    reached = reached_from(module, loaded, carries_value)
+    steering_variables = {binding.variable for binding, other in launch.bound if other in steering}
+    users = {position for id_ in reached for position in module.uses[id_] if position > module.body_start}
+    return any(_is_steered(module, position, reached, steering_variables) for position in users)
+
+
+def _is_steered(module: Module, position: int, reached: set[int], steering_variables: set[int]) -> bool:
+    user = module.instructions[position]
+    if user.opcode in ACCESS_CHAINS:
+        return not reached.isdisjoint(user.ids[1:])
+    if user.opcode == "OpStore":
+        return module.root_variable(user.id_at(0)) in steering_variables
+    if user.opcode == "OpBranchConditional":
+        _, block = flow_of(module).locate(position)
+        return block.merge is None or block.is_loop_header or _guards_a_store(module, position)
+    return False
+
+
+def _guards_a_store(module: Module, branch: int) -> bool:
+    """As `if (i < n)` does."""
+    function, header = flow_of(module).locate(branch)
+    inside = (
+        block for block in function.blocks.values() if block is not header and function.encloses(header, block.label)
+    )
+    stores = (
+        each for block in inside for each in module.instructions[block.start : block.end] if each.opcode == "OpStore"
+    )
+    return any(module.type_of(each.id_at(0)).storage in ("StorageBuffer", "Uniform") for each in stores)

@@ -1,0 +1,1 @@
+"""How far a driver that conforms to Vulkan may stray."""

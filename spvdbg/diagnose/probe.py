@@ -1,0 +1,254 @@
+"""Runs a case on special values beside a trusted side, and says what the results show."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import permutations
+from typing import Any, Literal
+
+import numpy as np
+
+from spvdbg.case.arrays import Array, is_float, is_poison
+from spvdbg.case.compare import Comparison, compare
+from spvdbg.case.model import Case
+from spvdbg.case.patterns import PATTERNS, filled, suits
+from spvdbg.devices.device import Device, Reference, using
+from spvdbg.devices.outcome import Outcome
+from spvdbg.diagnose.diagnosis import Probe, Probing
+from spvdbg.diagnose.good import with_good_shader
+from spvdbg.diagnose.inputs import data_inputs
+from spvdbg.diagnose.remedies.launch import spelled
+from spvdbg.diagnose.symptoms import symptoms
+from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.builtins import builtin_variables
+from spvdbg.spirv.module import Module
+
+Buffers = Mapping[str, Array]
+Inputs = tuple[tuple[str, str], ...]
+"""Buffers, each with the name of a pattern. The others keep the case's values."""
+Oracle = Callable[[Case], Buffers | None]
+
+_LARGE_CASE_ELEMENTS = 1 << 18
+_MOST_INPUTS_IN_BRIEF = 4
+
+log = logging.getLogger(__name__)
+
+
+def probe(
+    case: Case, device: Device | str | None = None, trusted: Device | Module | Callable[..., Any] | None = None
+) -> Probing:
+    """The trusted side is the reference executor, another device, a good shader, or a Python function.
+
+    A function gets the buffers that have starting contents as keyword arguments, and returns the output: an array, or
+    a dict of them by name.
+    """
+    with ExitStack() as opened:
+        tested = opened.enter_context(using(device))
+        if isinstance(trusted, Module):
+            good = trusted
+            return Prober(
+                case, tested, on_device(tested, lambda each: with_good_shader(each, good)), "the good shader"
+            ).run()
+        if callable(trusted):
+            return Prober(
+                case, tested, _by_function(trusted), getattr(trusted, "__name__", "a function"), whole=True
+            ).run()
+        other = trusted or opened.enter_context(Reference(timeout=tested.timeout)).judging(tested.info)
+        return Prober(case, tested, on_device(other), str(other.info)).run()
+
+
+def on_device(device: Device, prepare: Callable[[Case], Case] = lambda case: case) -> Oracle:
+    def answer(case: Case) -> Buffers | None:
+        outcome = device.run(prepare(case), checks=False)
+        return outcome.buffers if outcome.ok else None
+
+    return answer
+
+
+def _by_function(function: Callable[..., Any]) -> Oracle:
+    def answer(case: Case) -> Buffers:
+        with np.errstate(all="ignore"):
+            result = function(
+                **{name: each.data.copy() for name, each in case.buffers.items() if each.data is not None}
+            )
+            named = result if isinstance(result, Mapping) else dict.fromkeys(case.outputs[-1:], result)
+            for name, values in named.items():
+                if name not in case.buffers or np.size(values) != case.buffers[name].size:
+                    raise SpvdbgError(
+                        f"The trusted function's result doesn't fit a buffer {name!r}. Return {case.outputs}."
+                    )
+            shaped = {name: np.reshape(values, case.buffers[name].shape) for name, values in named.items()}
+            return {name: values.astype(case.buffers[name].numpy_dtype) for name, values in shaped.items()}
+
+    return answer
+
+
+@dataclass(frozen=True)
+class _Trial:
+    outcome: Outcome | None
+    right: Buffers | None
+
+
+class Prober:
+    def __init__(self, case: Case, device: Device, oracle: Oracle, trusted: str, whole: bool = False) -> None:
+        self._device, self._oracle, self._trusted = device, oracle, trusted
+        self._outputs = case.outputs
+        self._inputs = data_inputs(case)
+        self._case, self._scope = case, ""
+        self._trial = cache(self._try)
+        if not whole:
+            self._shrink()
+
+    def _shrink(self) -> None:
+        """Keeps to the first few workgroups of a large launch, if the fault shows there."""
+        whole, launch = self._case, self._case.launches[0]
+        is_large = sum(each.size for each in whole.buffers.values()) > _LARGE_CASE_ELEMENTS
+        if len(whole.launches) == 1 and is_large and "NumWorkgroups" not in builtin_variables(launch.shader):
+            groups = (min(launch.groups[0], 2), min(launch.groups[1], 2), 1)
+            self._case = whole.with_launch(0, groups=groups)
+            if groups != launch.groups and self._result(()) == "wrong":
+                self._scope = f"Only {spelled(groups)} of the {math.prod(launch.groups):,} workgroups were run."
+            else:
+                self._case = whole
+                self._trial.cache_clear()
+
+    def run(self, brief: bool = False) -> Probing:
+        """In brief, only with each input at 0 while the others are 1, then 0.5."""
+        plan = [(), *self._constant_inputs(brief), *(() if brief else self._single_inputs())]
+        probes = tuple(self._probe(inputs) for inputs in dict.fromkeys(plan))
+        conclusions = [*self._about_the_result(), *self._about_inputs(plan), *self._overall(plan)]
+        return Probing(probes, tuple(conclusions), str(self._device.info), self._trusted, self._scope)
+
+    def _constant_inputs(self, brief: bool) -> Iterator[Inputs]:
+        for zeroed in self._inputs[: _MOST_INPUTS_IN_BRIEF if brief else None] if len(self._inputs) > 1 else [None]:
+            for value in ("1", "0.5"):
+                others = {name: value if suits(value, self._case.buffers[name]) else "1" for name in self._inputs}
+                yield tuple((name, "0" if name == zeroed else pattern) for name, pattern in others.items())
+
+    def _single_inputs(self) -> Iterator[Inputs]:
+        for name in self._inputs:
+            yield from (((name, pattern),) for pattern in PATTERNS if suits(pattern, self._case.buffers[name]))
+
+    def _with(self, inputs: Inputs) -> Case:
+        return self._case.with_inputs({name: filled(pattern, self._case.buffers[name]) for name, pattern in inputs})
+
+    def _try(self, inputs: Inputs) -> _Trial:
+        log.info("probing %s", _label(inputs))
+        case = self._with(inputs)
+        if (answer := self._oracle(case)) is None:  # these values may be what makes it hang
+            return _Trial(None, None)
+        outcome = self._device.run(case, checks=False)
+        kept = {name: outcome.buffers[name] for name in self._outputs} if outcome.ok else {}
+        return _Trial(replace(outcome, buffers=kept), {name: answer[name] for name in self._outputs if name in answer})
+
+    def _compare(self, got: Buffers, right: Buffers, inputs: Inputs) -> Comparison:
+        """The case's atol was chosen for its own values, so with others it is scaled to the result."""
+        floats = (
+            np.abs(each[np.isfinite(each)].astype(float)) for each in right.values() if inputs and is_float(each.dtype)
+        )
+        largest = max((float(each.max(initial=0)) for each in floats), default=0)
+        return compare(got, right, self._case.rtol, max(self._case.atol, self._case.rtol * largest))
+
+    def _result(self, inputs: Inputs) -> Literal["right", "wrong", "crash", "hang", "undecided"]:
+        trial = self._trial(inputs)
+        if trial.outcome is None or trial.right is None or not trial.outcome.ok:
+            status = trial.outcome and trial.outcome.status
+            return "crash" if status == "crash" else "hang" if status == "hang" else "undecided"
+        if self._compare(trial.outcome.buffers, trial.right, inputs).passed:
+            return "right"
+        return "wrong" if all(PATTERNS[pattern].is_promised for _, pattern in inputs) else "undecided"
+
+    def _probe(self, inputs: Inputs) -> Probe:
+        trial, described = self._trial(inputs), Probe(_label(inputs), self._result(inputs))
+        if not (trial.outcome and trial.outcome.ok and trial.right):
+            return described
+        comparison = self._compare(trial.outcome.buffers, trial.right, inputs)
+        name = comparison.mismatches[0].buffer if comparison.mismatches else next(iter(trial.right))
+        got, right = trial.outcome.buffers[name].reshape(-1), trial.right[name].reshape(-1)
+        if not right.size:
+            return described
+        at = int(np.argmax(comparison.mismatches[0].wrong if comparison.mismatches else ~is_poison(right)))
+        elements = sum(int(np.count_nonzero(~is_poison(each))) for each in trial.right.values())
+        return replace(
+            described,
+            got=_shown(got[at : at + 1]),
+            expected=_shown(right[at : at + 1]),
+            wrong=comparison.wrong,
+            elements=elements,
+        )
+
+    def _about_the_result(self) -> Iterator[str]:
+        trial = self._trial(())
+        if trial.outcome and trial.outcome.ok and trial.right:
+            first = trial.outcome.buffers
+            yield from symptoms(self._compare(first, trial.right, ()))
+            again = (self._device.run(self._case, checks=False) for _ in range(0 if self._device.info.simulated else 3))
+            if any(not each.ok or not self._compare(each.buffers, first, ()).passed for each in again):
+                yield "The result differs from run to run."
+
+    def _about_inputs(self, plan: list[Inputs]) -> Iterator[str]:
+        usable = [each for each in plan if self._result(each) in ("right", "wrong")]
+        constant = [each for each in usable if len(each) == len(self._inputs) > 1]
+        replaced = set()
+        for victim, intruder in permutations(self._inputs[:_MOST_INPUTS_IN_BRIEF], 2):
+            if self._stands_in(intruder, victim, constant):
+                replaced.add(victim)
+                yield f"{intruder} is read in place of {victim}."
+        for name in self._inputs:
+            varied = [each for each in usable if [changed for changed, _ in each] == [name]]
+            if name not in replaced and () in usable and self._is_ignored(varied):
+                yield f"{name} has no effect, though it should."
+
+    def _stands_in(self, intruder: str, victim: str, constant: list[Inputs]) -> bool:
+        """Whether the device gives, each time, what would be right if the victim held the intruder's values."""
+        wrong = [each for each in constant if self._result(each) == "wrong"]
+        if len(wrong) < 2 or self._case.buffers[victim].dtype != self._case.buffers[intruder].dtype:
+            return False
+        for inputs in (*wrong, *constant):
+            swapped = tuple((name, dict(inputs)[intruder] if name == victim else pattern) for name, pattern in inputs)
+            if not self._gives(inputs, self._trial(swapped).right):
+                return False
+        return not all(self._gives(each, self._got(wrong[0])) for each in wrong)  # or any story would fit
+
+    def _is_ignored(self, varied: list[Inputs]) -> bool:
+        return any(self._result(each) == "wrong" and not self._should_match(each) for each in varied) and all(
+            self._gives(each, self._got(())) for each in varied
+        )
+
+    def _should_match(self, inputs: Inputs) -> bool:
+        return self._compare(self._trial(inputs).right or {}, self._trial(()).right or {}, inputs).passed
+
+    def _got(self, inputs: Inputs) -> Buffers:
+        outcome = self._trial(inputs).outcome
+        return outcome.buffers if outcome else {}
+
+    def _gives(self, inputs: Inputs, values: Buffers | None) -> bool:
+        return values is not None and self._compare(self._got(inputs), values, inputs).passed
+
+    def _overall(self, plan: list[Inputs]) -> Iterator[str]:
+        results = [self._result(each) for each in plan]
+        if self._trial(()).right is None:
+            yield f"Nothing can be concluded: {self._trusted} gives no result for the case."
+        elif {"crash", "hang"} & set(results):
+            yield "The device crashes or hangs on values for which the trusted side gives a result."
+        elif "wrong" not in results:
+            yield "No probe is wrong." if "right" in results else "The device can't run the case: see `spvdbg run`."
+        elif "right" not in results and len(plan) > 1:
+            yield "It is wrong whatever the values, so suspect indices and control flow."
+        elif results[0] == "right":
+            yield "It is right on the case's own values, and wrong on some others."
+        if any(self._result(each) == "undecided" and self._got(each) for each in plan):
+            yield "It also differs on denormals, inf or NaN, which Vulkan permits."
+
+
+def _label(inputs: Inputs) -> str:
+    return ", ".join(f"{name}={pattern}" for name, pattern in inputs) or "as given"
+
+
+def _shown(element: Array) -> str:
+    if is_poison(element)[0]:
+        return "unwritten"
+    return f"{float(element[0]):.7g}" if is_float(element.dtype) else str(element[0])

@@ -1,0 +1,50 @@
+"""Runs a case once and judges the result."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from spvdbg.case.compare import Comparison, compare
+from spvdbg.case.model import Case
+from spvdbg.devices.device import Device
+from spvdbg.devices.outcome import DeviceInfo, Outcome
+from spvdbg.diagnose.expectation import with_expectation
+from spvdbg.errors import SpvdbgError
+
+if TYPE_CHECKING:
+    from spvdbg.diagnose.assertions import Assertions
+
+
+@dataclass(frozen=True)
+class Run:
+    case: Case
+    device: DeviceInfo
+    outcome: Outcome
+    comparison: Comparison | None
+    """None if there is no result, or nothing to compare it with."""
+    assertions: "Assertions | None"
+    remark: str = ""
+
+    @property
+    def passed(self) -> bool:
+        is_right = self.comparison is None or self.comparison.passed
+        return self.outcome.ok and is_right and not self.outcome.faults and not self.assertions
+
+
+def run_case(case: Case, device: Device, *, checks: bool = True, assertions: bool = False) -> Run:
+    failed = None
+    if assertions:
+        from spvdbg.diagnose.assertions import run_with_assertions
+
+        outcome, failed = run_with_assertions(case, device)
+    else:
+        outcome = device.run(case, checks=checks)
+    if outcome.status == "unsupported":
+        where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
+        raise SpvdbgError(f"{where} can't run: {outcome.message.rstrip('.')}. Choose another device with --device.")
+    if not outcome.ok:
+        return Run(case, device.info, outcome, None, failed)
+    if not case.expected and device.info.simulated and not device.info.quirks:
+        return Run(case, device.info, outcome, None, failed, "There is no expected.npz to compare the result with.")
+    remark = "" if case.expected else "The expected values are the reference executor's."
+    expected = with_expectation(case, device.info, device.timeout).expected
+    return Run(case, device.info, outcome, compare(outcome.buffers, expected, case.rtol, case.atol), failed, remark)

@@ -1,0 +1,133 @@
+"""Faults that lint or the reference executor has seen. Whether one is the cause is still to be proven."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from spvdbg.case.model import Case
+from spvdbg.devices.outcome import Finding, FindingKind
+from spvdbg.diagnose.cure import MOST_IDS
+from spvdbg.diagnose.diagnosis import Verdict, Violation
+from spvdbg.diagnose.edit import Edit
+from spvdbg.diagnose.remedies.convergence import reconverge
+from spvdbg.diagnose.remedies.memory import keep_in_bounds, write_first
+from spvdbg.diagnose.remedies.races import end_races
+from spvdbg.diagnose.remedies.undefined import define_results
+from spvdbg.spirv.dataflow import Uniformity
+from spvdbg.spirv.flow import culprit_id, flow_of
+from spvdbg.spirv.module import Module
+
+Proposer = Callable[[Case, Sequence[Finding]], Iterator[list[Edit]]]
+
+# In order of blame: a fault of an earlier kind tends to bring about those of the later kinds.
+_REMEDIES: dict[FindingKind, Proposer] = {
+    "endless-loop": lambda case, findings: iter(()),
+    "divergent-barrier": reconverge,
+    "out-of-bounds": keep_in_bounds,
+    "race": end_races,
+    "unwritten-read": write_first,
+    "undefined-result": define_results,
+}
+_RANK: tuple[Verdict, ...] = ("invalid-module", "invalid-launch", "hang", "undefined-behaviour")
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """All breaches of one rule, or all findings of one kind, in one shader."""
+
+    verdict: Verdict
+    launch: int
+    key: tuple[int, str]
+    """Stays the same when the case is edited."""
+    violations: tuple[Violation, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        return as_sentence((self.violations or self.findings)[0].message)
+
+    @property
+    def keeps_meaning(self) -> bool:
+        return not self.findings and all(each.keeps_meaning for each in self.violations)
+
+    def positions(self) -> tuple[int, ...]:
+        found = [each.position for each in self.violations]
+        for each in self.findings:
+            found += [each.position, each.other if each.kind == "race" else None]
+        return tuple(dict.fromkeys(each for each in found if each is not None))
+
+    def ids(self, module: Module) -> tuple[int, ...]:
+        rows = [each.ids for each in self.violations[:MOST_IDS]]
+        return interleave(*rows, *(_finding_ids(module, each) for each in self.findings[:MOST_IDS]))
+
+    def proposals(self, case: Case) -> Iterator[list[Edit]]:
+        """Sets of edits that may cure it, likeliest first."""
+        if self.violations:
+            proposed = iter([list(dict.fromkeys(edit for each in self.violations for edit in each.cure))])
+        else:
+            proposed = _REMEDIES[self.findings[0].kind](case, self.findings)
+        return filter(None, proposed)
+
+
+def as_sentence(text: str) -> str:
+    """A capital only for a plain word: the text may start with a name from the shader."""
+    first = text.partition(" ")[0]
+    return (text[0].upper() + text[1:] if first.isalpha() and len(first) > 1 else text).rstrip(".") + "."
+
+
+def interleave(*rows: Sequence[int | None]) -> tuple[int, ...]:
+    """The best of each row, then the second best of each."""
+    return tuple(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*rows)))))[:MOST_IDS]
+
+
+def suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence[Finding]) -> list[Suspect]:
+    """The earliest launch first, and within it by rank."""
+    first_launch = case.first_launches
+    broken: dict[tuple[int, str], list[Violation]] = defaultdict(list)
+    for violation in violations:
+        broken[violation.launch or 0, violation.rule].append(violation)
+    seen: dict[tuple[int, str], list[Finding]] = defaultdict(list)
+    for kind in _REMEDIES:
+        for finding in findings:
+            if finding.kind == kind:
+                seen[first_launch[case.launches[finding.launch].shader], kind].append(finding)
+    found = [Suspect(group[0].verdict, key[0], key, violations=tuple(group)) for key, group in broken.items()]
+    for key, alike in seen.items():
+        verdict: Verdict = "hang" if key[1] == "endless-loop" else "undefined-behaviour"
+        found.append(Suspect(verdict, alike[0].launch, key, findings=tuple(alike)))
+    return sorted(found, key=lambda each: (each.launch, _RANK.index(each.verdict)))
+
+
+def _finding_ids(module: Module, finding: Finding) -> list[int | None]:
+    if finding.position is None:
+        return [finding.variable]
+    at_fault = module.instructions[finding.position]
+    ids = [culprit_id(module, finding.position)]
+    if finding.kind == "endless-loop":
+        return [*ids, *_exit_conditions(module, finding.position)]
+    if finding.kind == "divergent-barrier":
+        return [*ids, *_parting_conditions(module, finding.position)]
+    if finding.kind == "race" and finding.other is not None:
+        ids.append(culprit_id(module, finding.other))
+    return [*ids, finding.variable, at_fault.id_at(0) if at_fault.opcode == "OpLoad" else None]
+
+
+def _exit_conditions(module: Module, loop_merge: int) -> Iterator[int]:
+    function, header = flow_of(module).locate(loop_merge)
+    for label in function.predecessors.get(module.instructions[loop_merge].id_at(0), ()):
+        if (branch := module.instructions[function.blocks[label].end]).opcode == "OpBranchConditional":
+            yield branch.id_at(0)
+    yield from (each.result or 0 for each in module.instructions[header.start : header.end] if each.opcode == "OpPhi")
+
+
+def _parting_conditions(module: Module, barrier: int) -> Iterator[int]:
+    """Of the branches around a barrier, then of those around the returns before it."""
+    uniformity = Uniformity(module)
+    returns = [position for position, _ in module.find("OpReturn") if position < barrier]
+    for position in (barrier, *returns):
+        for header in uniformity.divergent_around(position):
+            if header.is_loop_header:
+                yield from _exit_conditions(module, header.tail)
+            else:
+                yield module.instructions[header.end].id_at(0)

@@ -1,0 +1,113 @@
+"""From evidence to a verdict. A proven cause comes first, then the earliest launch, and `unknown` before a guess."""
+
+from dataclasses import replace
+
+from spvdbg.diagnose.blind import search_blindly
+from spvdbg.diagnose.cure import ids_at
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.investigation import Investigation, Mending
+from spvdbg.diagnose.mend import mend_alone, mend_together, prove_cause
+from spvdbg.diagnose.suspects import Suspect, interleave
+from spvdbg.diagnose.well_defined import judge_well_defined
+
+
+def decide(inquiry: Investigation, repeats: int | None) -> Diagnosis:
+    if not inquiry.fails(repeats):
+        return _forgiven(inquiry) if inquiry.suspects else _passing(inquiry)
+    if proven := prove_cause(inquiry):
+        return _accuse(inquiry, *proven)
+    if not inquiry.trusted.ok or inquiry.judge is not inquiry.on_device:
+        return _accuse(inquiry, inquiry.suspects[0], None) if inquiry.suspects else search_blindly(inquiry)
+    if not inquiry.suspects:
+        return judge_well_defined(inquiry, inquiry.unmended)
+    return _beside_suspects(inquiry)
+
+
+def _passing(inquiry: Investigation) -> Diagnosis:
+    if not inquiry.trusted.ok:
+        why = f"the reference executor can't run it: {inquiry.trusted.message.rstrip('.')}"
+        if not inquiry.case.expected and inquiry.judge is inquiry.on_device:
+            return inquiry.conclude("unknown", f"The case has no expected.npz, and {why}.", "No static rule is broken.")
+        return inquiry.conclude("pass", f"The result is right and no static rule is broken, but {why}.")
+    runs = f" in each of {inquiry.judge.trials} runs" if inquiry.judge.trials > 1 else ""
+    right = f"{inquiry.comparison(inquiry.case)}" if inquiry.judge is inquiry.on_device else "the test command passes"
+    source = "" if inquiry.has_own_expectation else "The expected values are the reference executor's."
+    return inquiry.conclude("pass", f"No rule is broken, nothing is undefined, and {right}{runs}.", source)
+
+
+def _forgiven(inquiry: Investigation) -> Diagnosis:
+    suspect = inquiry.suspects[0]
+    mending = mend_alone(inquiry, suspect, minimal=False)
+    if mending and not inquiry.has_own_expectation:
+        # The values that seemed right came from the faulty shader itself.
+        inquiry.case = inquiry.case.with_expected(mending.case.expected)
+    comparison = inquiry.comparison(inquiry.case)
+    is_right = inquiry.judge is not inquiry.on_device or bool(comparison and comparison.passed)
+    return _accuse(inquiry, suspect, mending, latent=is_right)
+
+
+def _accuse(inquiry: Investigation, suspect: Suspect, mending: Mending | None, latent: bool = False) -> Diagnosis:
+    shader = inquiry.case.launches[suspect.launch].shader
+    if mending and suspect.violations:
+        suspect = _narrowed(suspect, mending)
+    ids = suspect.ids(shader)
+    if not mending and not latent:  # nothing has singled it out from its neighbours
+        beside = [each for each in inquiry.suspects if (each.launch, each.verdict) == (suspect.launch, suspect.verdict)]
+        ids = interleave(ids, *(each.ids(shader) for each in beside[1:]))
+    if mending:
+        proof = f"{inquiry.what_is_right(mending)}{' The fault is gone too.' * latent}"
+    else:
+        proof = "" if latent else "No edit was found that cures it, so other causes are not ruled out."
+    evidence = (
+        "" if latent else inquiry.what_went_wrong(),
+        proof,
+        *(each.remedy for each in suspect.violations[: 0 if mending else 1]),
+    )
+    return replace(
+        inquiry.conclude(suspect.verdict, suspect.summary, *evidence, cause=suspect),
+        launch=suspect.launch,
+        ids=ids or ids_at(shader, suspect.positions()),
+        positions=suspect.positions(),
+        latent=latent,
+        edits=mending.edits if mending else (),
+        mended=mending.case if mending else None,
+    )
+
+
+def _narrowed(suspect: Suspect, mending: Mending) -> Suspect:
+    """Only those breaches of the rule that had to be cured."""
+    used = {edit.description for _, edit in mending.edits}
+    needed = tuple(each for each in suspect.violations if any(edit.description in used for edit in each.cure))
+    return replace(suspect, violations=needed or suspect.violations)
+
+
+def _beside_suspects(inquiry: Investigation) -> Diagnosis:
+    """No cure made it pass. The fault may be elsewhere, but only firm evidence puts it before a suspect."""
+    mending, left, _ = mend_together(inquiry, inquiry.suspects)
+    bearing = [each for each in inquiry.suspects if _bears_on_result(inquiry, each)]
+    first = (bearing or inquiry.suspects)[0]
+    if inquiry.symptom.status in ("unsupported", "misfit") or not left.outcome.ok:
+        return _accuse(inquiry, first, None)
+    other = judge_well_defined(inquiry, mending)
+    if other.launch is None or other.verdict == "unknown" or _is_tainted(other.launch, left.suspects, other):
+        return _accuse(inquiry, first, None)
+    is_proven = other.verdict == "driver-bug" and other.mended is not None
+    if is_proven or not bearing or other.launch < first.launch:
+        return other
+    return _accuse(inquiry, first, None)
+
+
+def _bears_on_result(inquiry: Investigation, suspect: Suspect) -> bool:
+    """Whether it could be why the result is wrong on the reference executor too."""
+    if suspect.keeps_meaning:
+        return False
+    comparison = inquiry.comparison(inquiry.case)
+    return not comparison or suspect.launch in inquiry.case.launches_feeding(
+        each.buffer for each in comparison.mismatches
+    )
+
+
+def _is_tainted(launch: int, uncured: list[Suspect], other: Diagnosis) -> bool:
+    """A driver owes nothing to a launch that is still at fault, or to one that follows it."""
+    excusable = other.verdict == "wrong-codegen"
+    return any(each.launch <= launch and not (excusable and each.keeps_meaning) for each in uncured)
