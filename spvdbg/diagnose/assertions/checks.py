@@ -7,6 +7,7 @@ That keeps the shader quick to compile and to run, and one invocation in a loop 
 from functools import lru_cache
 
 from spvdbg.diagnose.assertions import log
+from spvdbg.diagnose.assertions.guard import Chain, guard_access
 from spvdbg.diagnose.assertions.log import Check, Checked, Kind
 from spvdbg.diagnose.instrument.instrumenter import Instrumenter, body_of
 from spvdbg.diagnose.instrument.pointers import (
@@ -22,7 +23,7 @@ from spvdbg.diagnose.instrument.pointers import (
     written_value,
 )
 from spvdbg.errors import SpvdbgError
-from spvdbg.spirv.editor import Code, width_capability
+from spvdbg.spirv.editor import Code
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import laid_out_bytes, reflect
@@ -102,24 +103,32 @@ class _Checker(Instrumenter):
         return self.fold(code, "OpLogicalOr", self.truth, lanes)
 
     def check_bounds(self, position: int, access: Instruction) -> None:
-        """Moves the access into a function of its own, which makes it only if all its indices are in range."""
         module = self.module
         if not is_access(access) and access.opcode not in ("OpCopyMemory", "OpExtInst"):
             return
         pointers = {id_: follow(module, id_) for id_ in access.ids if is_pointer(module, id_)}
-        code = self.before(position)
-        tests = [
-            self._in_range(code, position, pointer, step)
-            for pointer in pointers.values()
-            for step in pointer.steps
-            if self._needs_check(pointer, step)
-        ]
+        tests: list[int] = []
+        chains = {id_: self._checked_chain(position, pointer, tests) for id_, pointer in pointers.items()}
         if tests:
-            function, arguments = self._guarded_function(access, pointers)
-            in_range = self.fold(code, "OpLogicalAnd", self.truth, tests)
-            self.instead(position).value(
-                "OpFunctionCall", access.type_id or self.void, function, in_range, *arguments, result=access.result
-            )
+            in_range = self.fold(self.before(position), "OpLogicalAnd", self.truth, tests)
+            guard_access(self, position, chains, in_range)
+
+    def _checked_chain(self, position: int, pointer: Pointer, tests: list[int]) -> Chain:
+        """Adds a test of each doubtful index to `tests`."""
+        code, chain = self.before(position), [(pointer.root, self.module.type_of(pointer.root).id)]
+        for step in pointer.steps:
+            index = step.index_id, self.module.type_of(step.index_id).id
+            if self._needs_check(pointer, step):
+                words, length = self.index_words(code, step.index_id), self._length(code, pointer, step)
+                tests.append(
+                    self._in_range(code, Check("out-of-bounds", position, pointer.root, step.index_id), words, length)
+                )
+                # Clamped as well as guarded: a driver that sees a loop's counter index an array may take the
+                # array's length for the loop's, and lavapipe 22.3 then loses the count of failures.
+                last = code.value("OpISub", self.word, length, self.uint(1))
+                index = code.glsl("UMin", self.word, words[0], last), self.word
+            chain.append(index)
+        return chain
 
     def _needs_check(self, pointer: Pointer, step: Step) -> bool:
         if step.within.kind == "runtime-array":  # its length can be asked only of the block around it
@@ -127,14 +136,12 @@ class _Checker(Instrumenter):
         index = self.module.constant(step.index_id)
         return step.within.kind != "struct" and (index is None or not 0 <= index < step.within.length)
 
-    def _in_range(self, code: Code, position: int, pointer: Pointer, step: Step) -> int:
-        low, high = self.index_words(code, step.index_id)
-        length = self._length(code, pointer, step)
+    def _in_range(self, code: Code, check: Check, index: tuple[int, int], length: int) -> int:
+        low, high = index
         fits = code.value("OpULessThan", self.truth, low, length)
-        if self.module.type_of(step.index_id).width == 64:
+        if high != self.uint(0):
             fits = code.value("OpLogicalAnd", self.truth, fits, code.value("OpIEqual", self.truth, high, self.uint(0)))
-        check = Check("out-of-bounds", position, pointer.root, step.index_id)
-        self._note(code, check, code.value("OpLogicalNot", self.truth, fits), (low, high), length)
+        self._note(code, check, code.value("OpLogicalNot", self.truth, fits), index, length)
         return fits
 
     def _length(self, code: Code, pointer: Pointer, step: Step) -> int:
@@ -163,30 +170,6 @@ class _Checker(Instrumenter):
         stated = code.value("OpUDiv", self.word, code.value("OpISub", self.word, end, start), self.uint(stride))
         unknown = code.value("OpIEqual", self.truth, size, self.uint(log.UNKNOWN_SIZE))
         return code.value("OpSelect", self.word, unknown, bound, stated)
-
-    def _guarded_function(self, access: Instruction, pointers: dict[int, Pointer]) -> tuple[int, list[int]]:
-        """Only a whole variable may be passed to a function, so it rebuilds the pointers from their indices."""
-        module = self.module
-        chains = {id_: [each.root, *(step.index_id for step in each.steps)] for id_, each in pointers.items()}
-        needed = dict.fromkeys(part for id_ in access.ids for part in chains.get(id_, [id_]))
-        arguments = [id_ for id_ in needed if module.positions[id_] > module.body_start]
-        types, returns = [module.type_of(id_).id for id_ in arguments], access.type_id or self.void
-        for type_id in [*types, *filter(None, [access.type_id])]:
-            if capability := width_capability(module.definition(module.type(type_id).scalar.id)):
-                self.require("OpCapability", capability)  # storage alone doesn't let a narrow value be passed
-        with self.function(returns, [self.truth, *types]) as (function, code, (in_range, *parameters)):
-            inside = dict(zip(arguments, parameters, strict=True))
-            with self.when(code, in_range):
-                for id_, chain in chains.items():
-                    parts = [inside.get(part, part) for part in chain]
-                    inside[id_] = code.value("OpAccessChain", module.type_of(id_).id, *parts)
-                result = None if access.result is None else self.new_id()
-                code.instructions.append(access.renumbered(inside)._replace(result=result))
-                if result:
-                    code.do("OpReturnValue", result)
-            if result:
-                code.do("OpReturnValue", self.null(returns))
-        return function, arguments
 
     def report_at_end(self) -> None:
         with self.new_entry() as code:

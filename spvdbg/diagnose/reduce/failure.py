@@ -3,7 +3,7 @@
 import queue
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from spvdbg.toolchain.programs import ToolFailed
 # All within a driver's rights. A result that moves under them proves nothing against one.
 _LIBERTIES = ("round-to-zero", "fuse", "flush-denormals", "reverse-order")
 _OPEN_TO_LIBERTIES = ("OpF", "OpExtInst", "OpDot", "OpConvert", "OpAtomic", "OpVectorTimes", "OpMatrix", "OpGroup")
+_MARGIN = 16
 _LEAST_SECONDS = 2.0
 
 
@@ -65,7 +66,7 @@ class Failure:
     broken_rules: Counter[str]
     notes: frozenset[str]
     is_firm: bool
-    """Some wrong element's expected value is the same whatever liberties a driver takes."""
+    """The liberties that a driver may take come nowhere near explaining it."""
 
     @classmethod
     def of(cls, seen: Observation, trusted: Outcome, lane: Lane) -> "Failure":
@@ -149,10 +150,15 @@ def _is_firm(seen: Observation, reference: Reference) -> bool:
     if not seen.comparison or not any(each.startswith(_OPEN_TO_LIBERTIES) for each in operations):
         return True
     other = reference.with_quirks([*reference.info.quirks, *_LIBERTIES]).run(case, checks=False)
-    return other.ok and any(_stays_put(each, other.buffers, case) for each in seen.comparison.mismatches)
+    return other.ok and any(_is_beyond(each, other.buffers[each.buffer]) for each in seen.comparison.mismatches)
 
 
-def _stays_put(mismatch: Mismatch, other: Mapping[str, Array], case: Case) -> bool:
-    # A tenth of the tolerance: an element that only just passes is one that a driver's rounding may fail.
-    moved = wrong_elements(other[mismatch.buffer], mismatch.expected, case.rtol / 10, case.atol / 10)
-    return bool((mismatch.wrong & ~moved).any())
+def _is_beyond(mismatch: Mismatch, other: Array) -> bool:
+    """Whether some element is out by far more than the liberties moved it."""
+    got, expected, moved = (each[mismatch.wrong] for each in (mismatch.got, mismatch.expected, other))
+    unmoved = ~wrong_elements(moved, expected, 0, 0)
+    if not is_float(got.dtype):
+        return bool(unmoved.any())
+    with np.errstate(all="ignore"):
+        error, drift = (np.abs(each.astype(np.float64) - expected.astype(np.float64)) for each in (got, moved))
+        return bool((unmoved | (np.isfinite(drift) & ~(error <= _MARGIN * drift))).any())

@@ -88,7 +88,7 @@ class Size(NamedTuple):
     instructions: int
     """In functions, counting OpFunction, OpLabel and OpFunctionEnd."""
     invocations: int
-    """In a workgroup."""
+    """In the largest workgroup."""
     buffer_bytes: int
     declarations: int
     clutter: int
@@ -101,7 +101,7 @@ def size_of(case: Case) -> Size:
         len(case.launches),
         sum(prod(launch.groups) for launch in case.launches),
         sum(len(shader.instructions) - shader.body_start for shader in shaders),
-        sum(launch.interface.invocations for launch in case.launches),
+        max(launch.interface.invocations for launch in case.launches),
         sum(buffer.nbytes for buffer in case.buffers.values()),
         sum(shader.body_start for shader in shaders),
         sum(len(launch.bindings) + len(launch.push_constants) for launch in case.launches)
