@@ -70,7 +70,7 @@ def _tell(trip: RoundTrip, arguments: argparse.Namespace, stages: Path, resumed:
     for repair in trip.repairs:
         page.paragraph(repair, lead=("- ", "dim"), indent=2, hang=2)
     for loss in trip.losses:
-        page.paragraph(f"{loss}.", lead=("The meaning has changed: ", "bold red"), hang=2)
+        page.paragraph(f"{loss}.", lead=("Not the same shader: ", "bold red"), hang=2)
     page.line(("Stages: ", "bold"), (str(stages), ""))
     if arguments.glsl and not resumed:
         page.line(("GLSL: ", "bold"), (f"{arguments.glsl} (edit it, then run this again)", ""))

@@ -5,6 +5,7 @@ Function bodies are lined up first. Declarations then follow their uses, which t
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import groupby, product
 from typing import NamedTuple
 
 from spvdbg.spirv.instruction import Instruction
@@ -20,6 +21,15 @@ _CHANGEABLE = frozenset(
         *("OpConstant", "OpSpecConstant", "OpConstantComposite", "OpSpecConstantComposite"),
         *("OpTypeArray", "OpTypeRuntimeArray", "OpTypeStruct", "OpTypePointer"),
     }
+)
+
+
+# For a declaration that no vote decides, what a partner must share with it. The first round goes by votes alone.
+_DESCRIPTIONS: tuple[Callable[[Outline, int], Hashable], ...] = (
+    lambda side, id_: None,
+    lambda side, id_: (side.decorated[id_], side.module.names.get(id_)),
+    lambda side, id_: side.decorated[id_],
+    lambda side, id_: side.shape[id_],
 )
 
 
@@ -126,25 +136,27 @@ class _Matcher:
                 self.ids.setdefault(right, left)  # never defined on either side
 
     def match_declarations(self) -> None:
-        users_first = sorted(self.a.declarations, key=lambda id_: -self.a.height[id_])
-        self._match(users_first, lambda _, id_: None)
-        self._match(users_first, lambda side, id_: (side.decorated[id_], side.module.names.get(id_)))
-        self._match(users_first, lambda side, id_: side.decorated[id_])
-        self._match(users_first, lambda side, id_: side.shape[id_])
+        """Users before what they use, so that every vote is in when a declaration's turn comes."""
+        indexes = [(describe, self._index(describe)) for describe in _DESCRIPTIONS]
+        users_first = sorted(self.a.declarations, key=self.a.height.__getitem__, reverse=True)
+        for _, level in groupby(users_first, self.a.height.__getitem__):
+            for (describe, index), left in product(indexes, level):
+                if left not in self._matched:
+                    self._match(left, index[describe(self.a, left), self.a.owner.get(left, 0)])
 
-    def _match(self, ids: list[int], describe: Callable[[Outline, int], Hashable]) -> None:
-        """By votes; and for a declaration that those leave alone, by its description if it has one."""
-        free = defaultdict(list)
+    def _index(self, describe: Callable[[Outline, int], Hashable]) -> dict[Hashable, list[int]]:
+        index: dict[Hashable, list[int]] = defaultdict(list)
         for right in reversed(self.b.declarations):
-            if right not in self.ids and (description := describe(self.b, right)):
-                free[description, self.ids.get(self.b.owner.get(right, 0), 0)].append(right)
-        for left in ids:
-            if left not in self._matched:
-                alike = free[describe(self.a, left), self.a.owner.get(left, 0)]
-                while alike and alike[-1] in self.ids:
-                    alike.pop()
-                if partner := self._elected(left) or (alike and alike[-1]):
-                    self.pair(self.a.declarations[left], self.b.declarations[partner])
+            owner = self.ids.get(self.b.owner[right]) if right in self.b.owner else 0
+            if description := describe(self.b, right):
+                index[description, owner].append(right)
+        return index
+
+    def _match(self, left: int, alike: list[int]) -> None:
+        while alike and alike[-1] in self.ids:
+            alike.pop()
+        if partner := self._elected(left) or (alike[-1] if alike else None):
+            self.pair(self.a.declarations[left], self.b.declarations[partner])
 
     def _elected(self, left: int) -> int | None:
         def support(pair: Pair) -> tuple[int, bool]:

@@ -34,6 +34,8 @@ def cross(module: Module, entry: str, *options: str) -> str:
 
 def compile_glsl(glsl: str, version: Version) -> tuple[bytes, str, list[str]]:
     """The binary, the text that compiled, and the extensions that it took. ToolFailed if none help."""
+    if "GL_KHR_shader_subgroup" in glsl:  # TVM has subgroup barriers in SPIR-V 1.0, where glslc allows none
+        version = max(version, (1, 3))
     vulkan = VULKAN_TARGET[version].partition("spv")[0]
     flags = ["-fshader-stage=compute", f"--target-env={vulkan}", "--target-spv=spv{}.{}".format(*version), "-O0"]
     added: list[str] = []
@@ -47,6 +49,12 @@ def compile_glsl(glsl: str, version: Version) -> tuple[bytes, str, list[str]]:
             if not (missing := [name for name in dict.fromkeys(wanted) if f"#extension {name} " not in text]):
                 raise ToolFailed("glslc", _renumbered(error.complaint, len(added))) from None
             added += missing
+
+
+def without_int64_literals(glsl: str) -> str:
+    """spirv-cross writes a double's infinity or NaN through a 64-bit integer, which a device may lack."""
+    halves = r"uint64BitsToDouble\(0x([0-9a-f]{8})([0-9a-f]{8})ul"
+    return re.sub(halves, r"packDouble2x32(uvec2(0x\2u, 0x\1u)", glsl)
 
 
 def with_storage_buffers(glsl: str) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.editor import Editor
-from spvdbg.spirv.glsl import compile_glsl, cross, with_storage_buffers
-from spvdbg.spirv.instruction import Instruction, quote
+from spvdbg.spirv.glsl import compile_glsl, cross, with_storage_buffers, without_int64_literals
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.reflect import accesses, reflect
-from spvdbg.spirv.repair import VOLATILE_NAME, is_volatile, losses, repair
+from spvdbg.spirv.reflect import reflect
+from spvdbg.spirv.repair import losses, repair
+from spvdbg.spirv.restore import restored
 from spvdbg.spirv.types import Type
 from spvdbg.toolchain.programs import ToolFailed
 
@@ -20,14 +20,6 @@ STAGES = _ORIGINAL, _REPAIRED, GLSL_STAGE, _COMPILED, _RESULT = (
     "4-compiled.spvasm",
     "5-result.spvasm",
 )
-# Execution modes that GLSL can't state. Each needs the capability of the same name.
-_FLOAT_CONTROLS = (
-    "DenormPreserve",
-    "DenormFlushToZero",
-    "SignedZeroInfNanPreserve",
-    "RoundingModeRTE",
-    "RoundingModeRTZ",
-)
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,7 @@ class RoundTrip:
     """What was compiled."""
     repairs: tuple[str, ...]
     losses: tuple[str, ...]
-    """How the meaning has changed. Empty if it was kept."""
+    """How the meaning, or what it asks of the device, has changed. Empty if both were kept."""
     stages: dict[str, bytes] = field(repr=False)
     """What each step made, by file name."""
 
@@ -68,15 +60,22 @@ def round_trip(module: Module, entry: str | None = None, glsl: str | None = None
         raise RoundTripFailed(f"The GLSL does not compile ({error.complaint}).", stages) from None
     repairs += [f"enabled {name}" for name in extensions]
     compiled = Module.from_binary(binary)
-    result = _restored(compiled, module, entry)
+    result = restored(compiled, module, entry)
     stages |= {GLSL_STAGE: glsl.encode(), _COMPILED: compiled.text.encode(), _RESULT: result.text.encode()}
     if changes := list(interface_changes(module, result, entry)):
         raise RoundTripFailed(f"The GLSL has another interface: {'; '.join(changes)}.", stages)
-    return RoundTrip(result, glsl, tuple(repairs), tuple(losses(module)), stages)
+    needs = (f"it now needs the capability {each}" for each in sorted(_capabilities_gained(module, result)))
+    return RoundTrip(result, glsl, tuple(repairs), (*losses(module), *needs), stages)
 
 
 def to_glsl(module: Module, entry: str | None = None) -> str:
     return _written_out(_repaired(module)[0], reflect(module, entry).entry)
+
+
+def _capabilities_gained(before: Module, after: Module) -> frozenset[str]:
+    """Each is a feature that the host may not have enabled. Any subgroup capability implies the basic one."""
+    implied = {"GroupNonUniform"} if any(each.startswith("GroupNonUniform") for each in before.capabilities) else set()
+    return after.capabilities - before.capabilities - implied
 
 
 def _repaired(module: Module) -> tuple[Module, list[str]]:
@@ -86,38 +85,9 @@ def _repaired(module: Module) -> tuple[Module, list[str]]:
 
 
 def _written_out(module: Module, entry: str) -> str:
-    glsl = cross(module, entry)
+    glsl = without_int64_literals(cross(module, entry))
     modern = any(each.operands[0] == "StorageBuffer" for _, each in module.find("OpVariable"))
     return with_storage_buffers(glsl) if modern and module.version < (1, 3) else glsl
-
-
-def _restored(compiled: Module, original: Module, entry: str) -> Module:
-    """Puts back what GLSL has no words for."""
-    editor, interface = Editor(compiled), reflect(compiled)
-    for position, each in compiled.find("OpEntryPoint"):
-        editor.replace(position, each.with_operand(2, quote(entry)))
-    for position, each in compiled.find("OpExecutionModeId"):
-        # LocalSizeId needs maintenance4, which the host may not have enabled.
-        if all(compiled.definition(size).opcode == "OpConstant" for size in each.ids[1:]):
-            sizes = map(str, interface.workgroup_size)
-            editor.instead(position).do("OpExecutionMode", interface.function, "LocalSize", *sizes)
-    for _, each in original.find("OpExecutionMode"):
-        if each.operands[0] == original.entry_points[entry] and each.operands[1] in _FLOAT_CONTROLS:
-            editor.require("OpExtension", quote("SPV_KHR_float_controls"))
-            editor.require("OpCapability", each.operands[1])
-            editor.require("OpExecutionMode", interface.function, *each.operands[1:])
-    for _, each in compiled.find("OpVariable"):
-        if VOLATILE_NAME.search(compiled.names.get(each.result or 0, "")):
-            for position in accesses(compiled, each.result or 0):
-                editor.replace(position, _volatile(compiled.instructions[position]))
-    return Module(editor.build().instructions, original.version)
-
-
-def _volatile(access: Instruction) -> Instruction:
-    if access.opcode not in ("OpLoad", "OpStore") or is_volatile(access):
-        return access
-    slot = 1 if access.opcode == "OpLoad" else 2
-    return access.with_operand(slot, "|".join(["Volatile", *map(str, access.operands[slot : slot + 1])]))
 
 
 def interface_changes(before: Module, after: Module, entry: str) -> Iterator[str]:

@@ -1,0 +1,63 @@
+"""`spvdbg bench`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, print_json
+from spvdbg.errors import SpvdbgError
+
+if TYPE_CHECKING:
+    from spvdbg.case.model import Case
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_case(parser)
+    parser.add_argument(
+        "--against",
+        type=Path,
+        required=True,
+        metavar="OTHER",
+        help="another case, such as bisect's fixed/, or a shader to launch in place of the one with its entry name",
+    )
+    parser.add_argument("--runs", type=int, default=15, metavar="N", help="timed runs of each (default: %(default)s)")
+    add_device(parser)
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with chosen_device(arguments) as device:
+        from spvdbg.case.reader import load_case
+        from spvdbg.diagnose.bench import bench
+        from spvdbg.diagnose.expectation import with_expectation
+        from spvdbg.report.bench import bench_json, write_bench
+        from spvdbg.report.terminal import Page, terminal_width
+
+        case = load_case(arguments.case)
+        if arguments.against.suffix.lower() in (".spv", ".spvasm"):
+            case = with_expectation(case, device.info)  # which the other shader must then meet too
+            other = _with_shader(case, arguments.against)
+        else:
+            other = load_case(arguments.against)
+        result = bench(case, other, device, arguments.runs)
+    if arguments.json:
+        print_json(bench_json(result))
+    else:
+        page = Page(terminal_width())
+        write_bench(page, result)
+        page.print()
+    return int(not (result.case.comparison.passed and result.other.comparison.passed))
+
+
+def _with_shader(case: Case, file: Path) -> Case:
+    from spvdbg.spirv.reader import load_module
+
+    shader = load_module(file)
+    if not any(each.entry in shader.entry_points for each in case.launches):
+        entries = ", ".join(dict.fromkeys(each.entry for each in case.launches))
+        raise SpvdbgError(f"{file} has none of the case's entry points ({entries}). Rename its entry, or give a case.")
+    launches = (replace(each, shader=shader) if each.entry in shader.entry_points else each for each in case.launches)
+    return replace(case, launches=tuple(launches))

@@ -1,0 +1,59 @@
+"""Diagnoses with every part filled in, for the tests of their views."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spvdbg.case.arrays import poisoned
+from spvdbg.case.compare import compare
+from spvdbg.case.model import Buffer, Case
+from spvdbg.case.reader import load_case
+from spvdbg.devices.outcome import DeviceInfo, Finding
+from spvdbg.diagnose.diagnosis import Diagnosis, Probe, Probing, Step, Violation
+from spvdbg.diagnose.edit import apply_edits
+from spvdbg.diagnose.edits.toward import edits_toward
+from spvdbg.spirv.instruction import quote
+from tests.support import SHADERS, patched
+
+DEVICE = DeviceInfo("reference:fuse", "reference", "spvdbg's reference executor", 8)
+HOSTILE = "<script>alert(1)</script>"
+
+
+def gemm_diagnosis(name="gemm_kernel"):
+    """`name` stands wherever a stranger's text can."""
+    case = load_case(SHADERS / "gemm-stray-block-small")
+    (launch,) = case.launches
+    shader = patched(patched(launch.shader, '"gemm_kernel"', quote(name)), '"A_tile"', quote(name))
+    position, multiply = next(shader.find("OpFMul"))
+    edits = edits_toward(shader, patched(shader, str(multiply), str(multiply._replace(opcode="OpFAdd"))))
+    expected = np.ones((128, 128), np.float32)
+    got = expected.copy()
+    got[:64, :64], got[64:] = 2, poisoned(got.dtype, (64, 128))
+    output = launch.writes[0]
+    buffers = {name if each == output else each: buffer for each, buffer in case.buffers.items()}
+    launch = replace(
+        launch, shader=shader, entry=name, bindings=tuple(name if each == output else each for each in launch.bindings)
+    )
+    case = Case(buffers | {name: Buffer("float32", (128, 128))}, (launch,), {name: expected})
+    return Diagnosis(
+        "driver-bug",
+        f"The device gets the product in {name} wrong, by more than Vulkan permits for any rounding of its operands.",
+        DEVICE,
+        case,
+        launch=0,
+        ids=(multiply.result,),
+        positions=(position,),
+        evidence=(f"With {name} zeroed, every one of the 16,384 elements is right, in each of the three runs made.",),
+        edits=tuple((0, edit) for edit in edits),
+        mended=case.with_shader(shader, apply_edits(shader, edits)),
+        comparison=compare({name: got}, case.expected, case.rtol, case.atol),
+        violations=(Violation("stray-block", f"{name} is a Block.", "Drop it.", launch=0, position=position),),
+        findings=(Finding("race", 0, f"two invocations write {name}", position, position - 1, count=3),),
+        probing=Probing((Probe(f"{name}=0", "wrong", "1024", "0", 5, 10),), (f"{name} has no effect.",), name, name),
+        steps=(Step(0, f"zero {name}", "passes"),),
+        runs=7,
+        seconds=2.1,
+        replay=("spvdbg", "bisect", name),
+        tir=f"@T.prim_func\ndef {name}():\n    T.evaluate(0)",
+        context={f"Launched from {name}": f"model.py:3\n    {name}(x)"},
+    )
