@@ -14,6 +14,7 @@ from spvdbg.diagnose.edit import Edit
 from spvdbg.diagnose.lint import lint_module
 from spvdbg.diagnose.search import Answer, minimise
 from spvdbg.errors import SpvdbgError
+from spvdbg.report.wording import counted
 from spvdbg.spirv.module import Module
 from spvdbg.tvm import binary, host
 from spvdbg.tvm.expectation import failed_assertion, frames_of
@@ -42,23 +43,27 @@ def launches_went_unseen(run: Run) -> bool:
 
 
 def search(test: RepeatableTest, run: Run) -> Explanation:
+    def undecided(summary: str) -> Explanation:
+        diagnosis = replace(bare_diagnosis("unknown", summary), evidence=(_UNSEEN,), runs=test.runs)
+        return Explanation(diagnosis, run.recording)
+
     if run.error and _holds_remote_session(run.error):
         _hang_up(run)
     if test.answer(_hang_up(test.control())) != "fails":
-        summary = "The test doesn't fail in the same way when it is run again, so it can't judge a search."
-        return Explanation(replace(bare_diagnosis("unknown", summary), evidence=(_UNSEEN,)), run.recording)
+        return undecided("The test doesn't fail in the same way when it is run again, so it can't judge a search.")
     shaders = [Module.from_binary(shader) for shader in run.recording.shaders]
-    cures = _Search(test).cures(shaders)
-    if not cures:
-        summary = f"No equivalent rewrite of its {len(shaders)} shader{'s' * (len(shaders) > 1)} makes the test pass."
-        diagnosis = replace(bare_diagnosis("unknown", summary), evidence=(_UNSEEN,), runs=test.runs)
-        return Explanation(diagnosis, run.recording)
+    if not (cures := _Search(test).cures(shaders)):
+        return undecided(f"No equivalent rewrite of its {counted(len(shaders), 'shader')} makes the test pass.")
+    if test.answer(_hang_up(test.rerun())) != "fails":
+        return undecided(
+            "Once a rewritten shader had passed, the original passed too. It may leave its output unwritten, with the "
+            "last run's result in it. Give the test an output of zeros, or inputs without a fixed seed."
+        )
     mended = _substitutes(cures)
     proof = conclusion(test, _hang_up(test.rerun(mended)), len(mended))
     diagnosis = _diagnosis(cures, len(shaders))
-    return Explanation(
-        replace(diagnosis, context={**diagnosis.context, "Proof": proof}, runs=test.runs), run.recording, mended
-    )
+    diagnosis = replace(diagnosis, context={**diagnosis.context, "Proof": proof}, runs=test.runs)
+    return Explanation(diagnosis, run.recording, mended)
 
 
 class _Search:
@@ -86,6 +91,8 @@ class _Search:
         mended = tuple(_substitutes(cures))
         if mended not in self._answers:
             self._answers[mended] = self._test.answer(_hang_up(self._test.rerun(mended)))
+            if self._answers[mended] == "passes":
+                _hang_up(self._test.scrub(mended))
         return self._answers[mended]
 
 

@@ -3,15 +3,14 @@
 import linecache
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 _LIBRARIES = {"spvdbg", "tvm", "tvm_ffi"}
 
 
-@dataclass(frozen=True)
-class CallSite:
+class CallSite(NamedTuple):
     file: str
     line: int
 
@@ -26,7 +25,7 @@ class CallSite:
 def call_site() -> CallSite | None:
     """The innermost line on the stack that is neither TVM's nor spvdbg's."""
     frame: FrameType | None = sys._getframe()
-    while frame and _package(frame) in _LIBRARIES:
+    while frame and _package(frame.f_globals.get("__name__")) in _LIBRARIES:
         frame = frame.f_back
     return frame and CallSite(frame.f_code.co_filename, frame.f_lineno)
 
@@ -34,14 +33,15 @@ def call_site() -> CallSite | None:
 def local_values() -> Iterator[Any]:
     """The variables of every call from the launch out to the test, and the attributes of `self`."""
     frame: FrameType | None = sys._getframe()
-    while frame and _package(frame) == "spvdbg":
+    while frame and _package(frame.f_globals.get("__name__")) == "spvdbg":
         frame = frame.f_back
-    while frame and _package(frame) != "spvdbg":
+    while frame and _package(frame.f_globals.get("__name__")) != "spvdbg":
         variables = frame.f_locals
         yield from list(variables.values())
         yield from list(getattr(variables.get("self"), "__dict__", {}).values())
         frame = frame.f_back
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+@cache
+def _package(module: str | None) -> str:
+    return str(module).partition(".")[0]

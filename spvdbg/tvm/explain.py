@@ -9,13 +9,15 @@ from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.tvm import blind
 from spvdbg.tvm.examiner import Examined, Examiner
-from spvdbg.tvm.expectation import expectation_of
+from spvdbg.tvm.expectation import expectation_of, failed_assertion
 from spvdbg.tvm.proof import Proof, prove
 from spvdbg.tvm.recording import Recording
 from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis
 from spvdbg.tvm.screening import Screening, first_non_finite
 from spvdbg.tvm.trials import RepeatableTest, Run
 from spvdbg.tvm.watching import DeviceAssertions
+
+_FAULTLESS = "Every launch is valid and defined, and gives what the reference executor gives."
 
 
 def explain(test: RepeatableTest, run: Run, assertions: DeviceAssertions | None) -> Explanation:
@@ -77,6 +79,10 @@ def _described(examined: Examined, proof: Proof) -> Diagnosis:
             context["Launched by"] = f"{launch.site}: {launch.site.code}"
         diagnosis = replace(diagnosis, tir=launch.kernel.tir)
     context["Expected values"] = f"from {examined.expected_from}"
+    if diagnosis.latent and not proof.passed:
+        context["Not the cause"] = (
+            "This fault changed no result that spvdbg saw.\nThe test may fail for another reason."
+        )
     if proof.sentence:
         context["Proof"] = proof.sentence
     if proof.others:
@@ -89,12 +95,15 @@ def _nothing_found(test: RepeatableTest, run: Run, examiner: Examiner, examined:
     if agreed < recording.launch_count or run.error is None:
         summary = f"No fault was found in the launches that were checked: {agreed:,} of {recording.launch_count:,}."
         diagnosis = bare_diagnosis("unknown", summary)
-    else:
+    elif examined is None and failed_assertion(run.error):
         diagnosis = bare_diagnosis(
-            "pass",
-            f"{OUTSIDE}: every launch is valid and defined, and gives what the reference executor gives. "
-            "Look at the host code, the test, and what TVM was asked to compute.",
+            "unknown",
+            f"{OUTSIDE}, unless TVM generated the wrong computation. {_FAULTLESS} The values that the test compared "
+            "are no launch's output: compare a buffer itself to have the computation checked.",
         )
+    else:
+        advice = "Look at the host code, the test, and what TVM was asked to compute."
+        diagnosis = bare_diagnosis("pass", f"{OUTSIDE}. {_FAULTLESS} {advice}")
     case = examined.diagnosis.case if examined else test.replays.chained(recording.with_contents[-1:])[0]
     return replace(diagnosis, case=case, device=examiner.device.info)
 

@@ -22,7 +22,7 @@ class Observer(Protocol):
         """The shader to use for one that TVM has just generated."""
 
     def allocated(self, tensor: Any) -> None:
-        """The Relax VM has made a tensor, which Python would never see."""
+        """Python or the Relax VM has made a tensor, which may never be in a variable."""
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> None:
         """Carry out a launch."""
@@ -41,7 +41,8 @@ def install() -> None:
         _wrap_global("ffi.Module.load_from_bytes.vulkan", _load_shaders)
         _wrap_global("ffi.Module.load_from_file.so", _load_library)
         _wrap_global("vm.builtin.alloc_tensor", _allocate)
-        _wrap_import_module()
+        _wrap_attribute(importlib.import_module("tvm.runtime._ffi_api"), "TVMTensorAllocWithScope", _allocate)
+        _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
 
 
 def is_observed() -> bool:
@@ -67,17 +68,22 @@ def _wrap_global(name: str, wrapper: Callable[..., Any]) -> None:
     _installed[name] = registry.get(name)
 
 
-def _wrap_import_module() -> None:
-    module_type = importlib.import_module("tvm_ffi").Module
-    original = module_type.import_module
-    if original is _installed.get("import_module"):
+def _wrap_attribute(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """For what TVM's Python code has looked up once and for all."""
+    original = getattr(owner, name, None)
+    if original is None or original is _installed.get(name):
         return
 
-    def import_module(self: Any, module: Any) -> None:
-        original(self, module)
-        _adopt(self, module)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
 
-    module_type.import_module = _installed["import_module"] = import_module
+    _installed[name] = wrapped
+    setattr(owner, name, wrapped)
+
+
+def _import_module(import_module: registry.Function, parent: Any, module: Any) -> None:
+    import_module(parent, module)
+    _adopt(parent, module)
 
 
 def _build(build: registry.Function, functions: Any, target: Any) -> Any:
@@ -94,16 +100,16 @@ def _build(build: registry.Function, functions: Any, target: Any) -> Any:
         if host.can_redirect():
             kernels = []
             for name, function in functions.functions.items():
-                relink = partial(_rebuild, build, type(functions)({name: function}), target)
+                relink = partial(_rebuild, build, name, function, target)
                 shader = shaders[str(function.attrs["global_symbol"])]
                 kernels.append(Kernel.from_tir(function, shader, module, relink))
             _orphans.append((module, kernels))
     return module
 
 
-def _rebuild(build: registry.Function, functions: Any, target: Any, shader: bytes) -> Any:
+def _rebuild(build: registry.Function, name: Any, function: Any, target: Any, shader: bytes) -> Any:
     with registry.replaced(postproc.CALLBACK, lambda *_: shader):
-        return build(functions, target)
+        return build(registry.import_tvm().IRModule({name: function}), target)
 
 
 def _allocate(allocate: registry.Function, *arguments: Any) -> Any:

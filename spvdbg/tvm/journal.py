@@ -1,6 +1,5 @@
 """What a test is doing, on disk as it happens, for when a driver kills the process."""
 
-import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -26,11 +25,11 @@ class Journal:
             self._make_folder()
             (self._folder / file_name).write_bytes(shader)
 
-    def add_launch(self, launch: dict[str, object]) -> None:
+    def add_launch(self, line: str) -> None:
         with suppress(OSError):
             if self._log is None or self._lines == LAUNCHES_PER_FILE:
                 self._log = self._start_log()
-            self._log.write(json.dumps(launch).encode() + b"\n")
+            self._log.write(line.encode())
             self._lines += 1
 
     def close(self) -> None:

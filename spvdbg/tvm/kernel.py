@@ -56,15 +56,8 @@ class Kernel:
     def scalars_in_uniform_buffer(self) -> bool:
         return 8 * len(self.scalar_types) > _MAX_PUSH_CONSTANT_BYTES
 
-    def handles(self, arguments: Sequence[ctypes.c_void_p]) -> list[int]:
-        return [handle.value or 0 for handle in arguments[: self.buffer_count]]
-
-    def scalars(self, arguments: Sequence[Any]) -> tuple[float, ...]:
-        return tuple(arguments[self.buffer_count : self.buffer_count + len(self.scalar_types)])
-
-    def extents(self, arguments: Sequence[Any]) -> dict[str, int]:
-        values = arguments[self.buffer_count + len(self.scalar_types) :]
-        return dict(zip(self.launch_tags, values, strict=False))
+    def handles(self, arguments: Sequence[ctypes.c_void_p | None]) -> tuple[int, ...]:
+        return tuple([(handle and handle.value) or 0 for handle in arguments[: self.buffer_count]])
 
     def pack(self, scalars: Sequence[float]) -> bytes:
         """The scalars as TVM's runtime lays them out, 8 bytes each."""

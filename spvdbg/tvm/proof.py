@@ -13,6 +13,7 @@ _MOST_ROUNDS = 8
 @dataclass
 class Proof:
     sentence: str = ""
+    passed: bool = False
     mended: list[Substitute] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     """Kernels that showed as wrong once the earlier ones were mended."""
@@ -25,6 +26,7 @@ def prove(test: RepeatableTest, examined: Examined, examiner: Examiner) -> Proof
         if examined.diagnosis.mended:
             proof.sentence = "The cure is a change to the launch, which can't be swapped into the test."
         return proof
+    test.control()
     for _ in range(_MOST_ROUNDS):
         proof.mended += examined.substitutes
         run = test.rerun(proof.mended, thorough=True)
@@ -38,7 +40,7 @@ def prove(test: RepeatableTest, examined: Examined, examiner: Examiner) -> Proof
         if not following.substitutes or {each.shader for each in proof.mended} & _shaders_of(following):
             break
         examined = following
-    proof.sentence = conclusion(test, run, len(proof.mended))
+    proof.sentence, proof.passed = conclusion(test, run, len(proof.mended)), run.error is None
     return proof
 
 
@@ -52,7 +54,7 @@ def conclusion(test: RepeatableTest, run: Run, count: int) -> str:
         return f"The test still fails with {shaders}, so something else is wrong too."
     if test.answer(test.control()) != "fails":
         return f"None. Run again, the test passes without {shaders} too."
-    return f"The test passes with {shaders}, and fails again without, on the same random inputs."
+    return f"The test passes with {shaders}.\nWithout, it fails again on the same random inputs."
 
 
 def _shaders_of(examined: Examined) -> set[bytes]:

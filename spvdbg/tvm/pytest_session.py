@@ -21,9 +21,7 @@ class Debugging:
         self._failures: dict[str, list[tuple[str, dict[str, str]]]] = defaultdict(list)
 
     def pytest_sessionstart(self) -> None:
-        """Before collection, so that kernels compiled on import are seen too."""
-        if problem := install_hooks():
-            raise pytest.UsageError(f"--spvdbg: {problem}")
+        """Hooks go in before collection, so that kernels compiled on import are seen too."""
         if self._options.device:
             from spvdbg.devices.device import open_device
 
@@ -32,6 +30,8 @@ class Debugging:
                     device.info  # noqa: B018 (raises for an unknown device)
             except SpvdbgError as error:
                 raise pytest.UsageError(f"--spvdbg-device: {error}") from None
+        if problem := install_hooks():
+            raise pytest.UsageError(f"--spvdbg: {problem}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -63,11 +63,13 @@ class Debugging:
         if self._failures:
             terminalreporter.section("spvdbg: failures by cause")
         for cause, failures in sorted(self._failures.items(), key=lambda group: (-len(group[1]), group[0])):
-            failures.sort(key=lambda failure: failure[0])
-            terminalreporter.line(printable(f"{len(failures)} failed: {cause}"), bold=True)
-            terminalreporter.line(textwrap.indent(textwrap.fill(printable(failures[0][1]["summary"]), 76), "  "))
-            for test, brief in failures:
-                terminalreporter.line(printable(f"    {test}  {brief['folder']}".rstrip()))
+            terminalreporter.line(f"{len(failures)} failed: {cause}", bold=True)
+            for summary in sorted({brief["summary"] for _, brief in failures}):
+                terminalreporter.line(textwrap.indent(textwrap.fill(printable(summary), 76), "  "))
+                for test, folder in sorted(
+                    (test, each["folder"]) for test, each in failures if each["summary"] == summary
+                ):
+                    terminalreporter.line(printable(f"    {test}  {folder}".rstrip()))
 
 
 def _can_wrap(test: Any) -> bool:

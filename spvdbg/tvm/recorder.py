@@ -14,7 +14,7 @@ from spvdbg.tvm.recording import RecordedLaunch, Recording, Snapshot
 from spvdbg.tvm.substitutes import Substitutes
 
 # Copying buffers makes the device wait, so a test that may yet pass gets only this much of it.
-QUICK_LAUNCHES = 16
+QUICK_LAUNCHES = 4
 QUICK_BYTES = 2 << 20
 
 Snapshots = dict[int, Snapshot]
@@ -35,7 +35,7 @@ class Recorder:
     """A thorough run would keep more."""
     _copied: int = 0
     _kernels: dict[Kernel, Kernel] = field(default_factory=dict)
-    _vm_tensors: dict[int, memory.Extent] = field(default_factory=dict)
+    _allocations: dict[int, memory.Extent] = field(default_factory=dict)
 
     def compiled(self, shader: bytes) -> bytes:
         return self._note(self.substitutes.choose(shader))
@@ -43,26 +43,36 @@ class Recorder:
     def allocated(self, tensor: Any) -> None:
         if not self.cut_short:
             with self._unnoticed():
-                self._vm_tensors |= memory.tensor_extents([tensor])
+                self._allocations |= memory.tensor_extents([tensor])
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> None:
-        kernel = self._kernels.get(kernel) or self._meet(kernel)
-        parts = kernel.extents(arguments), kernel.scalars(arguments), kernel.handles(arguments)
-        launch = RecordedLaunch(self.recording.launch_count, kernel, *parts, call_site(), device_id)
+        launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id)
+        self.cut_short |= launch.generation >= QUICK_LAUNCHES and not self.thorough
+        if self.cut_short:
+            launch.kernel.function(*arguments)
+        else:
+            self._launch_with_contents(launch, arguments)
+
+    def _log(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> RecordedLaunch:
+        handles, numbers = kernel.handles(arguments), tuple(arguments[kernel.buffer_count :])
+        launch = RecordedLaunch(self.recording.launch_count, kernel, handles, numbers, call_site(), device_id)
         self.recording.add(launch)
-        self.journal.add_launch(launch.as_json() | {"shader": self.recording.shaders[kernel.shader]})
+        self.journal.add_launch(self.recording.json_line(launch))
+        return launch
+
+    def _launch_with_contents(self, launch: RecordedLaunch, arguments: Sequence[Any]) -> None:
         buffers = None
         with nullcontext() if self.elsewhere else self._unnoticed():
-            buffers = None if self.cut_short else self._read(launch)
+            buffers = self._read(launch)
         if self.watch and buffers is not None:
             with self._unnoticed():
                 self.watch(launch, buffers)
         try:
             if self.elsewhere and buffers is not None:
                 for handle, contents in self.elsewhere(launch, buffers).items():
-                    memory.write(handle, contents, device_id)
+                    memory.write(handle, contents, launch.device_id)
             else:
-                kernel.function(*arguments)
+                launch.kernel.function(*arguments)
             with self._unnoticed():
                 self._read_results(launch, buffers or {})
         finally:  # A launch that breaks the device is the one most worth having.
@@ -94,8 +104,7 @@ class Recorder:
     def _read(self, launch: RecordedLaunch) -> Snapshots | None:
         extents = self._extents(launch)
         self._copied += sum(extent.size for _, extent in extents.values())
-        if not self.thorough:
-            self.cut_short |= launch.generation >= QUICK_LAUNCHES or self._copied > QUICK_BYTES
+        self.cut_short |= self._copied > QUICK_BYTES and not self.thorough
         if self.cut_short:
             return None
         return {
@@ -112,19 +121,24 @@ class Recorder:
         )
         extents: dict[int, tuple[str, memory.Extent]] = {}
         for handle, (name, dtype, size) in zip(launch.handles, declarations, strict=True):
-            extent = live.get(handle) or self._of_the_vm(handle, size)
+            extent = live.get(handle) or self._last_allocated(handle, dtype, size)
             if extent is None or extent.size < (size or 0):
                 extent = memory.Extent(self._ask_driver(handle, name) if size is None else size, dtype, None)
             if handle not in extents or extents[handle][1].size < extent.size:
                 extents[handle] = name, extent
         return extents
 
-    def _of_the_vm(self, handle: int, declared: int | None) -> memory.Extent | None:
-        """The VM's tensor may be gone and its handle reused, so its size needs a second witness."""
-        extent = self._vm_tensors.get(handle)
-        if extent is None or extent.size == declared:
+    def _last_allocated(self, handle: int, dtype: str | None, declared: int | None) -> memory.Extent | None:
+        """That tensor may be gone and its handle reused, so its size needs a second witness."""
+        extent = self._allocations.get(handle)
+        if extent is None or (declared is not None and extent.dtype != dtype):
+            return None
+        if extent.size == declared:
             return extent
-        return extent if self.thorough and extent.size <= (memory.allocated_size(handle) or extent.size) else None
+        if not self.thorough:
+            self.cut_short = True
+            return None
+        return extent if extent.size <= (memory.allocated_size(handle) or declared or extent.size) else None
 
     def _ask_driver(self, handle: int, name: str) -> int:
         if not self.thorough:

@@ -1,8 +1,11 @@
 """What one run of a test compiled and launched."""
 
+import json
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from spvdbg.tvm.callsite import CallSite
 from spvdbg.tvm.kernel import Kernel
@@ -24,19 +27,27 @@ class Snapshot:
     """Empty if the launch didn't finish."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class RecordedLaunch:
     generation: int
     """How many launches the test had made before it."""
     kernel: Kernel
-    extents: dict[str, int]
-    scalars: tuple[float, ...]
-    handles: list[int]
+    handles: tuple[int, ...]
+    numbers: tuple[Any, ...]
+    """The scalars, then the launch extents."""
     site: CallSite | None
     device_id: int
     buffers: dict[int, Snapshot] | None = None
     """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
     finished: bool = False
+
+    @property
+    def scalars(self) -> tuple[float, ...]:
+        return self.numbers[: len(self.kernel.scalar_types)]
+
+    @property
+    def extents(self) -> dict[str, int]:
+        return dict(zip(self.kernel.launch_tags, self.numbers[len(self.kernel.scalar_types) :], strict=False))
 
     @property
     def groups(self) -> tuple[int, int, int]:
@@ -46,16 +57,6 @@ class RecordedLaunch:
 
     def __str__(self) -> str:
         return f"launch {self.generation}, {self.kernel.name}"
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "generation": self.generation,
-            "kernel": self.kernel.name,
-            "extents": self.extents,
-            "scalars": [value if isinstance(value, int) else str(value) for value in self.scalars],
-            "buffers": list(zip(self.kernel.buffer_names, self.handles, strict=True)),
-            "line": self.site and str(self.site),
-        }
 
 
 class Recording:
@@ -71,6 +72,7 @@ class Recording:
         """Why some launches have no contents."""
         self.held_bytes = 0
         self._contents: dict[bytes, tuple[bytes, int]] = {}
+        self._descriptions: dict[object, str] = {}
 
     @property
     def overwritten(self) -> int:
@@ -85,6 +87,25 @@ class Recording:
             self._release(self.launches.popleft())
         self.launches.append(launch)
         self.launch_count += 1
+
+    def json_line(self, launch: RecordedLaunch) -> str:
+        """A loop repeats its launches, and encoding one takes longer than launching a small kernel."""
+        key = launch.kernel, launch.handles, launch.numbers, launch.site
+        if (description := self._descriptions.get(key)) is None:
+            if len(self._descriptions) == RING_LAUNCHES:
+                self._descriptions.clear()
+            description = self._descriptions[key] = json.dumps(self._described(launch))
+        return f'{{"generation": {launch.generation}, {description[1:]}\n'
+
+    def _described(self, launch: RecordedLaunch) -> dict[str, object]:
+        return {
+            "kernel": launch.kernel.name,
+            "shader": self.shaders[launch.kernel.shader],
+            "extents": launch.extents,
+            "scalars": [value if math.isfinite(value) else str(value) for value in launch.scalars],
+            "buffers": list(zip(launch.kernel.buffer_names, launch.handles, strict=True)),
+            "line": launch.site and str(launch.site),
+        }
 
     def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
         launch.buffers = buffers

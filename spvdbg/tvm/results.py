@@ -1,6 +1,5 @@
 """What a failed test leaves in `spvdbg-out/<test name>/`."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -51,11 +50,7 @@ def write_results(explanation: Explanation, identity: str, folder: Path) -> Diag
     def add_files(staging: Path) -> None:
         (staging / _TEST_FILE).write_text(f"{identity}\n", encoding="utf-8")
         if recording.launches:
-            lines = (
-                json.dumps(each.as_json() | {"shader": recording.shaders[each.kernel.shader]})
-                for each in recording.launches
-            )
-            (staging / "launches.jsonl").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+            (staging / "launches.jsonl").write_bytes("".join(map(recording.json_line, recording.launches)).encode())
         for shader, name in recording.shaders.items():
             (staging / "shaders").mkdir(exist_ok=True)
             (staging / "shaders" / name).write_bytes(shader)
@@ -63,7 +58,7 @@ def write_results(explanation: Explanation, identity: str, folder: Path) -> Diag
             write_substitutes(explanation.mended, staging / "fixed")
 
     if explanation.mended:
-        keep = f"copy {shown_path(folder / 'fixed')} into your project, and use @spvdbg.debug(substitute=COPY)"
+        keep = f"Copy {shown_path(folder / 'fixed')} into your project,\nand use @spvdbg.debug(substitute=THE_COPY)."
         diagnosis = replace(diagnosis, context={**diagnosis.context, "Workaround": keep})
     if with_case := bool(diagnosis.case.launches):
         device = "--device", diagnosis.device.name

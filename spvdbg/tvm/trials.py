@@ -96,8 +96,16 @@ class RepeatableTest:
         finally:
             after.restore()
 
+    def scrub(self, mended: Sequence[Substitute]) -> Run:
+        """A run on other random inputs, so that no right result is left in memory for the next run to pass with."""
+        state, self._randomness = self._randomness, Randomness(self.surroundings)
+        try:
+            return self.rerun(mended)
+        finally:
+            self._randomness = state
+
     def control(self) -> Run:
-        """The test once more, unchanged."""
+        """The test once more, unchanged. Ask before any run that may pass: see `scrub`."""
         self._control = self._control or self.rerun(thorough=True)
         return self._control
 

@@ -70,6 +70,25 @@ def overrun():
     return overrun
 
 
+def masked():
+    """Keeps the first 4 of x. Lavapipe 22.3 gets its one 64-bit comparison wrong, and it compiles quickly."""
+
+    @T.prim_func(s_tir=True)
+    def masked(x: T.Buffer((WIDTH,), "float32"), out: T.Buffer((WIDTH,), "float32")):
+        for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
+            wide = T.alloc_buffer((1,), "int64", scope="local")
+            wide[0] = T.Cast("int64", lane)
+            out[lane] = T.Select(wide[0] < T.int64(4), x[lane], T.float32(0))
+
+    return masked
+
+
+def check_masked(compiled=None):
+    x, out = np.random.rand(WIDTH).astype(np.float32), on_device(np.zeros(WIDTH, np.float32))
+    (compiled or build(masked()))(on_device(x), out)
+    np.testing.assert_allclose(out.numpy(), x * (np.arange(WIDTH) < 4))
+
+
 def looped():
     """Adds 1 to x, `steps` times over, in a host loop and by way of a workspace."""
 
@@ -136,7 +155,7 @@ def record_saved_module():
 if __name__ == "__main__":
     record_saved_module()
     with spvdbg.capture() as captured:
-        for source in (scale, half_launched, overrun, looped, from_view, many_scalars, gemm, model):
+        for source in (scale, half_launched, overrun, masked, looped, from_view, many_scalars, gemm, model):
             build(source())
     for entry, shader in captured.shaders.items():
         (RECORDED / f"{entry}.spv").write_bytes(shader.binary)

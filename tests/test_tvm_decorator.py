@@ -1,0 +1,308 @@
+import itertools
+import json
+import os
+import subprocess
+import sys
+import unittest
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tvm
+import tvm.testing
+
+import spvdbg
+from shaders.sources import references
+from shaders.sources.stray_block import with_stray_block
+from spvdbg.case.reader import load_case
+from spvdbg.errors import SpvdbgError
+from spvdbg.tvm import hooks, registry
+from spvdbg.tvm.postproc import CALLBACK
+from tests.support import ROOT, spvdbg_json
+from tests.tvm_support import kernels
+from tests.tvm_support.kernels import WIDTH, build, on_device
+from tests.tvm_support.stand_in import ensure_vulkan
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    ensure_vulkan()
+    hooks.install()
+    monkeypatch.chdir(tmp_path)
+    with registry.replaced(CALLBACK, None):
+        yield
+
+
+def failure_of(test, *arguments, raises=AssertionError, **options):
+    """The note on a decorated test's exception, and its diagnosis.json."""
+    with pytest.raises(raises) as caught:
+        spvdbg.debug(**options)(test)(*arguments)
+    note = " ".join(caught.value.__notes__[-1].split())
+    assert "could not diagnose" not in note
+    return note, json.loads((caught.value.spvdbg_diagnosis.folder / "diagnosis.json").read_text())
+
+
+def random_rows(rows=4):
+    return np.random.default_rng().standard_normal((rows, WIDTH), np.float32)
+
+
+def softmax(drawn=None):
+    x = random_rows()
+    if drawn is not None:
+        drawn.append(x)
+    tvm.testing.assert_allclose(kernels.relax_function(kernels.softmax())(x), references.softmax(x), rtol=1e-4)
+
+
+def scale(factor=2.0):
+    x = random_rows()
+    out = on_device(np.zeros_like(x))
+    build(kernels.scale())(on_device(x), out, 2.0)
+    np.testing.assert_allclose(x * factor, out.numpy(), rtol=1e-5)  # the result second, as many of TVM's tests have it
+    return "its own value"
+
+
+def gemm_with_stray_block():
+    tvm.register_global_func(CALLBACK, lambda code, target: with_stray_block(code))
+    a, b = np.random.rand(2, 128, 128).astype(np.float32)
+    c = on_device(np.zeros_like(a))
+    build(kernels.gemm())(on_device(a), on_device(b), c)
+    tvm.testing.assert_allclose(c.numpy(), a @ b.T, rtol=1e-5)
+
+
+def test_a_passing_test_passes_and_writes_nothing(tmp_path):
+    assert spvdbg.debug(scale)() == "its own value"
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_driver_bug_is_proved_replays_and_can_be_worked_around():
+    drawn, folder = [], Path("spvdbg-out/softmax")
+    note, diagnosis = failure_of(softmax, drawn)
+    assert (diagnosis["verdict"], diagnosis["launch"]) == ("driver-bug", 0)
+    assert "OpSLessThan" in note
+    assert "passes with the mended shader" in note
+    assert "T.launch_thread" in (folder / "report.html").read_text()
+
+    case = load_case(folder / "case")
+    assert all(np.array_equal(drawn[0], again) for again in drawn[1:])
+    np.testing.assert_array_equal(case.buffers["x"].data, drawn[0], strict=True)
+    np.testing.assert_array_equal(case.expected["T_softmax_norm"], references.softmax(drawn[0]))
+    assert case.rtol == 1e-4
+    assert spvdbg_json(*diagnosis["replay"][1:], "--out", "again")["ids"] == diagnosis["ids"]
+
+    spvdbg.debug(substitute=diagnosis["fixed"])(softmax)()
+
+
+def test_a_kernel_from_a_fixture_is_mended_and_a_stale_substitute_is_not_used():
+    compiled = build(kernels.masked())
+    note, diagnosis = failure_of(kernels.check_masked, compiled)
+    assert "passes with the mended shader" in note
+
+    (fingerprints := Path(diagnosis["fixed"], "replaces.json")).write_text('{"masked_kernel.spv": "0"}')
+    with pytest.warns(UserWarning, match="masked_kernel: the kernel has changed"):
+        _, again = failure_of(kernels.check_masked, compiled, substitute=diagnosis["fixed"])
+    assert again["verdict"] == "driver-bug"
+    assert fingerprints.read_text() == '{"masked_kernel.spv": "0"}'
+
+
+def test_a_model_names_its_first_wrong_kernel_and_the_line():
+    def model():
+        x = random_rows()
+        tvm.testing.assert_allclose(kernels.relax_function(kernels.model())(x), kernels.model_reference(x), rtol=1e-3)
+
+    note, diagnosis = failure_of(model)
+    assert diagnosis["verdict"] == "driver-bug"
+    assert diagnosis["context"]["Kernel"] == "softmax_kernel, launch 1 of the test"
+    assert "kernels.py" in diagnosis["context"]["Launched by"]
+    assert 'machine["main"]' in diagnosis["context"]["Launched by"]
+    assert "passes with the mended shader" in note
+    assert len(Path("spvdbg-out/model/launches.jsonl").read_text().splitlines()) == 3
+
+
+def test_a_simulated_device_shows_the_stray_block():
+    note, diagnosis = failure_of(gemm_with_stray_block, device="reference:alias-blocks")
+    assert diagnosis["verdict"] == "invalid-module"
+    assert diagnosis["instructions"] == [f"OpDecorate %{diagnosis['ids'][0]} Block"]
+    assert "simulated" in note
+    assert "passes with the mended shader" in note
+
+
+def test_a_wrong_expectation_accuses_no_driver():
+    _, diagnosis = failure_of(scale, 3.0)
+    assert (diagnosis["verdict"], diagnosis["fixed"]) == ("wrong-codegen", None)
+
+
+def test_too_few_workgroups_in_a_buffer_of_zeros():
+    def half():
+        x, out = random_rows(8), on_device(np.zeros((8, WIDTH), np.float32))
+        build(kernels.half_launched())(on_device(x), out)
+        np.testing.assert_allclose(out.numpy(), x + 1)
+
+    note, diagnosis = failure_of(half)
+    assert diagnosis["verdict"] == "invalid-launch"
+    assert "can't be swapped into the test" in note
+
+
+def test_a_slice_of_a_long_chain_is_judged_against_the_test():
+    def loop():
+        x = on_device(start := np.arange(WIDTH, dtype=np.float32))
+        build(kernels.looped())(x, 10)
+        np.testing.assert_array_equal(x.numpy()[4:12], start[4:12] + 10.5)
+
+    note, diagnosis = failure_of(loop)
+    assert diagnosis["verdict"] == "wrong-codegen"
+    assert "recorded in a second run" in note
+    case = load_case("spvdbg-out/loop/case")
+    assert len(case.launches) == 20
+    assert list(case.expected["x"][2:6]) == [12, 13, 14.5, 15.5]
+
+
+@pytest.mark.parametrize(("before", "verdict"), [(scale, "pass"), (lambda: build(kernels.scale()), "unknown")])
+def test_a_failure_outside_the_shaders_is_told_so(before, verdict):
+    def lookup():
+        before()
+        return {}["absent"]
+
+    note, diagnosis = failure_of(lookup, raises=KeyError)
+    assert "failed for a reason outside its shaders" in note
+    assert diagnosis["verdict"] == verdict
+
+
+def test_values_that_are_no_launchs_output_clear_no_code_generator():
+    def summed():
+        out = on_device(x := random_rows())
+        build(kernels.scale())(on_device(x), out, 2.0)
+        np.testing.assert_allclose(out.numpy().sum(axis=1), 3 * x.sum(axis=1))
+
+    note, diagnosis = failure_of(summed)
+    assert diagnosis["verdict"] == "unknown"
+    assert "unless TVM generated the wrong computation" in note
+
+
+def test_unchecked_launches_are_admitted(monkeypatch):
+    monkeypatch.setattr("spvdbg.tvm.recording.RING_LAUNCHES", 4)
+
+    def loop():
+        build(kernels.looped())(on_device(random_rows()[0]), 4)
+        raise AssertionError
+
+    note, diagnosis = failure_of(loop)
+    assert diagnosis["verdict"] == "unknown"
+    assert "The first 4 launches were overwritten" in note
+    assert "outside its shaders" not in note
+
+
+def test_says_where_the_first_nan_is_written():
+    def root():
+        x = on_device(np.full((2, WIDTH), 1e30, np.float32))
+        scaling, out = build(kernels.scale()), on_device(np.full((2, WIDTH), np.nan, np.float32))
+        scaling(x, out, 2.0)
+        scaling(out, x, 1e30)
+        assert np.isfinite(x.numpy()).all()
+
+    _, diagnosis = failure_of(root)
+    assert diagnosis["context"]["First NaN or inf"].startswith("out[0, 0] = inf, written by launch 1, scale_kernel, at")
+
+
+def test_a_test_that_fails_only_once_proves_nothing():
+    compiled, calls = build(kernels.masked()), itertools.count()
+
+    def once():
+        with suppress(AssertionError) if next(calls) else nullcontext():
+            kernels.check_masked(compiled)
+
+    note, _ = failure_of(once)
+    assert "passes without the mended shader too" in note
+
+
+def test_assertions_report_an_overrun_with_its_launch_and_line():
+    def overrun(fail):
+        x, out = on_device(random_rows()[0]), on_device(random_rows()[0])
+        build(kernels.looped())(x, 1)
+        build(kernels.overrun())(x, out)
+        assert not fail
+
+    with pytest.warns(UserWarning, match=r"launch 2, overrun_kernel, at .*test_tvm_decorator.py:\d+: .*32"):
+        spvdbg.debug(assertions=True)(overrun)(False)
+    note, diagnosis = failure_of(overrun, True, assertions=True)
+    assert "Assertion failed in launch 2, overrun_kernel" in note
+    assert (diagnosis["verdict"], diagnosis["entry"]) == ("undefined-behaviour", "overrun_kernel")
+
+
+def test_with_launches_unseen_the_test_itself_finds_the_kernel_and_the_edit(monkeypatch):
+    monkeypatch.setattr("spvdbg.tvm.host.can_redirect", lambda: False)  # as with an old TVM
+
+    def two_kernels():
+        scale()
+        kernels.check_masked()
+
+    note, diagnosis = failure_of(two_kernels)
+    assert diagnosis["context"]["Kernel"].startswith("masked_kernel, of 2")
+    assert "OpSLessThan" in diagnosis["context"]["Instructions"]
+    assert (diagnosis["verdict"], diagnosis["launch"], len(diagnosis["ids"])) == ("unknown", None, 1)
+    assert "passes with the mended shader" in note
+    spvdbg.debug(substitute="spvdbg-out/two_kernels")(two_kernels)()
+
+
+def test_an_error_in_spvdbg_never_hides_the_tests_own(monkeypatch):
+    monkeypatch.setattr("spvdbg.tvm.memory.read", lambda *_: 1 / 0)
+    assert spvdbg.debug(scale)() == "its own value"
+    assert "could not be read (division by zero)" in failure_of(scale, 3.0)[0]
+    monkeypatch.setattr("spvdbg.tvm.explain.explain", lambda *_: 1 / 0)
+    with pytest.raises(AssertionError, match="Not equal to tolerance") as caught:
+        spvdbg.debug(scale)(3.0)
+    assert caught.value.__notes__ == ["spvdbg could not diagnose this failure: ZeroDivisionError: division by zero"]
+
+
+def test_a_folder_that_cannot_be_written_costs_only_the_files():
+    Path("spvdbg-out").write_text("a file")
+    assert spvdbg.debug(scale)() == "its own value"
+    with pytest.raises(AssertionError) as caught:
+        spvdbg.debug(scale)(3.0)
+    assert "wrong-codegen" in caught.value.__notes__[0]
+    assert "Nothing was written" in caught.value.__notes__[0]
+
+
+def test_unittest_methods_and_skips(tmp_path):
+    class Case(unittest.TestCase):
+        @spvdbg.debug
+        def test_fails(self):
+            self.assertEqual(1, 2)
+
+        @spvdbg.debug
+        def test_skips(self):
+            self.skipTest("not today")
+
+    result = unittest.TestResult()
+    unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(result)
+    assert (len(result.failures), len(result.skipped), result.errors) == (1, 1, [])
+    assert [each.name for each in (tmp_path / "spvdbg-out").iterdir()] == ["test_fails"]
+
+
+def test_bad_options_are_refused_before_the_test_runs():
+    with pytest.raises(SpvdbgError, match="by keyword"):
+        spvdbg.debug("reference")
+    with pytest.raises(SpvdbgError, match="whole number of bytes"):
+        spvdbg.debug(budget=-1)
+    with pytest.raises(SpvdbgError, match="No device matches"):
+        spvdbg.debug(device="absent")(pytest.fail)()
+
+
+def test_a_script_that_dies_leaves_its_shaders_and_launches(tmp_path):
+    script = """
+import os, numpy, spvdbg
+from tests.tvm_support import kernels, stand_in
+stand_in.ensure_vulkan()
+
+@spvdbg.debug
+def main():
+    kernels.build(kernels.looped())(kernels.on_device(numpy.zeros(32, "float32")), 2)
+    os._exit(9)
+
+main()
+"""
+    assert subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == 9
+    (folder,) = (tmp_path / "spvdbg-out").glob("main.unfinished-*")
+    last = json.loads((folder / "launches.jsonl").read_text().splitlines()[-1])
+    assert (last["generation"], last["kernel"], last["line"]) == (3, "looped_kernel_1", "<string>:8")
+    assert (folder / last["shader"]).read_bytes() == (kernels.RECORDED / "looped_kernel_1.spv").read_bytes()

@@ -1,0 +1,81 @@
+"""What the stand-in can't show: Vulkan modules that are exported, loaded and run over RPC."""
+
+import numpy as np
+import pytest
+import tvm
+from tvm import relax, rpc
+
+import spvdbg
+from spvdbg.tvm.extract import shaders_in
+from tests.test_tvm_decorator import failure_of, in_an_empty_folder, random_rows, softmax  # noqa: F401
+from tests.tvm_support import kernels, transformer
+from tests.tvm_support.stand_in import has_real_vulkan
+
+pytestmark = [pytest.mark.tvm_vulkan, pytest.mark.skipif(not has_real_vulkan(), reason="needs a TVM built with Vulkan")]
+
+
+def test_a_watched_module_still_shows_and_exports_its_shaders(tmp_path):
+    @spvdbg.debug
+    def export():
+        built = kernels.build(kernels.scale())
+        built.export_library(str(tmp_path / "scale.so"))
+        return built.mod.imports[0].inspect_source()
+
+    assert "OpEntryPoint" in export()
+    assert shaders_in(tmp_path / "scale.so") == [(kernels.RECORDED / "scale_kernel.spv").read_bytes()]
+
+
+def test_a_library_that_was_compiled_earlier_is_diagnosed_and_mended(tmp_path):
+    kernels.build(kernels.model()).export_library(library := str(tmp_path / "model.so"))
+
+    def loaded():
+        machine, x = relax.VirtualMachine(tvm.runtime.load_module(library), tvm.vulkan()), random_rows()
+        np.testing.assert_allclose(kernels.run_relax(machine, x), kernels.model_reference(x), rtol=1e-3)
+
+    note, diagnosis = failure_of(loaded)
+    assert (diagnosis["verdict"], diagnosis["entry"]) == ("driver-bug", "softmax_kernel")
+    assert "passes with the mended shader" in note
+
+
+def test_a_captured_shader_mended_and_put_back_turns_tvms_result_right():
+    with spvdbg.capture() as captured, pytest.raises(AssertionError):
+        softmax()
+    sample = spvdbg.load_case(kernels.RECORDED.parents[2] / "shaders" / "softmax-dynamic")
+    case = sample.with_shader(sample.launches[0].shader, captured.shaders["softmax_kernel"])
+    with spvdbg.capture({"softmax_kernel": spvdbg.bisect(case, "llvmpipe").mended_shader}):
+        softmax()
+
+
+def test_searches_through_tvms_rpc_server(tmp_path):
+    server = rpc.Server(host="127.0.0.1", silent=True)
+
+    def remote_softmax():
+        remote, x = rpc.connect("127.0.0.1", server.port), random_rows()
+        kernels.build(kernels.model()).export_library(str(tmp_path / "model.so"))
+        remote.upload(str(tmp_path / "model.so"))
+        machine = relax.VirtualMachine(remote.load_module("model.so"), remote.vulkan())
+        machine.set_input("main", tvm.runtime.tensor(x, remote.vulkan()))
+        machine.invoke_stateful("main")
+        np.testing.assert_allclose(machine.get_outputs("main").numpy(), kernels.model_reference(x), rtol=1e-3)
+
+    try:
+        note, diagnosis = failure_of(remote_softmax)
+    finally:
+        server.terminate()
+    assert diagnosis["context"]["Kernel"] == "softmax_kernel, of 3 that the test compiled"
+    assert "passes with the mended shader" in note
+
+
+def test_a_transformer_block_names_its_first_wrong_kernel_and_the_line():
+    def block():
+        inputs, machine = (
+            transformer.random_inputs(6),
+            relax.VirtualMachine(kernels.build(transformer.module()), tvm.vulkan()),
+        )
+        result = machine["main"](*map(kernels.on_device, inputs))
+        tvm.testing.assert_allclose(result.numpy(), transformer.reference(*inputs), rtol=1e-3, atol=1e-4)
+
+    note, diagnosis = failure_of(block)
+    assert diagnosis["verdict"] == "driver-bug"
+    assert 'result = machine["main"]' in diagnosis["context"]["Launched by"]
+    assert "The test passes with the" in note
