@@ -1,5 +1,6 @@
 """The layout of the one piece of memory that a thread works in."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -16,8 +17,8 @@ class Stop(IntEnum):
 
     DONE = 0
     WORK_LIMIT = 1
-    CLASH = 2
-    """Two owners claimed one element of a buffer."""
+    GAVE_UP = 2
+    """Two owners claimed one element, or screening met something that needs the full checks."""
     ENDLESS = 3
     CLOCK_OVERFLOW = 4
 
@@ -43,23 +44,31 @@ class Place(NamedTuple):
 
     def load(self, type_: str, index: Node, guard: Node) -> Node:
         """Gives 0 where the guard is false."""
-        return index.builder.effect("load", type_, index, guard, detail=self)
+        loaded, key = index.builder.loaded[self.memory], (type_, index, guard, self.stride, self.offset)
+        if key not in loaded:
+            loaded[key] = index.builder.effect("load", type_, index, guard, detail=self)
+        return loaded[key]
 
     def store(self, index: Node, guard: Node, value: Node) -> None:
+        index.builder.loaded.pop(self.memory, None)
         index.builder.effect("store", "void", index, guard, value, detail=self)
 
 
 class Arena:
     """Named 64-bit fields come first."""
 
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, first_fields: Iterable[str]) -> None:
         self.lanes = lanes
         """A workgroup's invocations, rounded up to whole vectors."""
-        self.fields: dict[str, int] = {}
+        self.fields = {name: 8 * number for number, name in enumerate(first_fields)}
         self.size = 8 * MOST_FIELDS
         self.fills: list[tuple[int, int, int]] = []
         """Offset, size and byte of what each workgroup starts afresh."""
+        self.contents: dict[int, list[int]] = {}
+        """The 64-bit numbers that it starts with, by offset."""
         self._memories: dict[str, Memory] = {}
+        self.synced = self.reserve(16 * lanes)
+        """For each invocation, and for shared memory and buffers: the clock at its last subgroup barrier."""
 
     def field(self, name: str) -> int:
         return self.fields.setdefault(name, 8 * len(self.fields))
@@ -71,6 +80,14 @@ class Arena:
     def external(self, name: str) -> Memory:
         """An array of the host's."""
         return self._memories.setdefault(name, Memory(self.field(name), external=True))
+
+    def set(self, **numbers: int) -> None:
+        self.contents |= {self.field(name): [number] for name, number in numbers.items()}
+
+    def table(self, numbers: list[int]) -> int:
+        offset = self.reserve(8 * len(numbers)).offset
+        self.contents[offset] = numbers
+        return offset
 
     def reserve(self, size: int, *, fill: int | None = None, per_lane: bool = False) -> Memory:
         memory = Memory(self.size, lane_bytes=size if per_lane else 0)

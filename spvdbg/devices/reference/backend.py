@@ -1,9 +1,12 @@
 """Runs a case's launches on the reference executor."""
 
+import gc
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from spvdbg import limits
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case, Launch
 from spvdbg.devices.arrays import own_arrays
@@ -12,14 +15,19 @@ from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.dispatch import Bytes
 from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
-from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Plan
-from spvdbg.devices.reference.tiers import Runner, kernel_for
+from spvdbg.devices.reference.kernel import shared_runtime
+from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Plan, Shape
+from spvdbg.devices.reference.tiers import Runner
 from spvdbg.errors import SpvdbgError
-
-_USUAL_GROUPS = 65_535
+from spvdbg.spirv.module import Module
 
 
 class ReferenceBackend:
+    def __init__(self) -> None:
+        # Compiling makes many small objects that stay, and at the usual rate a third of its time goes on scanning them.
+        gc.set_threshold(100_000, 2, 2)
+        shared_runtime()  # while the parent is still reading the case
+
     def run(self, case: Case, options: RunOptions, starting: Callable[[int], None]) -> Outcome:
         run = _Run(case, options)
         for index, launch in enumerate(case.launches):
@@ -40,6 +48,9 @@ class _Run:
         for name, buffer in case.buffers.items():
             if options.checks and buffer.data is None:
                 self._buffers[name].written = np.zeros(buffer.nbytes, np.uint8)
+        self._shapes: dict[Module, set[Shape]] = defaultdict(set)
+        for launch in case.launches:
+            self._shapes[launch.shader].add(self._shape(launch))
         self._changed: dict[str, Array] = {}
         self._findings: list[Finding] = []
         self._snapshots: list[Mapping[str, Array]] = []
@@ -47,56 +58,51 @@ class _Run:
 
     def launch(self, index: int, launch: Launch) -> str | None:
         """Says why, if it didn't end."""
+        plan, buffers = self._prepare(launch)
+        options = self._options
+        dispatch = Runner(plan, launch.groups, buffers, options.timeout).run()
+        self._findings += Describer(dispatch, launch, index).findings()
+        if dispatch.stop == Stop.CLOCK_OVERFLOW:
+            raise Unsupported("a workgroup passes too many barriers for the race check to count")
+        if dispatch.stop == Stop.ENDLESS:
+            return next((each.message for each in self._findings if each.kind == "endless-loop"), "a loop never ends")
+        if dispatch.stop != Stop.DONE:
+            return f"no result after {options.timeout:g} s"
+        dispatch.settle_written()
+        self._seconds.append(dispatch.seconds)
+        written = (launch.bindings[slot] for slot, each in dispatch.kernel.buffers.items() if each.written)
+        self._changed |= {name: self._arrays[name] for name in written}
+        if options.snapshots:
+            self._snapshots.append({name: self._arrays[name].copy() for name in launch.writes})
+        return None
+
+    def _shape(self, launch: Launch) -> Shape:
+        return Shape(launch.groups, tuple(self._arrays[name].nbytes for name in launch.bindings))
+
+    def _prepare(self, launch: Launch) -> tuple[Plan, dict[int, Bytes]]:
         slots = tuple(map(launch.bindings.index, launch.bindings))
         buffers = {slot: self._buffers[launch.bindings[slot]] for slot in slots}
         buffers[PUSH_CONSTANTS] = self._push_constants(launch)
-        options, unwritten = (
-            self._options,
-            frozenset(slot for slot, each in buffers.items() if each.written is not None),
-        )
-        most_groups = _USUAL_GROUPS if max(launch.groups) <= _USUAL_GROUPS else (1 << 31) - 1
         plan = Plan(
             launch.shader,
             launch.entry,
-            options.checks,
-            options.quirks,
-            options.subgroup_size,
+            self._options.checks,
+            self._options.quirks,
+            self._options.subgroup_size,
             slots,
-            unwritten,
-            most_groups,
+            frozenset(slot for slot, each in buffers.items() if each.written is not None),
+            self._shape(launch) if len(self._shapes[launch.shader]) == 1 else None,
         )
-        runner = Runner(plan, launch.groups, buffers, options.timeout)
-        dispatch, stop = runner.run()
-        self._findings += Describer(dispatch, launch, index).findings()
-        if stop == Stop.CLOCK_OVERFLOW:
-            raise Unsupported("a workgroup passes too many barriers for the race check to count")
-        if stop == Stop.ENDLESS:
-            return next((each.message for each in self._findings if each.kind == "endless-loop"), "a loop never ends")
-        if stop != Stop.DONE:
-            return f"no result after {options.timeout:g} s"
-        del dispatch
-        self._seconds.append(runner.seconds)
-        self._note_writes(
-            launch, [launch.bindings[slot] for slot, each in kernel_for(plan).buffers.items() if each.written]
-        )
-        return None
+        return plan, buffers
 
     def _push_constants(self, launch: Launch) -> Bytes:
         """Those that the host doesn't pass are unwritten, and all ones."""
+        limits.PUSH_CONSTANT_BYTES.check(launch.interface.push_constant_bytes, "The shader")
         passed = launch.push_constants
         missing = max(launch.interface.push_constant_bytes - len(passed), 0)
         data = np.frombuffer(passed + b"\xff" * missing, np.uint8)
         written = np.frombuffer(b"\xff" * len(passed) + bytes(missing), np.uint8)
         return Bytes(data, written if missing and self._options.checks else None)
-
-    def _note_writes(self, launch: Launch, names: list[str]) -> None:
-        for name in names:
-            self._changed[name] = self._arrays[name]
-            buffer = self._buffers[name]
-            if buffer.written is not None and buffer.written.min(initial=1):
-                buffer.written = None
-        if self._options.snapshots:
-            self._snapshots.append({name: self._arrays[name].copy() for name in launch.writes})
 
     def cut_short(self, status: Status, launch: int, message: str) -> Outcome:
         return Outcome(

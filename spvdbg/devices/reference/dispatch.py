@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spvdbg.case.arrays import Array
-from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Stop
+from spvdbg.devices.reference.arena import RECORD_FIELDS, Arena, Stop
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.spirv.reflect import Triple
@@ -30,14 +30,17 @@ class Bytes:
 class Dispatch:
     def __init__(self, kernel: Kernel, groups: Triple, buffers: Mapping[int, Bytes], threads: int = 1) -> None:
         self.kernel, self.groups = kernel, groups
-        self._run = kernel.code.run
+        self._run = kernel.run
         self.workgroups = math.prod(groups)
         self.ordinal_shift = 63 - self.workgroups.bit_length()
         if self.ordinal_shift < kernel.stamp.clock_shift:
             raise Unsupported("the launch has too many invocations for the race check to tell apart")
-        self._shadows: list[Array] = []
-        self._arenas = [_aligned_zeros(kernel.arena.size) for _ in range(threads)]
-        self.timed_out = False
+        self._buffers = buffers
+        self._shadows: dict[str, Array] = {}
+        self._arenas = [_new_arena(kernel.arena) for _ in range(threads)]
+        self.stop, self.timed_out, self.seconds = Stop.DONE, False, 0.0
+        self.started = 0
+        """How many workgroups have been handed to the threads."""
         numbers = {f"groups_{axis}": count for axis, count in zip("xyz", groups, strict=True)}
         numbers |= {"last_ordinal": self.workgroups - 1, "ordinal_shift": self.ordinal_shift}
         numbers["buffer_bytes"] = sum(each.data.size for each in buffers.values())
@@ -45,6 +48,8 @@ class Dispatch:
             numbers |= self._bind(slot, buffers[slot])
         for name, number in numbers.items():
             self._set(name, number)
+        for number, arena in enumerate(self._arenas, 1):
+            arena[kernel.arena.field("thread") // 8] = number
 
     def _bind(self, slot: int, buffer: Bytes) -> dict[str, int]:
         region, fields = self.kernel.buffers[slot], self.kernel.arena.fields
@@ -54,8 +59,8 @@ class Dispatch:
             numbers["written"] = buffer.written.ctypes.data
         for part, cell_bytes in (("owners", 4), ("stamps", 24 if f"plane{slot}" in fields else 8)):
             if f"{part}{slot}" in fields:
-                self._shadows.append(np.zeros(cells * cell_bytes, np.uint8))
-                numbers[part] = self._shadows[-1].ctypes.data
+                shadow = self._shadows[f"{part}{slot}"] = np.zeros(cells * cell_bytes, np.uint8)
+                numbers[part] = shadow.ctypes.data
         return {f"{part}{slot}": number for part, number in numbers.items()}
 
     def _set(self, field: str, number: int) -> None:
@@ -66,26 +71,28 @@ class Dispatch:
     def _stop_of(self, arena: Array) -> Stop:
         return Stop(arena[self.kernel.arena.fields["stop"] // 8])
 
-    def run(self, deadline: float, ordinals: range | None = None, work_limit: int = NO_LIMIT) -> Stop:
-        """Each thread takes its batches in rising order, which the stamps rely on."""
-        ordinals = range(self.workgroups) if ordinals is None else ordinals
-        size = -(-len(ordinals) // (len(self._arenas) * _BATCHES_PER_THREAD if len(self._arenas) > 1 else 1))
-        starts = iter(range(ordinals.start, ordinals.stop, max(size, 1)))
+    def run(self, past: int, work_limit: int, seconds: float) -> None:
+        """Goes on up to an ordinal. Each thread takes its batches in rising order, which the stamps rely on."""
+        if past <= self.started:
+            return
+        size = -((self.started - past) // (len(self._arenas) * _BATCHES_PER_THREAD if len(self._arenas) > 1 else 1))
+        starts, self.started = iter(range(self.started, past, size)), past
         self._set("limit", work_limit)
         threads = [
-            threading.Thread(target=self._work, args=(arena, starts, size, ordinals.stop), daemon=True)
-            for arena in self._arenas
+            threading.Thread(target=self._work, args=(each, starts, size, past), daemon=True) for each in self._arenas
         ]
+        began = time.monotonic()
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
+            thread.join(min(max(began + seconds - time.monotonic(), 0), threading.TIMEOUT_MAX))
             if thread.is_alive():
                 self.timed_out = True
                 self._set("limit", -1)
                 thread.join()
+        self.seconds += time.monotonic() - began
         stops = set(map(self._stop_of, self._arenas))
-        return Stop.CLASH if Stop.CLASH in stops else max(stops)
+        self.stop = Stop.GAVE_UP if Stop.GAVE_UP in stops else max(stops)
 
     def _work(self, arena: Array, starts: Iterator[int], size: int, past: int) -> None:
         for start in starts:
@@ -93,6 +100,24 @@ class Dispatch:
             if self._stop_of(arena) != Stop.DONE:
                 self._set("limit", -1)
                 return
+
+    def settle_written(self) -> None:
+        """Brings the buffers' records of what is written up to date, and drops those that are full."""
+        for slot, region in self.kernel.buffers.items():
+            buffer = self._buffers[slot]
+            if buffer.written is None or not region.written:
+                continue
+            if self.kernel.plan.screened and not region.read and f"owners{slot}" in self._shadows:
+                owners = self._shadows[f"owners{slot}"].view(np.uint32)
+                if owners.min(initial=1):
+                    buffer.written = None
+                    continue
+                cells = buffer.written[: buffer.written.size // region.granule * region.granule].view(
+                    f"u{region.granule}"
+                )
+                np.putmask(cells, owners[: cells.size] != 0, np.iinfo(cells.dtype).max)
+            if buffer.written.min(initial=1):
+                buffer.written = None
 
     def records(self) -> list[dict[str, int]]:
         """One for each key, as if a single thread had made them, in the order of their first times."""
@@ -108,6 +133,9 @@ class Dispatch:
         return list(merged.values())
 
 
-def _aligned_zeros(size: int) -> Array:
-    words = np.zeros(max(size // 8, MOST_FIELDS) + 8, np.int64)
-    return words[-words.ctypes.data % 64 // 8 :]
+def _new_arena(layout: Arena) -> Array:
+    words = np.zeros(layout.size // 8 + 8, np.int64)
+    words = words[-words.ctypes.data % 64 // 8 :]
+    for offset, numbers in layout.contents.items():
+        words[offset // 8 :][: len(numbers)] = numbers
+    return words

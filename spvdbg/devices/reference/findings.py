@@ -6,10 +6,10 @@ import numpy as np
 
 from spvdbg.case.model import Launch
 from spvdbg.devices.outcome import Finding
-from spvdbg.devices.reference import endless
+from spvdbg.devices.reference.checking import endless, taint
+from spvdbg.devices.reference.codegen.emit import FINISHED
+from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.dispatch import Dispatch
-from spvdbg.devices.reference.emit import FINISHED
-from spvdbg.devices.reference.kernel import NOTE
 from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Site
 from spvdbg.spirv.reflect import Triple
 
@@ -57,7 +57,7 @@ class Describer:
         label = self._module.label(site.variable or 0)
         if site.slot == PUSH_CONSTANTS:
             return f"the push constants {label}"
-        return f"buffer {self._buffer(site)}, {label}" if self._buffer(site) else label
+        return f"buffer {self._buffer(site)} (%{site.variable})" if self._buffer(site) else label
 
     def _name(self, position: int) -> str:
         instruction = self._module.instructions[position]
@@ -110,27 +110,30 @@ class Describer:
             values=values,
         )
 
-    def _undefined(self, sink: Site, record: Record, taint: int) -> Finding:
-        origin = self._kernel.sites[taint]
-        first = self._records.get(taint << 32, record)
-        reached = f"{self._memory(sink)}, at {self._name(sink.position)}" if sink.access else sink.text
-        ending = f"(first in {self._who(first)}), and such a value reaches {reached} in {self._who(record)}"
-        found = replace(
-            self._located(origin, first),
+    def _undefined(self, sink: Site, record: Record, _: int) -> Finding:
+        number, invocation, index = taint.parts(record["a"])
+        origin = self._kernel.sites[number]
+        reached = f"buffer {self._buffer(sink)} ({self._name(sink.position)})" if sink.access else sink.text
+        if origin.kind == "unwritten":
+            first, index = record | {"invocation": invocation}, _element(origin, index)
+            nobody = "the host does not pass" if origin.slot == PUSH_CONSTANTS else "nothing has written"
+            start = f"reads element {index} of {self._memory(origin)}, which {nobody}, in {self._who(first)}, and the"
+            found = replace(self._located(origin, first), kind="unwritten-read", index=index)
+        else:
+            first = self._records.get(number << 32, record)
+            values = tuple(_shown(first[field], dtype) for field, dtype in zip("abc", origin.formats, strict=False))
+            operands = f"for {' and '.join(values)} " if values else ""
+            start = f"is undefined when {origin.text} (first {operands}in {self._who(first)}), and such a"
+            found = replace(self._located(origin, first), kind="undefined-result", values=values)
+        where = "" if self._who(record) == self._who(first) else f" in {self._who(record)}"
+        return replace(
+            found,
+            message=f"{self._name(origin.position)} {start} value reaches {reached}{where}",
             other=sink.position,
             other_workgroup=self._workgroup(record["ordinal"]),
             other_invocation=self._invocation(record["invocation"]),
             count=record["count"],
         )
-        if origin.kind == "unwritten":
-            index = _element(origin, first["a"])
-            nobody = "the host does not pass" if origin.slot == PUSH_CONSTANTS else "nothing has written"
-            start = f"{self._name(origin.position)} reads element {index} of {self._memory(origin)}, which {nobody}"
-            return replace(found, kind="unwritten-read", message=f"{start} {ending}", index=index)
-        values = tuple(_shown(first[field], dtype) for field, dtype in zip("abc", origin.formats, strict=False))
-        operands = f" for {' and '.join(values)}" if values else ""
-        start = f"{self._name(origin.position)} is undefined{operands}, because {origin.text}"
-        return replace(found, kind="undefined-result", message=f"{start} {ending}", values=values)
 
     def _divergent_barrier(self, site: Site, record: Record, _: int) -> Finding:
         vector, (wait, missing), here = record["a"], divmod(record["b"], 1 << 32), record["c"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,14 @@ class Node:
     @property
     def is_float(self) -> bool:
         return self.type[0] != "i"
+
+    @property
+    def original(self) -> Node:
+        """What it is a copy of, if it is one."""
+        node = self
+        while node.op == "copy":
+            node = node.args[0]
+        return node
 
     def is_always(self, number: int) -> bool:
         return self.op == "const" and self.detail == number
@@ -169,6 +178,11 @@ class Block:
     """Control goes to the target of the first condition that holds, else to the last."""
     merge: Block | None = None
 
+    @property
+    def passed(self) -> list[Node]:
+        """The values that it gives to the phis of its targets."""
+        return [phi.args[each.predecessors.index(self)] for each in self.targets for phi in each.phis]
+
     def link(self, target: Block, incoming: list[Node]) -> None:
         self.targets.append(target)
         if self not in target.predecessors:
@@ -203,6 +217,8 @@ class Builder:
         """An inner loop comes before its outer one."""
         self._constants: dict[tuple[str, int], Node] = {}
         self._known: dict[tuple[object, ...], Node] = {}
+        self.loaded: dict[object, dict[tuple[object, ...], Node]] = defaultdict(dict)
+        """For each memory, the block's loads that still hold."""
         self.true, self.false, self.zero = self.const("i1", 1), self.const("i1", 0), self.const("i32", 0)
         self.begin(Block())
 
@@ -213,7 +229,17 @@ class Builder:
 
     def resume(self, block: Block) -> None:
         self.block = block
+        self._forget()
+
+    def forget_loads(self) -> None:
+        self.loaded.clear()
+
+    def _forget(self) -> None:
         self._known.clear()
+        self.forget_loads()
+
+    def inside(self, loop: Loop) -> list[Block]:
+        return self.blocks[loop.header.index : loop.latch.index + 1]
 
     def rewriting(self, block: Block) -> Iterator[Node]:
         """Empties a block and gives its nodes. Those that stay must be appended again."""
@@ -222,7 +248,7 @@ class Builder:
         for node in nodes:
             yield node
             if node.op == "wait":
-                self._known.clear()
+                self._forget()
 
     def const(self, type_: str, number: int | float) -> Node:
         if type_ not in _PACKING:
@@ -252,7 +278,7 @@ class Builder:
         node = Node(self, op, type_, args, detail)
         self.block.nodes.append(node)
         if op == "wait":  # a value that is kept across a wait costs memory traffic, and the clock moves on
-            self._known.clear()
+            self._forget()
         return node
 
     def bounded(self, node: Node, low: int, high: int) -> Node:

@@ -1,20 +1,25 @@
 """Compiles a shader for one plan."""
 
-from functools import cached_property
+import ctypes
+from collections.abc import Callable
+from functools import cache, cached_property
 
-from spvdbg.devices.reference import endless, races
-from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Arena, Stop
-from spvdbg.devices.reference.checks import Checks
-from spvdbg.devices.reference.emit import FINISHED, Emitter
+from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Arena
+from spvdbg.devices.reference.checking import endless, races, taint
+from spvdbg.devices.reference.checking.accesses import Accesses
+from spvdbg.devices.reference.checking.checks import Checks
+from spvdbg.devices.reference.checking.forwarding import forward_writes
+from spvdbg.devices.reference.checking.metering import meter_loops
+from spvdbg.devices.reference.checking.screening import Screening
+from spvdbg.devices.reference.codegen import runtime
+from spvdbg.devices.reference.codegen.emit import Emitter
+from spvdbg.devices.reference.codegen.jit import MachineCode
+from spvdbg.devices.reference.codegen.prune import prune
 from spvdbg.devices.reference.ir import Unsupported
-from spvdbg.devices.reference.jit import MachineCode
-from spvdbg.devices.reference.lower import lower
+from spvdbg.devices.reference.lowering.lower import lower
 from spvdbg.devices.reference.plan import Plan, Wait
-from spvdbg.devices.reference.prune import prune
-from spvdbg.devices.reference.runtime import runtime
 
-NOTE = 1 << 31
-"""In a race's record: the accesses agreed on the value."""
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _MOST_ARENA_BYTES = 1 << 30
 
 
@@ -28,76 +33,76 @@ class Kernel:
         self.buffers = {each.slot: each for each in c.regions.values() if each.slot is not None}
         self.has_atomics = any(each.opcode.startswith("OpAtomic") for each in plan.module.instructions)
         self._vectors = -(-c.interface.invocations // plan.width)
-        self.arena = Arena(self._vectors * plan.width)
+        self.arena = Arena(self._vectors * plan.width, runtime.FIELDS)
+        waits = (node.detail for block in c.builder.blocks for node in block.nodes if node.op == "wait")
+        self.has_subgroup_barriers = any(each.scope == "subgroup" for each in waits)
+        self.has_watched_loops = not all(each.counted for each in c.builder.loops)
+        forward_writes(c.builder)
         endless.watch_loops(c, self.arena)
-        checks = Checks(c, self.arena)
-        checks.insert()
-        self._synced = checks.synced
+        (Screening if plan.screened else Checks if plan.checks else Accesses)(c, self.arena).rewrite()
+        if len(c.sites) > taint.MOST_SITES:
+            raise Unsupported(f"the shader needs over {taint.MOST_SITES:,} checks")
         prune(c.builder)
         self.operations = sum(len(block.nodes) for block in c.builder.blocks)
-        self._unmetered_work, self.estimated_work = endless.meter_loops(c, self.arena)
+        self._unmetered_work, self.estimated_work = meter_loops(c, self.arena)
         self.stamp = races.Stamp(len(c.sites).bit_length(), (c.interface.invocations - 1).bit_length())
         self.record_count = 1 << (4 * len(c.sites) + 256).bit_length()
         self.records = self.arena.reserve(self.record_count * 8 * len(RECORD_FIELDS))
-        self.waits: list[Wait] = []
 
     @cached_property
-    def code(self) -> MachineCode:
-        assembly = self.assembly()
+    def run(self) -> Callable[[int, int, int], None]:
+        """Takes an arena's address and a range of ordinals. Other threads go on meanwhile."""
+        optimised = self.plan.optimised
+        emitter = Emitter(self._context, self.arena, _own_helper if optimised else _shared_helper)
+        parts = [emitter.function(), *emitter.out.declarations.values(), *emitter.out.metadata()]
+        if optimised:
+            parts.append(runtime.assembly(emitter.operations.helpers, private=True))
+        self._fill_arena(emitter.waits)
         if self.arena.size > _MOST_ARENA_BYTES or len(self.arena.fields) > MOST_FIELDS:
             raise Unsupported("a workgroup needs over 1 GB for its variables and their checks, or too many buffers")
+        self._code = MachineCode("\n".join(parts), optimised)
+        self.arena.set(kernel=self._code.address("kernel"))
         del self._context
-        return MachineCode(assembly, self.plan.optimised)
-
-    def assembly(self) -> str:
-        emitter = Emitter(self._context, self.arena)
-        function = emitter.function()
-        self.waits = emitter.waits
-        waits = ", ".join(f"i64 {self._for_scheduler(each)}" for each in self.waits)
-        return "\n".join(
-            [
-                f"@waits = internal constant [{len(self.waits)} x i64] [{waits}]",
-                "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
-                function,
-                runtime(emitter.operations.helpers, self.arena, self._constants()),
-                *emitter.out.declarations.values(),
-                *emitter.out.metadata(),
-            ]
-        )
+        return _RUN((self._code if optimised else shared_runtime()).address("run"))
 
     def _for_scheduler(self, wait: Wait) -> int:
         if wait.scope != "workgroup" or not self.plan.checks:
             return 0
         return wait.site << 2 | ("buffer" in wait.orders) << 1 | ("shared" in wait.orders)
 
-    def _constants(self) -> dict[str, object]:
-        states = self.arena.reserve(8 * self._vectors, fill=0)
-        fills = (
-            f"%fill{offset}.{number} = getelementptr i8, ptr %arena, i64 {offset}\n"
-            f"call void @llvm.memset.p0.i64(ptr %fill{offset}.{number}, i8 {byte}, i64 {size}, i1 0)"
-            for number, (offset, size, byte) in enumerate(self.arena.fills)
+    def _fill_arena(self, waits: list[Wait]) -> None:
+        arena = self.arena
+        states = arena.reserve(8 * self._vectors, fill=0)
+        arena.set(
+            reversed=int("reverse-order" in self.plan.quirks),
+            subgroup_size=self.plan.subgroup_size,
+            vectors=self._vectors,
+            workgroup_work=self._vectors * self._unmetered_work + sum(size for _, size, _ in arena.fills) // 32,
+            fill_count=len(arena.fills),
+            fills_at=arena.table([number for fill in arena.fills for number in fill]),
+            waits_at=arena.table([self._for_scheduler(each) for each in waits]),
+            states_at=states.offset,
+            synced_at=arena.synced.offset,
+            records_at=self.records.offset,
+            last_record=self.record_count - 1,
+            most_records=self.record_count // 2,
+            tick=1 << self.stamp.clock_shift,
+            invocation_shift=self.stamp.invocation_shift,
+            invocation_mask=(1 << self.stamp.invocation_bits) - 1,
+            site_mask=(1 << self.stamp.site_bits) - 1,
         )
-        filled_bytes = sum(size for _, size, _ in self.arena.fills)
-        return {
-            **{each.name: each.value for each in Stop},
-            "FINISHED": FINISHED,
-            "NOTE": NOTE,
-            "REPEATS": endless.REPEATS,
-            "OVER_BUDGET": endless.OVER_BUDGET,
-            "WARM_UP": endless.WARM_UP,
-            "TWICE_WARM_UP": 2 * endless.WARM_UP,
-            "reversed": int("reverse-order" in self.plan.quirks),
-            "subgroup_size": self.plan.subgroup_size,
-            "vectors": self._vectors,
-            "workgroup_work": self._vectors * self._unmetered_work + filled_bytes // 32,
-            "fills": "\n".join(fills),
-            "states": states.offset,
-            "synced": self._synced.offset,
-            "records": self.records.offset,
-            "last_record": self.record_count - 1,
-            "most_records": self.record_count // 2,
-            "tick": 1 << self.stamp.clock_shift,
-            "invocation_shift": self.stamp.invocation_shift,
-            "invocation_mask": (1 << self.stamp.invocation_bits) - 1,
-            "site_mask": (1 << self.stamp.site_bits) - 1,
-        }
+
+
+@cache
+def shared_runtime() -> MachineCode:
+    """For all kernels that aren't optimised. The others have a copy of their own, to inline."""
+    return MachineCode(runtime.assembly(runtime.functions(), private=False), optimised=False)
+
+
+@cache
+def _shared_helper(name: str) -> str:
+    return f"inttoptr (i64 {shared_runtime().address(name)} to ptr)"
+
+
+def _own_helper(name: str) -> str:
+    return f"@{name}"

@@ -4,9 +4,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.reflect import Triple
 
 PUSH_CONSTANTS = -1
 """The slot of the push constants. A buffer's slot is the first binding that holds it."""
+
+
+class Shape(NamedTuple):
+    groups: Triple
+    sizes: tuple[int, ...]
+    """The bytes at each binding."""
 
 
 class Plan(NamedTuple):
@@ -21,13 +28,13 @@ class Plan(NamedTuple):
     """For each binding."""
     partly_unwritten: frozenset[int]
     """Slots."""
-    most_groups: int
-    """A bound on the workgroups along any axis."""
+    shape: Shape | None
+    """If known, it spares many checks. If not, the kernel serves launches of any size."""
     optimised: bool = False
     width: int = 1
     """How many invocations run together, as the lanes of vectors."""
-    claims: Literal["invocation", "workgroup"] | None = None
-    """Who must be the only user of each element of a written buffer, for workgroups to run in parallel."""
+    screened: bool = False
+    """Whether the checks are the quick ones, which give up where the full ones might report."""
 
 
 @dataclass(eq=False)
@@ -42,10 +49,15 @@ class Region:
     starts_defined: bool = False
     overlaid: bool = False
     """Its bytes may be accessed as more than one type."""
+    volatile: bool = False
     granule: int = 8
     """Divides the address and the size of every access. Shadow memory has a cell for each."""
     read: bool = False
     written: bool = False
+
+    @property
+    def cells(self) -> int:
+        return -(-self.size // self.granule)
 
 
 class Access(NamedTuple):
@@ -72,10 +84,13 @@ class Wait(NamedTuple):
     site: int = 0
 
 
+SiteKind = Literal["bounds", "access", "unwritten", "undefined", "sink", "barrier", "loop"]
+
+
 class Site(NamedTuple):
     """A check in the compiled code."""
 
-    kind: Literal["bounds", "access", "unwritten", "undefined", "sink", "barrier", "loop"]
+    kind: SiteKind
     position: int
     text: str = ""
     """For the message: a verb, a reason, or what a value reaches."""

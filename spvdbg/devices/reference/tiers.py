@@ -6,20 +6,18 @@ long as its workgroups keep out of each other's elements. The choice never depen
 
 import math
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
 
 from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.arena import Stop
-from spvdbg.devices.reference.dispatch import Bytes, Dispatch
+from spvdbg.devices.reference.dispatch import NO_LIMIT, Bytes, Dispatch
 from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.devices.reference.plan import Plan
 from spvdbg.spirv.reflect import Triple, reflect
 
 # Scalar code does about this many operations in the time that optimising takes: at all, and for each operation.
-QUICK_WORK, QUICK_WORK_PER_OPERATION = 30_000_000, 200_000
+QUICK_WORK, QUICK_WORK_PER_OPERATION = 60_000_000, 200_000
 _WIDEST = 16
 
 kernel_for = lru_cache(maxsize=128)(Kernel)
@@ -27,23 +25,39 @@ kernel_for = lru_cache(maxsize=128)(Kernel)
 
 class Runner:
     def __init__(self, plan: Plan, groups: Triple, buffers: Mapping[int, Bytes], timeout: float) -> None:
-        self._plan, self._groups, self._buffers, self._timeout = plan, groups, buffers, timeout
+        self._plan, self._groups, self._buffers, self._seconds_left = plan, groups, buffers, timeout
         self._invocations = reflect(plan.module, plan.entry).invocations
+        self._workgroups = math.prod(groups)
         self._quick = kernel_for(plan)
-        self.seconds = 0.0
-        """Of the attempt that counted, without compiling."""
+        self._saved = self._save()
 
-    def run(self) -> tuple[Dispatch, Stop]:
-        saved = self._saved()
-        for dispatch, stop, settled in self._attempts():
-            if settled or dispatch.timed_out:
-                return dispatch, stop
-            del dispatch  # its shadows are large
-            for array, copy in saved:
-                array[:] = copy
-        raise AssertionError("the last attempt is always settled")
+    def run(self) -> Dispatch:
+        """Gives the attempt that counts."""
+        allowance = QUICK_WORK + QUICK_WORK_PER_OPERATION * self._quick.operations
+        if self._quick.estimated_work * self._invocations * self._workgroups <= allowance:
+            # The first few workgroups tell whether the rest would be too many.
+            stages = [(self._workgroups // 16, allowance // 8), (self._workgroups, allowance)]
+            if dispatch := self._attempt(self._quick, 1, stages):
+                return dispatch
+        quick, threads = self._quick, min(_cores(), self._workgroups)
+        width = 1 if quick.has_atomics else min(_WIDEST, 1 << (self._invocations - 1).bit_length())
+        plan = self._plan._replace(optimised=True, width=width)
+        # A loop that never ends mostly does so in the first workgroup, and then the others need not start.
+        stages = [(int(quick.has_watched_loops), NO_LIMIT), (self._workgroups, NO_LIMIT)]
+        if self._can_screen() and (
+            dispatch := self._attempt(kernel_for(plan._replace(screened=True)), threads, stages)
+        ):
+            return dispatch
+        dispatch = self._attempt(kernel_for(plan), threads, stages) or self._attempt(kernel_for(plan), 1, stages)
+        assert dispatch, "one thread has nobody to clash with"
+        return dispatch
 
-    def _saved(self) -> list[tuple[Array, Array]]:
+    def _can_screen(self) -> bool:
+        """Screening knows only workgroup barriers, and numbers the invocations in 32 bits."""
+        synchronises_finely = self._quick.has_atomics or self._quick.has_subgroup_barriers
+        return self._plan.checks and not synchronises_finely and self._workgroups * self._invocations < 1 << 32
+
+    def _save(self) -> list[tuple[Array, Array]]:
         """What a fresh attempt needs put back. If no written buffer is read, it makes the same writes again."""
         written = {slot: region for slot, region in self._quick.buffers.items() if region.written}
         if not any(each.read for each in written.values()):
@@ -51,40 +65,22 @@ class Runner:
         arrays = (array for slot in written for array in (self._buffers[slot].data, self._buffers[slot].written))
         return [(each, each.copy()) for each in arrays if each is not None]
 
-    def _attempts(self) -> Iterator[tuple[Dispatch, Stop, bool]]:
-        workgroups = math.prod(self._groups)
-        allowance = QUICK_WORK + QUICK_WORK_PER_OPERATION * self._quick.operations
-        if self._quick.estimated_work * self._invocations * workgroups <= allowance:
-            yield self._run_quickly(allowance)
-        threads = min(_cores(), workgroups)
-        if self._plan.checks and not self._quick.has_atomics and workgroups * self._invocations < 1 << 32:
-            yield self._run_optimised("invocation", threads)
-        if threads > 1:
-            yield self._run_optimised("workgroup", threads)
-        yield self._run_optimised(None, 1)
-
-    def _run_quickly(self, allowance: int) -> tuple[Dispatch, Stop, bool]:
-        dispatch = Dispatch(self._quick, self._groups, self._buffers)
-        start = time.monotonic()
-        # The first few workgroups tell whether the rest would be too many.
-        sample = dispatch.workgroups // 16
-        stop = dispatch.run(start + self._timeout, range(sample), allowance // 8)
-        if stop == Stop.DONE:
-            stop = dispatch.run(start + self._timeout, range(sample, dispatch.workgroups), allowance)
-        self.seconds = time.monotonic() - start
-        return dispatch, stop, stop != Stop.WORK_LIMIT
-
-    def _run_optimised(
-        self, claims: Literal["invocation", "workgroup"] | None, threads: int
-    ) -> tuple[Dispatch, Stop, bool]:
-        width = 1 if self._quick.has_atomics else min(_WIDEST, 1 << (self._invocations - 1).bit_length())
-        kernel = kernel_for(self._plan._replace(optimised=True, width=width, claims=claims))
+    def _attempt(self, kernel: Kernel, threads: int, stages: list[tuple[int, int]]) -> Dispatch | None:
+        """A stage is the number of workgroups to have run, and the most work to have done by then."""
         dispatch = Dispatch(kernel, self._groups, self._buffers, threads)
-        start = time.monotonic()
-        stop = dispatch.run(start + self._timeout)
-        self.seconds = time.monotonic() - start
+        for past, work_limit in stages:
+            if dispatch.stop == Stop.DONE:
+                dispatch.run(past, work_limit, self._seconds_left - dispatch.seconds)
+        self._seconds_left -= dispatch.seconds
         # Which workgroup is the first to hang can only be told in order.
-        return dispatch, stop, stop == Stop.DONE or (threads == 1 and stop != Stop.CLASH)
+        in_order = threads == 1 or dispatch.started == 1
+        if dispatch.timed_out or dispatch.stop in (Stop.DONE, Stop.CLOCK_OVERFLOW):
+            return dispatch
+        if dispatch.stop == Stop.ENDLESS and in_order:
+            return dispatch
+        for array, copy in self._saved:
+            array[:] = copy
+        return None
 
 
 def _cores() -> int:

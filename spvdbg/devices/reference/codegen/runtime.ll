@@ -1,37 +1,52 @@
-; What every kernel is linked with. runtime.py fills in each $$name, and defines each %arena.NAME as the address of that
-; field. A blank line parts the functions. Those that a kernel calls take the arena and then only i64s.
+; What kernels are run by, and call. In each function, runtime.py defines %arena.NAME as the address of that field of
+; the arena and %the.NAME as its value on entry, and it fills in the constants. A kernel passes the arena, then i64s.
 
 ; Runs the workgroups with the ordinals from %first up to %past, unless something sets the stop field.
 define void @run(ptr %arena, i64 %first, i64 %past) nounwind {
 start:
-  %groups_x = load i64, ptr %arena.groups_x
-  %groups_y = load i64, ptr %arena.groups_y
-  %last = load i64, ptr %arena.last_ordinal
-  %shift = load i64, ptr %arena.ordinal_shift
-  store i64 $tick, ptr %arena.tick
+  %reversed = icmp ne i64 %the.reversed, 0
+  %fills = getelementptr i8, ptr %arena, i64 %the.fills_at
   br label %workgroup
 workgroup:
   %ordinal = phi i64 [%first, %start], [%next, %ended]
   %next = add i64 %ordinal, 1
-  %backwards = sub i64 %last, %ordinal
-  %index = select i1 $reversed, i64 %backwards, i64 %ordinal
-  %x = urem i64 %index, %groups_x
-  %row = udiv i64 %index, %groups_x
-  %y = urem i64 %row, %groups_y
-  %z = udiv i64 %row, %groups_y
+  %backwards = sub i64 %the.last_ordinal, %ordinal
+  %index = select i1 %reversed, i64 %backwards, i64 %ordinal
+  %x = urem i64 %index, %the.groups_x
+  %row = udiv i64 %index, %the.groups_x
+  %y = urem i64 %row, %the.groups_y
+  %z = udiv i64 %row, %the.groups_y
   store i64 %ordinal, ptr %arena.ordinal
   store i64 %x, ptr %arena.group_x
   store i64 %y, ptr %arena.group_y
   store i64 %z, ptr %arena.group_z
-  %clock = shl i64 %next, %shift
+  %clock = shl i64 %next, %the.ordinal_shift
   store i64 %clock, ptr %arena.clock
   store i64 %clock, ptr %arena.born
   store i64 %clock, ptr %arena.floor_buffer
   store i64 %clock, ptr %arena.horizon_buffer
   store i64 %clock, ptr %arena.horizon_shared
-  $fills
+  %period = load i64, ptr %arena.period
+  %new_period = add i64 %period, 1
+  store i64 %new_period, ptr %arena.period
+  br label %fill
+fill:
+  %number = phi i64 [0, %workgroup], [%next_number, %fill]
+  %next_number = add i64 %number, 1
+  %to_offset = getelementptr [3 x i64], ptr %fills, i64 %number, i64 0
+  %to_size = getelementptr [3 x i64], ptr %fills, i64 %number, i64 1
+  %to_byte = getelementptr [3 x i64], ptr %fills, i64 %number, i64 2
+  %offset = load i64, ptr %to_offset
+  %size = load i64, ptr %to_size
+  %wide_byte = load i64, ptr %to_byte
+  %byte = trunc i64 %wide_byte to i8
+  %area = getelementptr i8, ptr %arena, i64 %offset
+  call void @llvm.memset.p0.i64(ptr %area, i8 %byte, i64 %size, i1 0)
+  %more_fills = icmp ult i64 %next_number, %the.fill_count
+  br i1 %more_fills, label %fill, label %meter
+meter:
   %work = load i64, ptr %arena.work
-  %worked = add i64 %work, $workgroup_work
+  %worked = add i64 %work, %the.workgroup_work
   store i64 %worked, ptr %arena.work
   %limit = load volatile i64, ptr %arena.limit
   %spent = icmp sgt i64 %worked, %limit
@@ -51,9 +66,11 @@ end:
 
 ; Runs one workgroup. Each step resumes the vectors at the earliest wait, so that invocations which have parted meet
 ; again as soon as they can.
-define internal i1 @schedule(ptr %arena) nounwind {
+define i1 @schedule(ptr %arena) nounwind {
 start:
-  %states = getelementptr i8, ptr %arena, i64 $states
+  %states = getelementptr i8, ptr %arena, i64 %the.states_at
+  %waits = getelementptr i8, ptr %arena, i64 %the.waits_at
+  %kernel = inttoptr i64 %the.kernel to ptr
   br label %step
 step:
   %wait = phi i64 [0, %start], [%earliest_wait, %release]
@@ -68,7 +85,7 @@ vector:
   %due = icmp eq i64 %waits_at, %wait
   br i1 %due, label %resume, label %tally
 resume:
-  %after = call i64 @kernel(ptr %arena, i64 %number, i64 %wait)
+  %after = call i64 %kernel(ptr %arena, i64 %number, i64 %wait)
   store i64 %after, ptr %slot
   %stopped = icmp eq i64 %after, -1
   br i1 %stopped, label %stop, label %tally
@@ -78,14 +95,14 @@ tally:
   %least = select i1 %lower, i64 %state, i64 %least_so_far
   %bits = or i64 %bits_so_far, %state
   %next = add i64 %number, 1
-  %more = icmp ult i64 %next, $vectors
+  %more = icmp ult i64 %next, %the.vectors
   br i1 %more, label %vector, label %choose
 choose:
   %earliest_wait = lshr i64 %least, 32
   %finished = icmp eq i64 %earliest_wait, $FINISHED
   br i1 %finished, label %end, label %meet
 meet:
-  %entry = getelementptr i64, ptr @waits, i64 %earliest_wait
+  %entry = getelementptr i64, ptr %waits, i64 %earliest_wait
   %barrier = load i64, ptr %entry
   %site = lshr i64 %barrier, 2
   %all_here = shl i64 %earliest_wait, 32
@@ -108,9 +125,13 @@ release:
   %stepped = add i64 %steps, 1
   store i64 %stepped, ptr %arena.step
   %then = load i64, ptr %arena.clock
-  %clock = add i64 %then, $tick
+  %clock = add i64 %then, %the.tick
   store i64 %clock, ptr %arena.clock
-  %orders_shared = trunc i64 %barrier to i1
+  %shared_bit = and i64 %barrier, 1
+  %period = load i64, ptr %arena.period
+  %new_period = add i64 %period, %shared_bit
+  store i64 %new_period, ptr %arena.period
+  %orders_shared = icmp ne i64 %shared_bit, 0
   %shared = select i1 %orders_shared, ptr %arena.horizon_shared, ptr %arena.unused
   store i64 %clock, ptr %shared
   %buffer_bit = and i64 %barrier, 2
@@ -119,8 +140,7 @@ release:
   store i64 %clock, ptr %buffer
   %born = load i64, ptr %arena.born
   %age = sub i64 %clock, %born
-  %shift = load i64, ptr %arena.ordinal_shift
-  %carried = lshr i64 %age, %shift
+  %carried = lshr i64 %age, %the.ordinal_shift
   %has_room = icmp eq i64 %carried, 0
   br i1 %has_room, label %step, label %overflow
 overflow:
@@ -133,18 +153,18 @@ end:
 }
 
 ; Counts an event in a hash table, and keeps the details of its first time.
-define internal void @report(ptr %arena, i64 %site, i64 %other, i64 %invocation, i64 %a, i64 %b, i64 %c) noinline nounwind {
+define void @report(ptr %arena, i64 %site, i64 %other, i64 %invocation, i64 %a, i64 %b, i64 %c) noinline nounwind {
 start:
   %upper = shl i64 %site, 32
   %key = or i64 %upper, %other
   %mixed = mul i64 %key, -7046029254386353131
   %hash = lshr i64 %mixed, 40
-  %records = getelementptr i8, ptr %arena, i64 $records
+  %records = getelementptr i8, ptr %arena, i64 %the.records_at
   br label %probe
 probe:
   %attempt = phi i64 [%hash, %start], [%next, %differs]
   %next = add i64 %attempt, 1
-  %index = and i64 %attempt, $last_record
+  %index = and i64 %attempt, %the.last_record
   %record = getelementptr [8 x i64], ptr %records, i64 %index
   %found = load i64, ptr %record
   %matches = icmp eq i64 %found, %key
@@ -154,7 +174,7 @@ differs:
   br i1 %vacant, label %new, label %probe
 new:
   %order = load i64, ptr %arena.records_used
-  %full = icmp uge i64 %order, $most_records
+  %full = icmp uge i64 %order, %the.most_records
   br i1 %full, label %end, label %fill
 fill:
   %used = add i64 %order, 1
@@ -184,8 +204,15 @@ end:
   ret void
 }
 
+define void @report_taint(ptr %arena, i64 %site, i64 %invocation, i64 %taint) nounwind {
+start:
+  %origin = lshr i64 %taint, $SITE_SHIFT
+  call void @report(ptr %arena, i64 %site, i64 %origin, i64 %invocation, i64 %taint, i64 0, i64 0)
+  ret void
+}
+
 ; Whether an earlier access is known to happen before this one. %kind is 0 for shared memory and 1 for a buffer.
-define internal i1 @ordered(ptr %arena, i64 %earlier, i64 %kind, i64 %invocation) alwaysinline nounwind {
+define i1 @ordered(ptr %arena, i64 %earlier, i64 %kind, i64 %invocation) alwaysinline nounwind {
 start:
   %is_buffer = trunc i64 %kind to i1
   %to_horizon = select i1 %is_buffer, ptr %arena.horizon_buffer, ptr %arena.horizon_shared
@@ -201,14 +228,14 @@ start:
 recent:
   %born = load i64, ptr %arena.born
   %same_workgroup = icmp uge i64 %earlier, %born
-  %shifted = lshr i64 %earlier, $invocation_shift
-  %other = and i64 %shifted, $invocation_mask
+  %shifted = lshr i64 %earlier, %the.invocation_shift
+  %other = and i64 %shifted, %the.invocation_mask
   %apart = xor i64 %other, %invocation
-  %same_subgroup = icmp ult i64 %apart, $subgroup_size
+  %same_subgroup = icmp ult i64 %apart, %the.subgroup_size
   %near = and i1 %same_workgroup, %same_subgroup
   br i1 %near, label %neighbours, label %no
 neighbours:
-  %synced = getelementptr i8, ptr %arena, i64 $synced
+  %synced = getelementptr i8, ptr %arena, i64 %the.synced_at
   %to_mine = getelementptr [2 x i64], ptr %synced, i64 %invocation, i64 %kind
   %to_theirs = getelementptr [2 x i64], ptr %synced, i64 %other, i64 %kind
   %mine = load i64, ptr %to_mine
@@ -226,7 +253,7 @@ no:
 }
 
 ; Reports two accesses that nothing orders, if one writes and they aren't both atomic. Gives whether that was a note.
-define internal i1 @conflict(ptr %arena, i64 %earlier, i64 %tag, i64 %invocation, i64 %index, i1 %harmless, i64 %value) nounwind {
+define i1 @conflict(ptr %arena, i64 %earlier, i64 %tag, i64 %invocation, i64 %index, i1 %harmless, i64 %value) nounwind {
 start:
   %either = or i64 %earlier, %tag
   %one_writes = trunc i64 %either to i1
@@ -236,9 +263,9 @@ start:
   %races = and i1 %one_writes, %one_plain
   br i1 %races, label %race, label %end
 race:
-  %site = lshr i64 %tag, 3
-  %shifted = lshr i64 %earlier, 3
-  %other_site = and i64 %shifted, $site_mask
+  %site = lshr i64 %tag, $FLAG_BITS
+  %shifted = lshr i64 %earlier, $FLAG_BITS
+  %other_site = and i64 %shifted, %the.site_mask
   %note = select i1 %harmless, i64 $NOTE, i64 0
   %other = or i64 %other_site, %note
   call void @report(ptr %arena, i64 %site, i64 %other, i64 %invocation, i64 %index, i64 %earlier, i64 %value)
@@ -249,15 +276,17 @@ end:
 
 ; Checks an access against a cell's stamps, and leaves its own. The first stamp is the last plain write. If %plane is
 ; not 0, it is the distance to two more, for reads and atomics: the first that is still unordered, and the latest.
-define internal void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %kind, i64 %tag, i64 %invocation, i64 %index, i1 %unchanged, i64 %value) alwaysinline nounwind {
+define void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %tag, i64 %invocation, i64 %index, i1 %unchanged, i64 %value) alwaysinline nounwind {
 start:
   %offset = mul i64 %index, %stride
   %address = add i64 %cells, %offset
   %cell = inttoptr i64 %address to ptr
   %clock = load i64, ptr %arena.clock
-  %who = shl i64 %invocation, $invocation_shift
+  %who = shl i64 %invocation, %the.invocation_shift
   %when = or i64 %clock, %who
   %stamp = or i64 %when, %tag
+  %upper_flags = lshr i64 %tag, 3
+  %kind = and i64 %upper_flags, 1
   %flags = and i64 %tag, 3
   %is_plain_write = icmp eq i64 %flags, 1
   %write = load i64, ptr %cell
@@ -303,14 +332,14 @@ leave_write:
   ret void
 }
 
-define internal void @check_read(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %kind, i64 %tag, i64 %invocation, i64 %index) nounwind {
+define void @check_read(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %tag, i64 %invocation, i64 %index) nounwind {
 start:
-  call void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %kind, i64 %tag, i64 %invocation, i64 %index, i1 0, i64 0)
+  call void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %tag, i64 %invocation, i64 %index, i1 0, i64 0)
   ret void
 }
 
 ; It stores the value too, so that the next lane of a vector is compared with it.
-define internal void @check_write.$type(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %kind, i64 %tag, i64 %invocation, i64 %index, i64 %data, i64 %data_stride, i64 %value) nounwind {
+define void @check_write.$type(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %tag, i64 %invocation, i64 %index, i64 %data, i64 %data_stride, i64 %value) nounwind {
 start:
   %offset = mul i64 %index, %data_stride
   %address = add i64 %data, %offset
@@ -319,15 +348,15 @@ start:
   %new = $narrow i64 %value to $type
   store $type %new, ptr %element, align 1
   %unchanged = icmp eq $type %old, %new
-  call void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %kind, i64 %tag, i64 %invocation, i64 %index, i1 %unchanged, i64 %value)
+  call void @check_access(ptr %arena, i64 %cells, i64 %stride, i64 %plane, i64 %tag, i64 %invocation, i64 %index, i1 %unchanged, i64 %value)
   ret void
 }
 
 ; Takes every access so far as happening before those to come.
-define internal void @acquire(ptr %arena, i64 %kind) nounwind {
+define void @acquire(ptr %arena, i64 %kind) nounwind {
 start:
   %then = load i64, ptr %arena.clock
-  %clock = add i64 %then, $tick
+  %clock = add i64 %then, %the.tick
   store i64 %clock, ptr %arena.clock
   %is_buffer = trunc i64 %kind to i1
   %to_horizon = select i1 %is_buffer, ptr %arena.horizon_buffer, ptr %arena.horizon_shared
@@ -338,7 +367,7 @@ start:
 }
 
 ; SplitMix64's finaliser.
-define internal i64 @scramble(i64 %x) nounwind {
+define i64 @scramble(i64 %x) nounwind {
 start:
   %a = lshr i64 %x, 30
   %b = xor i64 %x, %a
@@ -352,7 +381,7 @@ start:
 }
 
 ; Changes a fingerprint, which is a sum of hashes, for one place whose value goes from %old to %new.
-define internal void @mix(ptr %arena, i64 %at, i64 %owner, i64 %place, i64 %old, i64 %new) nounwind {
+define void @mix(ptr %arena, i64 %at, i64 %owner, i64 %place, i64 %old, i64 %new) nounwind {
 start:
   %upper = shl i64 %owner, 49
   %both = xor i64 %upper, %place
@@ -370,7 +399,7 @@ start:
 }
 
 ; Ends an iteration of a watched loop, with Brent's search for a cycle. In lockstep, the first to go on does it for all.
-define internal i64 @iterate(ptr %arena, i64 %at, i64 %lockstep, i64 %budget) nounwind {
+define i64 @iterate(ptr %arena, i64 %at, i64 %lockstep, i64 %budget) nounwind {
 start:
   %to_count = getelementptr i8, ptr %arena, i64 %at
   %to_arrivals = getelementptr i64, ptr %to_count, i64 1
@@ -388,29 +417,30 @@ count:
   %before = load i64, ptr %to_count
   %iterations = add i64 %before, 1
   store i64 %iterations, ptr %to_count
-  %warm = icmp ugt i64 %iterations, $WARM_UP
-  br i1 %warm, label %sum, label %go_on
-sum:
+  %since_warm = sub i64 %before, $WARM_UP
+  %watched = icmp ult i64 %since_warm, $WATCHED
+  br i1 %watched, label %compare, label %check_budget
+compare:
   %arrivals = load i64, ptr %to_arrivals
   store i64 0, ptr %to_arrivals
   %memory = load i64, ptr %to_memory
   %scrambled = call i64 @scramble(i64 %arrivals)
   %fingerprint = add i64 %scrambled, %memory
+  %saved = load i64, ptr %to_saved
+  %is_first = icmp eq i64 %since_warm, 0
   %other_bits = and i64 %iterations, %before
   %is_power_of_two = icmp eq i64 %other_bits, 0
-  %is_early = icmp ult i64 %before, $TWICE_WARM_UP
-  %keep = or i1 %is_power_of_two, %is_early
-  br i1 %keep, label %save, label %compare
-save:
-  store i64 %fingerprint, ptr %to_saved
-  br label %go_on
-compare:
-  %saved = load i64, ptr %to_saved
-  %repeats = icmp eq i64 %saved, %fingerprint
+  %keep = or i1 %is_first, %is_power_of_two
+  %kept = select i1 %keep, i64 %fingerprint, i64 %saved
+  store i64 %kept, ptr %to_saved
+  %same = icmp eq i64 %saved, %fingerprint
+  %repeats = select i1 %is_first, i1 0, i1 %same
+  %seen = select i1 %repeats, i64 $REPEATS, i64 0
+  ret i64 %seen
+check_budget:
   %over = icmp ugt i64 %iterations, %budget
   %spent = select i1 %over, i64 $OVER_BUDGET, i64 0
-  %verdict = select i1 %repeats, i64 $REPEATS, i64 %spent
-  ret i64 %verdict
+  ret i64 %spent
 go_on:
   ret i64 0
 }

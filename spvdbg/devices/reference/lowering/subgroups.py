@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from spvdbg.devices.reference.builtins import lane_mask, subgroup_lane
-from spvdbg.devices.reference.composites import picked
-from spvdbg.devices.reference.context import Context, Value
-from spvdbg.devices.reference.glsl import greatest, least
 from spvdbg.devices.reference.ir import Node, Unsupported
-from spvdbg.devices.reference.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.builtins import lane_mask, subgroup_lane
+from spvdbg.devices.reference.lowering.composites import picked
+from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.glsl import greatest, least
+from spvdbg.devices.reference.lowering.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.synchronisation import SUBGROUP
 from spvdbg.devices.reference.plan import Access, Region, Wait
-from spvdbg.devices.reference.synchronisation import SUBGROUP
 
 _MOST_COMPONENTS = 4
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from spvdbg.devices.reference.context import Context, Value
-from spvdbg.devices.reference.floats import is_nan, widened
 from spvdbg.devices.reference.ir import Node
-from spvdbg.devices.reference.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.floats import is_nan, widened
+from spvdbg.devices.reference.lowering.opcodes import Row, plain
 
 
 def _libm(name: str) -> Row:
@@ -170,7 +170,7 @@ COMPONENTWISE: dict[str, Row] = {
 def joined(parts: Value) -> Node:
     """One integer of the parts' bits, the first lowest."""
     type_ = f"i{sum(each.bits for each in parts)}"
-    whole = parts[0].as_int().resized(type_)
+    whole: Node = parts[0].as_int().resized(type_)
     for index, part in enumerate(parts[1:], 1):
         whole |= part.as_int().resized(type_) << index * part.bits
     return whole
@@ -182,7 +182,7 @@ def split(whole: Node, bits: int) -> Value:
 
 def _pack_normalised(bits: int, signed: bool) -> Callable[[Context, Value], Value]:
     def pack(c: Context, x: Node) -> Node:
-        scaled = least(c, greatest(c, x, x.like(-signed)), x.like(1)) * (2 ** (bits - signed) - 1)
+        scaled: Node = least(c, greatest(c, x, x.like(-signed)), x.like(1)) * (2 ** (bits - signed) - 1)
         return scaled.apply("float.roundeven").cast("fptosi", "i32").resized(f"i{bits}")
 
     return lambda c, vector: (joined(tuple(pack(c, each) for each in vector)),)

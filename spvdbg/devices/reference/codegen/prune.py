@@ -8,20 +8,14 @@ _EFFECTS = frozenset({"store", "call", "stop", "wait"})
 def prune(builder: Builder) -> None:
     needed = [node for block in builder.blocks for node in block.nodes if node.op in _EFFECTS]
     for block in builder.blocks:
-        block.conditions = [_original(each) for each in block.conditions]
+        block.conditions = [each.original for each in block.conditions]
         needed += block.conditions
     live: set[Node] = set()
     while needed:
         if (node := needed.pop()) not in live:
             live.add(node)
-            node.args = tuple([_original(each) if each.op == "copy" else each for each in node.args])
+            node.args = tuple([each.original if each.op == "copy" else each for each in node.args])
             needed += node.args
     for block in builder.blocks:
         block.phis = [each for each in block.phis if each in live]
         block.nodes = [each for each in block.nodes if each in live]
-
-
-def _original(node: Node) -> Node:
-    while node.op == "copy":
-        node = node.args[0]
-    return node

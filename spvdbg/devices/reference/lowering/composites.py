@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from spvdbg.devices.reference.context import Context, Value
-from spvdbg.devices.reference.glsl import joined, split
 from spvdbg.devices.reference.ir import BITS, Node
+from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.glsl import joined, split
 from spvdbg.spirv.instruction import Operand
 from spvdbg.spirv.types import Type
 

@@ -1,10 +1,31 @@
-"""Which values may be undefined. Only those carry a taint: the number of the site that made them so, or 0."""
+"""Which values may be undefined. Only those carry a taint, which is 0 while the value is defined.
+
+Otherwise it holds the site that made the value, and for a read also the invocation and the index.
+"""
 
 from collections import defaultdict
 from functools import reduce
 
+from spvdbg.devices.reference.checking.forwarding import is_fixed
 from spvdbg.devices.reference.ir import Builder, Node
 from spvdbg.devices.reference.plan import Region
+
+UNWRITTEN = -1
+"""The taint of memory that nothing has written. A read exchanges it for its own."""
+INVOCATION_SHIFT, SITE_SHIFT = 30, 44
+MOST_SITES = (1 << 63 - SITE_SHIFT) - 1
+
+
+def of_read(site: int, invocation: Node, index: Node) -> Node:
+    if index.high >> INVOCATION_SHIFT or index.low < 0:
+        index &= (1 << INVOCATION_SHIFT) - 1
+    return index.resized("i64") | invocation.resized("i64") << INVOCATION_SHIFT | site << SITE_SHIFT
+
+
+def parts(taint: int) -> tuple[int, int, int]:
+    """Site, invocation and index."""
+    site, rest = divmod(taint, 1 << SITE_SHIFT)
+    return site, *divmod(rest, 1 << INVOCATION_SHIFT)
 
 
 def maybe_unwritten(builder: Builder) -> set[Node]:
@@ -18,8 +39,7 @@ def maybe_unwritten(builder: Builder) -> set[Node]:
         for node in block.nodes:
             if node.op not in ("read", "write") or (region := node.detail.region).starts_defined:
                 continue
-            is_fixed = region.kind == "private" and node.args[0] is builder.zero and node.args[1] is builder.true
-            bit = 1 << bits.setdefault((region, node.detail.offset), len(bits)) if is_fixed else 0
+            bit = 1 << bits.setdefault((region, node.detail.offset), len(bits)) if is_fixed(node) else 0
             if node.op == "write":
                 written |= bit
             elif not written & bit:
@@ -52,14 +72,16 @@ def maybe_tainted(builder: Builder, unwritten: set[Node]) -> set[Node | Region]:
     return tainted
 
 
+def worst(taints: list[Node]) -> Node:
+    return reduce(lambda a, b: a.apply("llvm.umax", b), taints)
+
+
 def propagated(node: Node, taints: list[Node]) -> Node:
     """The taint of an operation's result, from those of its operands."""
     if node.op == "select":
-        return taints[0].apply("llvm.umax", node.args[0].choose(taints[1], taints[2]))
-    worst = reduce(lambda a, b: a.apply("llvm.umax", b), taints)
+        return worst([taints[0], node.args[0].choose(taints[1], taints[2])])
     if node.type == "i1" and node.op in ("and", "or"):  # one defined operand can settle these
-        settles = [
-            taint.eq(0) & (each if node.op == "or" else ~each) for each, taint in zip(node.args, taints, strict=True)
-        ]
-        return (settles[0] | settles[1]).choose(0, worst)
-    return worst
+        deciding = (each if node.op == "or" else ~each for each in node.args)
+        first, second = (taint.eq(0) & each for taint, each in zip(taints, deciding, strict=True))
+        return (first | second).choose(0, worst(taints))
+    return worst(taints)

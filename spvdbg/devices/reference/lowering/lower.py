@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from spvdbg import limits
-from spvdbg.devices.reference.context import Context, Value
-from spvdbg.devices.reference.instructions import lower_instruction
 from spvdbg.devices.reference.ir import Block, Loop, Node, Unsupported
+from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.instructions import lower_instruction
+from spvdbg.devices.reference.lowering.structure import Counter, find_counter, structured_order
 from spvdbg.devices.reference.plan import Plan, Wait
 from spvdbg.devices.reference.ranges import FULL_RANGE
-from spvdbg.devices.reference.structure import Counter, find_counter, structured_order
 from spvdbg.spirv import flow
 
 MOST_INVOCATIONS = 16_384
@@ -20,6 +20,8 @@ def lower(plan: Plan) -> Context:
     c = Context(plan)
     if c.interface.invocations > MOST_INVOCATIONS:
         raise Unsupported(f"a workgroup has {c.interface.invocations:,} invocations, over {MOST_INVOCATIONS:,}")
+    if next(plan.module.find("OpDecorationGroup"), None):
+        raise Unsupported("the reference executor does not read OpDecorationGroup")
     try:
         _Program(c).lower()
     except (ValueError, LookupError, TypeError) as error:
@@ -125,7 +127,8 @@ class _Call:
         returned = c.module.type_of(self.function.id)
         self._exit.phis = [] if returned.kind == "void" else list(self._new_phis(c.scalar_types(returned)))
         c.builder.block.link(self._block(self.function.entry.label), [])
-        for self._source in structured_order(self.function):
+        for source in structured_order(self.function):
+            self._source = source
             self._lower_block()
         if not self._exit.predecessors and len(self._program.calls) > 1:
             raise Unsupported(f"the function {c.module.label(self.function.id)} never returns")
@@ -243,7 +246,7 @@ def _check_loops(c: Context) -> None:
     if len({loop.header for loop in builder.loops}) < len(builder.loops):
         raise Unsupported("a loop has more than one back edge")
     for loop in builder.loops:
-        inside = builder.blocks[loop.header.index : loop.latch.index + 1]
+        inside = builder.inside(loop)
         if any(before not in loop for block in inside[1:] for before in block.predecessors):
             raise Unsupported(f"the loop at `{c.module.instructions[loop.position]}` is not structured")
         loop.lockstep = any(node.op == "wait" for block in inside for node in block.nodes)

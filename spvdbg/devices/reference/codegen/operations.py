@@ -3,15 +3,24 @@
 from collections.abc import Callable
 
 from spvdbg.devices.reference.arena import Arena, Memory, Place
+from spvdbg.devices.reference.codegen.writer import Writer
 from spvdbg.devices.reference.ir import Node
-from spvdbg.devices.reference.writer import Writer
 
 ALL_LANES = "splat (i1 true)"
+_EXTREMES = {"llvm.umax": "ugt", "llvm.umin": "ult", "llvm.smax": "sgt", "llvm.smin": "slt"}
 _CASTS = frozenset({"sext", "zext", "trunc", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui", "bitcast"})
 
 
 class Operations:
-    def __init__(self, out: Writer, arena: Arena, varying: set[Node], use: Callable[[Node, bool], str]) -> None:
+    def __init__(
+        self,
+        out: Writer,
+        arena: Arena,
+        varying: set[Node],
+        use: Callable[[Node, bool], str],
+        helper: Callable[[str], str],
+    ) -> None:
+        self._helper = helper
         self._out, self._arena, self._varying, self._use = out, arena, varying, use
         self._scratch = arena.reserve(8 * out.width)
         """Where an access goes whose guard is false."""
@@ -32,6 +41,10 @@ class Operations:
             return out.value(
                 f"select {condition}, {self._typed(node.args[1], wide)}, {self._typed(node.args[2], wide)}"
             )
+        if op in _EXTREMES and not wide:  # LLVM's fast instruction selector knows no such intrinsics
+            first, second = (self._typed(each, False) for each in node.args)
+            condition = out.value(f"icmp {_EXTREMES[op]} {first}, {self._use(node.args[1], False)}")
+            return out.value(f"select i1 {condition}, {first}, {second}")
         if op.startswith("llvm."):
             type_ = out.type(node.type, wide)
             arguments = [(type_, self._use(each, wide)) for each in node.args] + [("i1", "0")] * (op == "llvm.ctlz")
@@ -145,15 +158,16 @@ class Operations:
         enabled = self._enabled(guard) if wide else self._use(guard, False)
         after = None if guard.is_always(1) else out.unlikely(out.any(enabled) if wide else enabled)
         # A report touches nothing that the kernel reads.
-        tag = out.tag("records") if helper == "report" else ""
+        tag = out.tag("records") if helper.startswith("report") else ""
         if wide:
             arguments = "".join(f", {out.type(*shape)} {value}" for shape, value in zip(shapes, values, strict=True))
-            call = f"call void @{self._wrapper(helper, shapes)}(ptr %arena, i{out.width} {out.bits_of(enabled)}{arguments})"
+            lanes = f"i{out.width} {out.bits_of(enabled)}"
+            call = f"call void @{self._wrapper(helper, shapes)}(ptr %arena, {lanes}{arguments})"
         else:
             arguments = "".join(
                 f", i64 {out.to_i64(each.type, value)}" for each, value in zip(operands, values, strict=True)
             )
-            call = f"call {node.type} @{helper}(ptr %arena{arguments})"
+            call = f"call {node.type} {self._helper(helper)}(ptr %arena{arguments})"
         if node.type != "void":
             return out.value(call)
         out.lines.append(call + tag + (f"\nbr label %{after}\n{after}:" if after else ""))

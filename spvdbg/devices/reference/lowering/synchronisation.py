@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from spvdbg.devices.reference.context import Context, Value
-from spvdbg.devices.reference.glsl import greatest, least
-from spvdbg.devices.reference.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.glsl import greatest, least
+from spvdbg.devices.reference.lowering.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.pointers import address_at, load, store
 from spvdbg.devices.reference.plan import Site, Wait
-from spvdbg.devices.reference.pointers import address_at, load, store
 from spvdbg.spirv.module import Module
 
-_WORKGROUP, SUBGROUP = 2, 3
+_WORKGROUP, SUBGROUP, _INVOCATION = 2, 3, 4
 _ACQUIRING = 0x2 | 0x8 | 0x10
 _STORAGE_BITS = {"buffer": 0x40, "shared": 0x100}
 
@@ -27,12 +27,17 @@ def _fenced(module: Module, opcode: str) -> frozenset[str]:
 
 
 def _control_barrier(c: Context) -> None:
-    scope, _, semantics = map(c.number, c.instruction.ids)
+    scope, memory_scope, semantics = map(c.number, c.instruction.ids)
     if scope not in (_WORKGROUP, SUBGROUP):
         raise ValueError("its execution scope is neither Workgroup nor Subgroup")
-    orders = _kinds(semantics) | _fenced(c.module, "OpMemoryBarrier")
-    site = c.sites.add(Site("barrier", c.position))
-    c.builder.effect("wait", "void", detail=Wait("workgroup" if scope == _WORKGROUP else "subgroup", orders, site))
+    fenced, site = _fenced(c.module, "OpMemoryBarrier"), c.sites.add(Site("barrier", c.position))
+    own = frozenset() if memory_scope == _INVOCATION else _kinds(semantics)
+    if SUBGROUP in (scope, memory_scope):
+        c.builder.effect("wait", "void", detail=Wait("subgroup", fenced | own, site))
+    if scope == _WORKGROUP:
+        c.builder.effect(
+            "wait", "void", detail=Wait("workgroup", fenced if memory_scope == SUBGROUP else fenced | own, site)
+        )
 
 
 def _acquire(c: Context) -> None:

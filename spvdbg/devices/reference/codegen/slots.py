@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections import defaultdict
 
+from spvdbg.devices.reference.codegen.writer import Writer
 from spvdbg.devices.reference.ir import BITS
-from spvdbg.devices.reference.writer import Writer
 
 
 class Slots:
-    """A slot that lives across a wait is in its vector's frame. Any other is on the stack, for LLVM to make a register."""
+    """One that lives across a wait is in its vector's frame. Any other is on the stack, to become a register."""
 
     def __init__(self, out: Writer) -> None:
         self._out = out

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from spvdbg.devices.reference.context import Context, Value
+from spvdbg import limits
 from spvdbg.devices.reference.ir import Node
+from spvdbg.devices.reference.lowering.context import Context, Value
 
 
 def subgroup_lane(c: Context) -> Node:
@@ -24,12 +25,10 @@ def _local_id(c: Context) -> Value:
     return c.invocation() % width, row % height, row // height
 
 
-def _per_axis(c: Context, field: str, most: int) -> Value:
-    return tuple(c.builder.bounded(c.field(f"{field}_{axis}").resized("i32"), 0, most) for axis in "xyz")
-
-
 def _workgroup_id(c: Context) -> Value:
-    return _per_axis(c, "group", c.plan.most_groups - 1)
+    counts = c.plan.shape.groups if c.plan.shape else (limits.WORKGROUPS.most,) * 3
+    ids = (c.field(f"group_{axis}").resized("i32") for axis in "xyz")
+    return tuple(c.builder.bounded(id_, 0, max(count - 1, 0)) for id_, count in zip(ids, counts, strict=True))
 
 
 def _global_id(c: Context) -> Value:
@@ -46,7 +45,7 @@ BUILT_INS: dict[str, Callable[[Context], Value]] = {
     "LocalInvocationId": _local_id,
     "WorkgroupId": _workgroup_id,
     "GlobalInvocationId": _global_id,
-    "NumWorkgroups": lambda c: _per_axis(c, "groups", c.plan.most_groups),
+    "NumWorkgroups": lambda c: tuple(c.field(f"groups_{axis}").resized("i32") for axis in "xyz"),
     "WorkgroupSize": lambda c: _numbers(c, *c.interface.workgroup_size),
     "SubgroupSize": lambda c: _numbers(c, c.plan.subgroup_size),
     "NumSubgroups": lambda c: _numbers(c, -(-c.interface.invocations // c.plan.subgroup_size)),

@@ -1,4 +1,4 @@
-"""Makes every loop stoppable, and watches those that might never end.
+"""Watches the loops that might never end.
 
 A watched loop has a fingerprint of all that decides its exit. If that comes round again, so will everything after it.
 """
@@ -6,24 +6,24 @@ A watched loop has a fingerprint of all that decides its exit. If that comes rou
 from collections import defaultdict
 
 from spvdbg.devices.reference.arena import Arena, Place, Stop
-from spvdbg.devices.reference.checks import call
-from spvdbg.devices.reference.context import Context
+from spvdbg.devices.reference.checking.accesses import call
+from spvdbg.devices.reference.checking.progress import makes_progress
 from spvdbg.devices.reference.ir import Block, Loop, Node
+from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.plan import Region, Site
 
-WARM_UP = 64
-"""Iterations before fingerprints are taken. Most loops have ended by then."""
+WARM_UP, LAST_WATCHED = 64, 1 << 17
+"""The iterations between which fingerprints are taken. Most loops have ended before the first."""
 REPEATS, OVER_BUDGET = 1, 2
 BUDGET, LOCKSTEP_BUDGET = 1 << 24, 1 << 20
 """Iterations, to which the host adds the bytes of the launch's buffers."""
-_MOST_UNMETERED_WORK = 20_000
 _ITERATIONS, _ARRIVALS, _MEMORY, _STATE_BYTES = 0, 8, 16, 40
 
 
 def watch_loops(c: Context, arena: Arena) -> None:
     states: dict[Node, list[Place]] = defaultdict(list)
     for loop in c.builder.loops:
-        if not loop.counted and not _waits_for_others(deciding := _deciding(c.builder.blocks, loop)):
+        if not loop.counted and not _waits_for_others(deciding := _deciding(c.builder.inside(loop))):
             state = Place(arena.reserve(_STATE_BYTES))
             _watch(c, loop, state, deciding)
             for node in deciding:
@@ -36,9 +36,8 @@ def watch_loops(c: Context, arena: Arena) -> None:
             block.nodes.append(node)
 
 
-def _deciding(blocks: list[Block], loop: Loop) -> set[Node]:
+def _deciding(inside: list[Block]) -> set[Node]:
     """The loop's values and writes on which its exits depend."""
-    inside = blocks[loop.header.index : loop.latch.index + 1]
     home = {node: block for block in inside for node in (*block.phis, *block.nodes)}
     writes: dict[Region, list[Node]] = defaultdict(list)
     for node in home:
@@ -84,8 +83,8 @@ def _waits_for_others(deciding: set[Node]) -> bool:
     return any((each.atomic or each.volatile) and each.region.kind != "private" for each in reads)
 
 
-def _is_warm(c: Context, state: Place) -> Node:
-    return state.load("i64", c.builder.zero, c.builder.true) >= WARM_UP
+def _is_watched(c: Context, state: Place) -> Node:
+    return (state.load("i64", c.builder.zero, c.builder.true) - WARM_UP).below(LAST_WATCHED - WARM_UP)
 
 
 def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
@@ -99,10 +98,12 @@ def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
     edge = loop.header.predecessors.index(loop.latch)
     carried = [phi.args[edge].as_int() for phi in loop.header.phis if phi in deciding]
     for number, value in enumerate(carried or [builder.zero]):
-        call(c, "mix", _is_warm(c, state), base + _ARRIVALS, c.invocation(), number, ~value, value)
+        call(c, "mix", _is_watched(c, state), base + _ARRIVALS, c.invocation(), number, ~value, value)
     loop.latch.nodes += meeting
     builder.resume(loop.latch)
     budget = c.field("buffer_bytes") + (LOCKSTEP_BUDGET if loop.lockstep else BUDGET)
+    if makes_progress(builder.inside(loop), loop):
+        budget = budget.like(-1)
     verdict = call(c, "iterate", builder.true, base, int(loop.lockstep), budget, result="i64")
     iterations = state.load("i64", builder.zero, builder.true)
     builder.effect(
@@ -113,33 +114,9 @@ def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
 
 def _fingerprint_write(c: Context, write: Node, state: Place) -> None:
     access, (index, guard, value) = write.detail, write.args
-    guard &= _is_warm(c, state)
+    guard &= _is_watched(c, state)
     old = c.builder.effect("peek", value.type, index, guard, detail=access)
     region = list(c.regions.values()).index(access.region)
     address = index.resized("i64") * access.stride + (access.offset + (region << 40))
     owner = c.invocation() if access.region.kind == "private" else 0
     call(c, "mix", guard, state.memory.offset + _MEMORY, owner, address, old, value)
-
-
-def meter_loops(c: Context, arena: Arena) -> tuple[int, int]:
-    """Has long loops count their work, and stop at the limit.
-
-    Gives the work of an invocation that is left for the scheduler to count, and an estimate of all its work.
-    """
-    builder = c.builder
-    unmetered = [1 + len(block.nodes) for block in builder.blocks]
-    estimate = list(unmetered)
-    for loop in builder.loops:
-        span = slice(loop.header.index, loop.latch.index + 1)
-        work, rest = sum(unmetered[span]), [0] * (span.stop - span.start - 1)
-        estimate[span] = [sum(estimate[span]) * (loop.trips or 1), *rest]
-        if loop.trips is not None and loop.trips * work <= _MOST_UNMETERED_WORK:
-            unmetered[span] = [loop.trips * work, *rest]
-            continue
-        unmetered[span] = [0, *rest]
-        builder.resume(loop.latch)
-        total = arena.variable("work").load("i64", builder.zero, builder.true) + work
-        arena.variable("work").store(builder.zero, builder.true, total)
-        limit = arena.variable("limit", volatile=True).load("i64", builder.zero, builder.true)
-        builder.effect("stop", "void", total > limit, detail=Stop.WORK_LIMIT)
-    return sum(unmetered), sum(estimate)

@@ -42,7 +42,7 @@ class Divergence:
                 for argument in node.args:
                     self._users[argument].append(node)
                     self._used_until[argument] = block.index
-            self._used_until.update(dict.fromkeys(block.conditions, block.index))
+            self._used_until.update(dict.fromkeys((*block.conditions, *block.passed), block.index))
         fresh = [node for block in blocks for node in block.nodes if _starts_varying(node)]
         while fresh:
             self._spread(fresh)
@@ -72,7 +72,7 @@ class Divergence:
 
     def _find_outliving(self) -> None:
         for loop in self._builder.loops:
-            inside = self._builder.blocks[loop.header.index : loop.latch.index + 1]
+            inside = self._builder.inside(loop)
             if any(target in self.pending[loop.latch] for block in inside for target in block.targets):
                 nodes = (node for block in inside for node in (*block.phis, *block.nodes))
                 self.outliving.update(each for each in nodes if self._used_until.get(each, 0) > loop.latch.index)

@@ -3,26 +3,29 @@
 It returns the wait's number in the upper half of an i64, and in the lower a bit for each lane that is not there.
 """
 
+from collections.abc import Callable
+
 from spvdbg.devices.reference.arena import Arena
-from spvdbg.devices.reference.context import Context
-from spvdbg.devices.reference.divergence import Divergence
+from spvdbg.devices.reference.codegen.divergence import Divergence
+from spvdbg.devices.reference.codegen.operations import ALL_LANES, Operations
+from spvdbg.devices.reference.codegen.slots import Slots
+from spvdbg.devices.reference.codegen.writer import Writer
 from spvdbg.devices.reference.ir import Block, Node
-from spvdbg.devices.reference.operations import ALL_LANES, Operations
+from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.plan import Wait
-from spvdbg.devices.reference.slots import Slots
-from spvdbg.devices.reference.writer import Writer
 
 FINISHED = 0x7FFFFFFF
 
 
 class Emitter:
-    def __init__(self, c: Context, arena: Arena) -> None:
+    def __init__(self, c: Context, arena: Arena, helper: Callable[[str], str]) -> None:
+        """`helper` spells a function of the runtime as the target of a call."""
         self._context, self._arena = c, arena
         self.out = Writer(c.plan.width)
         self._flow = Divergence(c.builder, c.plan.width)
         self._varying = self._flow.varying
         self._slots = Slots(self.out)
-        self.operations = Operations(self.out, arena, self._varying, self._use)
+        self.operations = Operations(self.out, arena, self._varying, self._use, helper)
         self._operands: dict[Node, str] = {}
         self._splats: dict[Node, str] = {}
         self._kept = _used_elsewhere(c.builder.blocks)
@@ -44,7 +47,7 @@ class Emitter:
         resumptions = " ".join(f"i64 {number}, label %resume{number}" for number in range(1, len(self.waits)))
         return "\n".join(
             [
-                "define internal i64 @kernel(ptr %arena, i64 %vector, i64 %wait) noinline nounwind {",
+                "define i64 @kernel(ptr %arena, i64 %vector, i64 %wait) nounwind {",
                 *stack,
                 f"%frames = getelementptr i8, ptr %arena, i64 {frames.offset}",
                 f"%frame = getelementptr [{frame_bytes} x i8], ptr %frames, i64 %vector",
@@ -180,6 +183,5 @@ def _used_elsewhere(blocks: list[Block]) -> set[Node]:
             if node.op == "wait":
                 local = set()
             local.add(node)
-        passed = (phi.args[target.predecessors.index(block)] for target in block.targets for phi in target.phis)
-        found.update(each for each in (*block.conditions, *passed) if each not in local)
+        found.update(each for each in (*block.conditions, *block.passed) if each not in local)
     return found

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spvdbg.devices.reference.floats import Floats
 from spvdbg.devices.reference.ir import FLOATS, Builder, Node, Unsupported
+from spvdbg.devices.reference.lowering.floats import Floats
+from spvdbg.devices.reference.lowering.layout import Layout
 from spvdbg.devices.reference.plan import Plan, Region, Site, Sites
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.reflect import reflect
@@ -17,7 +18,7 @@ MOST_SCALARS = 16_384
 
 
 class Subscript(NamedTuple):
-    index: Node
+    value: Node
     stride: int
     length: int | None
     """None for a runtime array."""
@@ -37,8 +38,12 @@ class Context:
         self.module = plan.module
         self.interface = reflect(plan.module, plan.entry)
         self.builder = Builder()
-        self.floats = Floats(plan.quirks)
+        self.floats = Floats.of(plan.module, self.interface.function, plan.quirks)
+        self.packed_layout = Layout(plan.module, self.length, explicit=False)
+        self.explicit_layout = Layout(plan.module, self.length, explicit=True)
         self.sites = Sites()
+        self._scalar_types: dict[int, list[str]] = {}
+        self._undefs = {each.result for _, each in plan.module.find("OpUndef")}
         self.regions: dict[object, Region] = {}
         self.values: dict[int, Value] = {}
         self.pointers: dict[int, Pointer] = {}
@@ -63,8 +68,8 @@ class Context:
             raise Unsupported(f"`{self.instruction}` takes a pointer as a value, which needs variable pointers")
         if id_ not in self.values:
             raise ValueError(f"%{id_} is not a value")
-        if self.module.definition(id_).opcode == "OpUndef":
-            return tuple(self.undefined(each, self.builder.true, "OpUndef has no value") for each in self.values[id_])
+        if id_ in self._undefs:
+            return tuple(self.undefined(each, self.builder.true, "it uses an OpUndef") for each in self.values[id_])
         return self.values[id_]
 
     def pointer(self, id_: int) -> Pointer:
@@ -103,6 +108,11 @@ class Context:
         raise Unsupported(f"the reference executor has no values of type `{self.module.definition(type_.id)}`")
 
     def scalar_types(self, type_: Type) -> list[str]:
+        if (found := self._scalar_types.get(type_.id)) is None:
+            found = self._scalar_types[type_.id] = self._flattened(type_)
+        return found
+
+    def _flattened(self, type_: Type) -> list[str]:
         if type_.kind == "struct":
             found = []
             for part in type_.parts:

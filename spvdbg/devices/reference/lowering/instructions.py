@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from spvdbg.devices.reference import composites, glsl, opcodes, pointers, subgroups, synchronisation
-from spvdbg.devices.reference.context import Context, Value
 from spvdbg.devices.reference.ir import Unsupported
+from spvdbg.devices.reference.lowering import composites, glsl, opcodes, pointers, subgroups, synchronisation
+from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.spirv.instruction import unquote
 
 

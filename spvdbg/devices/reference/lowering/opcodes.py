@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from spvdbg.devices.reference.context import Context
-from spvdbg.devices.reference.floats import is_nan
-from spvdbg.devices.reference.ir import BITS, Node
+from spvdbg.devices.reference.ir import BITS, FLOATS, Node, Unsupported
+from spvdbg.devices.reference.lowering.context import Context
+from spvdbg.devices.reference.lowering.floats import is_nan
 
 Row = Callable[..., Node]
 
@@ -85,6 +85,15 @@ def _to_integer(signed: bool) -> Row:
         return c.undefined(saturated, ~fits, f"the value does not fit {'int' if signed else 'uint'}{BITS[type_]}", x)
 
     return convert
+
+
+def _float_conversion(c: Context, x: Node) -> Node:
+    floats, (mode, *_) = c.floats, c.module.decoration(c.instruction.result or 0, "FPRoundingMode") or [None]
+    if mode in ("RTE", "RTZ"):
+        floats = floats._replace(truncating=frozenset(FLOATS if mode == "RTZ" else ()))
+    elif mode:
+        raise Unsupported(f"the reference executor does not round by FPRoundingMode {mode}")
+    return floats.converted(x, c.result_scalar)
 
 
 def _low_bits(count: Node) -> Node:
@@ -180,7 +189,7 @@ COMPONENTWISE: dict[str, Row] = {
     **{f"OpFUnord{name}": _comparison(f"fcmp u{short}") for name, short in _FLOAT_RELATIONS.items()},
     "OpSConvert": lambda c, x: x.resized(c.result_scalar, signed=True),
     "OpUConvert": lambda c, x: x.resized(c.result_scalar),
-    "OpFConvert": lambda c, x: c.floats.converted(x, c.result_scalar),
+    "OpFConvert": _float_conversion,
     "OpConvertSToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=True),
     "OpConvertUToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=False),
     "OpConvertFToS": _to_integer(signed=True),

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from spvdbg.devices.reference.ir import Builder, Node
 from spvdbg.devices.reference.plan import Region
 
-WRITES, ATOMIC = 1, 2
-FLAG_BITS = 3
-"""The third is set by runtime.ll on a write that stored the same value as the one that it raced with."""
+WRITES, ATOMIC, IN_BUFFER = 1, 2, 8
+FLAG_BITS = 4
+"""runtime.ll sets the flag 4 on a write that stored the same value as the one that it raced with."""
 
 
 class Stamp(NamedTuple):
@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
         return stamp >> self.invocation_shift & (1 << self.invocation_bits) - 1
 
 
-def may_race(builder: Builder, with_buffers: bool) -> set[Node]:
+def may_race(builder: Builder) -> set[Node]:
     """Writes, and the reads that no barrier is known to part from all of them."""
     periods = _periods(builder)
     written_in: dict[Region, int] = defaultdict(int)
@@ -40,7 +40,7 @@ def may_race(builder: Builder, with_buffers: bool) -> set[Node]:
         node
         for node, bits in periods.items()
         if (region := node.detail.region).written
-        and (written_in[region] & bits if region.kind == "shared" else with_buffers and region.kind == "buffer")
+        and (written_in[region] & bits if region.kind == "shared" else region.kind == "buffer")
     }
 
 

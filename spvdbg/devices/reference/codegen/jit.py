@@ -1,6 +1,5 @@
 """From LLVM assembly to machine code for this processor."""
 
-import ctypes
 from functools import cache
 from typing import Any
 
@@ -8,13 +7,13 @@ import llvmlite.binding as llvm
 
 from spvdbg.devices.reference.ir import Unsupported
 
-_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-
 
 class MachineCode:
+    """Its addresses are good for as long as it lives."""
+
     def __init__(self, assembly: str, optimised: bool) -> None:
         target, processor, features = _host()
-        if "half" in assembly and "-f16c" in features:
+        if "-f16c" in features and "half" in assembly:
             raise Unsupported("16-bit floats need a processor with F16C")
         machine = target.create_target_machine(processor, features, opt=2 if optimised else 0, jit=True)
         self._context = llvm.create_context()  # of its own, so that its types and constants go when it does
@@ -25,8 +24,9 @@ class MachineCode:
             _optimise(module, machine)
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
-        self.run = _RUN(self._engine.get_function_address("run"))
-        """Takes the arena's address and a range of ordinals. Other threads run meanwhile."""
+
+    def address(self, function: str) -> int:
+        return int(self._engine.get_function_address(function))
 
     def __del__(self) -> None:
         if hasattr(self, "_engine"):

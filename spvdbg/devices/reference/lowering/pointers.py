@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from spvdbg.devices.reference.builtins import BUILT_INS
-from spvdbg.devices.reference.composites import picked
-from spvdbg.devices.reference.context import Context, Pointer, Subscript, Value
 from spvdbg.devices.reference.ir import Node, Unsupported
-from spvdbg.devices.reference.layout import Layout
+from spvdbg.devices.reference.lowering.builtins import BUILT_INS
+from spvdbg.devices.reference.lowering.composites import picked
+from spvdbg.devices.reference.lowering.context import Context, Pointer, Subscript, Value
+from spvdbg.devices.reference.lowering.layout import Layout
 from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Access, Region, Site
 
 _MOST_VARIABLE_BYTES = 1 << 26
+_MOST_BLOCK_BYTES = 1 << 40
 
 
 class Address(NamedTuple):
@@ -22,12 +23,15 @@ class Address(NamedTuple):
 
 
 def _layout(c: Context, region: Region) -> Layout:
-    return Layout(c, explicit=region.overlaid)
+    return c.explicit_layout if region.overlaid else c.packed_layout
 
 
 def _buffer(c: Context, variable: int, storage: str) -> Region:
     binding = c.module.decoration_number(variable, "Binding") or 0
     slot = PUSH_CONSTANTS if storage == "PushConstant" else c.plan.slots[binding]
+    size = c.explicit_layout.size(c.module.pointee(variable))
+    if size > (c.interface.push_constant_bytes if slot == PUSH_CONSTANTS else _MOST_BLOCK_BYTES):
+        raise ValueError("its members lack offsets, or lie too far apart")
     defined = slot not in c.plan.partly_unwritten
     return c.regions.setdefault(slot, Region("buffer", slot=slot, starts_defined=defined, overlaid=True))
 
@@ -44,6 +48,12 @@ def _own_memory(c: Context, variable: int, storage: str) -> Region:
     return region
 
 
+def _is_volatile(c: Context, variable: int) -> bool:
+    block = c.module.pointee(variable)
+    places = [(variable, None), *((block.id, member) for member in range(len(block.parts)))]
+    return any(c.module.decoration(id_, "Volatile", member) is not None for id_, member in places)
+
+
 def _variable(c: Context) -> None:
     variable, storage = c.instruction.result or 0, c.instruction.literal_at(0)
     if storage in ("StorageBuffer", "Uniform", "PushConstant"):
@@ -57,6 +67,7 @@ def _variable(c: Context) -> None:
         region = Region("input")
     else:
         raise Unsupported(f"the reference executor has no {storage} variables, such as {c.module.label(variable)}")
+    region.volatile |= _is_volatile(c, variable)
     c.pointers[variable] = Pointer(region, variable, c.module.pointee(variable))
     if c.instruction.ids:
         is_null = c.module.definition(c.instruction.id_at(1)).opcode == "OpConstantNull"
@@ -82,7 +93,7 @@ def _access_chain(c: Context) -> None:
         (index,) = c.value(id_)
         index = index.resized("i64" if index.bits == 64 else "i32", c.module.type_of(id_).signed)
         length = None if type_.kind == "runtime-array" else c.length(type_)
-        if length is None and region.kind != "buffer":
+        if length is None and region.slot in (None, PUSH_CONSTANTS):
             raise ValueError("only a buffer can hold a runtime array")
         if length and index.op == "const" and 0 <= index.low < length:
             offset += index.low * layout.stride(type_)
@@ -94,7 +105,10 @@ def _access_chain(c: Context) -> None:
 
 def _elements_that_fit(c: Context, region: Region, stride: int, end: int) -> Node:
     """How many indices keep an access inside a buffer, if at index 0 it ends at byte `end`."""
-    return (c.field(f"size{region.slot}") + (stride - end)).apply("llvm.smax", 0) // stride
+    size = c.field(f"size{region.slot}")
+    if c.plan.shape:
+        size = size.like(c.plan.shape.sizes[region.slot or 0])
+    return (size + (stride - end)).apply("llvm.smax", 0) // stride
 
 
 def _is_index_of(index: Node, length: Node) -> Node:
@@ -109,7 +123,7 @@ def _flat_index(c: Context, pointer: Pointer) -> tuple[Node, int]:
     stride = math.gcd(*(each.stride for each in pointer.subscripts))
     flat = c.builder.const("i64" if pointer.region.kind == "buffer" else "i32", 0)
     for each in pointer.subscripts:
-        flat += each.index.resized(flat.type, signed=True) * (each.stride // stride)
+        flat += each.value.resized(flat.type, signed=True) * (each.stride // stride)
     return flat, stride
 
 
@@ -118,13 +132,15 @@ def locate(c: Context, pointer: Pointer, verb: str) -> Address:
     region, builder = pointer.region, c.builder
     index, stride = _flat_index(c, pointer)
     end = pointer.offset + _layout(c, region).size(pointer.type)
+    if max(end, stride) > _MOST_BLOCK_BYTES:
+        raise ValueError("its address is beyond any buffer")
     limits = []
     for each in pointer.subscripts:
-        c.sink(each.index, "an address")
+        c.sink(each.value, "an address")
         if each.length is not None:
-            limits.append((each.index, builder.const("i64", each.length)))
+            limits.append((each.value, builder.const("i64", each.length)))
         elif len(pointer.subscripts) > 1:
-            limits.append((each.index, _elements_that_fit(c, region, each.stride, end)))
+            limits.append((each.value, _elements_that_fit(c, region, each.stride, end)))
     if region.kind == "buffer" and region.slot != PUSH_CONSTANTS:  # the host pads push constants
         limits.append((index, _elements_that_fit(c, region, stride, end)))
     in_bounds = builder.true
@@ -137,17 +153,11 @@ def locate(c: Context, pointer: Pointer, verb: str) -> Address:
     return Address(pointer, index, stride, in_bounds)
 
 
-def _is_volatile(c: Context, variable: int) -> bool:
-    block = c.module.pointee(variable)
-    places = [(variable, None), *((block.id, member) for member in range(len(block.parts)))]
-    return any(c.module.decoration(id_, "Volatile", member) is not None for id_, member in places)
-
-
 def _accesses(c: Context, address: Address, atomic: bool) -> list[tuple[Access, str]]:
     """One for each scalar, with the scalar's type."""
     region, variable, type_, start, _ = address.pointer
     types = c.scalar_types(type_)
-    volatile = "Volatile" in str(c.instruction.operands) or _is_volatile(c, variable)
+    volatile = region.volatile or "Volatile" in str(c.instruction.operands)
     found = []
     for (offset, scalar), name in zip(_layout(c, region).scalars(type_, start), types, strict=True):
         region.granule = math.gcd(region.granule, address.stride, offset, scalar.packed_bytes)
@@ -202,7 +212,7 @@ def address_at(c: Context, operand: int, verb: str) -> Address:
 
 def _array_length(c: Context) -> Value:
     pointer, member = c.pointer(c.instruction.id_at(0)), int(c.instruction.literal_at(1))
-    if pointer.region.kind != "buffer":
+    if pointer.region.slot in (None, PUSH_CONSTANTS):
         raise ValueError("only a buffer can hold a runtime array")
     layout = _layout(c, pointer.region)
     stride = layout.stride(pointer.type.parts[member])

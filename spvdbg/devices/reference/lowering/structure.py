@@ -28,7 +28,7 @@ def structured_order(function: Function) -> list[Block]:
     finished, seen = [], {function.entry.label}
     stack = [(function.entry.label, children(function.entry.label))]
     while stack:
-        label, left = stack[-1]
+        left = stack[-1][1]
         if not left:
             finished.append(stack.pop()[0])
         elif (child := left.pop()) not in seen:

@@ -3,19 +3,38 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from typing import NamedTuple
 
-from spvdbg.devices.reference.ir import BITS, Node
+from spvdbg.devices.reference.ir import BITS, FLOATS, Node
+from spvdbg.spirv.module import Module
 
 _SMALLEST_NORMAL = {"half": 2.0**-14, "float": 2.0**-126, "double": 2.0**-1022}
 
 
-class Floats:
-    def __init__(self, quirks: frozenset[str]) -> None:
-        self._flushes = "flush-denormals" in quirks
-        self._truncates = "round-to-zero" in quirks
+class Floats(NamedTuple):
+    flushing: frozenset[int]
+    truncating: frozenset[int]
+    """The widths whose denormals become zero, and those that are rounded toward zero."""
+
+    @classmethod
+    def of(cls, module: Module, function: int, quirks: frozenset[str]) -> "Floats":
+        """A quirk settles only what the entry point's execution modes leave open."""
+        modes = {each.operands[1:] for _, each in module.find("OpExecutionMode") if each.operands[0] == function}
+
+        def widths(quirk: str, asking: str, forbidding: str) -> frozenset[int]:
+            return frozenset(
+                width
+                for width in FLOATS
+                if (asking, str(width)) in modes or (quirk in quirks and (forbidding, str(width)) not in modes)
+            )
+
+        return cls(
+            widths("flush-denormals", "DenormFlushToZero", "DenormPreserve"),
+            widths("round-to-zero", "RoundingModeRTZ", "RoundingModeRTE"),
+        )
 
     def flushed(self, x: Node) -> Node:
-        if not (self._flushes and x.is_float):
+        if not (x.is_float and x.bits in self.flushing):
             return x
         return (abs(x) < _SMALLEST_NORMAL[x.type]).choose(x.like(0).apply("float.copysign", x), x)
 
@@ -35,7 +54,7 @@ class Floats:
         return self._rounded(lambda x: x.apply("float.sqrt"), lambda root, x: _fma(-root, root, x), x)
 
     def fma(self, a: Node, b: Node, c: Node) -> Node:
-        if a.type == "half" and not self._truncates:  # by way of float, it would be rounded twice
+        if a.type == "half" and 16 not in self.truncating:  # by way of float, it would be rounded twice
             return self.precisely(_fma, a, b, c)
         return self._rounded(_fma, _fma_error, a, b, c)
 
@@ -57,7 +76,7 @@ class Floats:
         if BITS[type_] >= x.bits:
             return x.cast("fpext", type_)
         nearest = _narrowed(x, type_)
-        if self._truncates:
+        if nearest.bits in self.truncating:
             nearest = _stepped_in(nearest, abs(nearest.cast("fpext", x.type)) > abs(x))
         return self.flushed(nearest)
 
@@ -65,26 +84,29 @@ class Floats:
         if x.is_float or type_[0] == "i":
             raise ValueError("it needs an integer, and gives a float")
         op = "sitofp" if signed else "uitofp"
-        if not self._truncates:
+        if BITS[type_] not in self.truncating:
             return _narrowed(x.cast(op, "float"), type_) if type_ == "half" else x.cast(op, type_)
         x = x.resized("i64", signed)
         upper, lower = (x & -(1 << 32)).cast(op, "double"), (x & 0xFFFFFFFF).cast("uitofp", "double")
-        return self.converted(self.add(upper, lower), type_)
+        return self.converted(_toward_zero(Node.__add__, _sum_error, [upper, lower]), type_)
 
     def _rounded(self, operation: Callable[..., Node], error: Callable[..., Node], *operands: Node) -> Node:
         """`error` has the sign of the exact result less the rounded one."""
         if not operands[0].is_float:
             raise ValueError("it needs floats")
         inputs = [self.flushed(operands[0].like(each)) for each in operands]
-        if not self._truncates:
+        if operands[0].bits not in self.truncating:
             return self.flushed(operation(*inputs))
-        wide = [widened(each) for each in inputs]
-        nearest = operation(*wide)
-        missed = error(nearest, *wide)
-        overshot = ((nearest > 0) & (missed < 0)) | ((nearest < 0) & (missed > 0))
-        ordinary = reduce(Node.__and__, [abs(each) < math.inf for each in wide]) & wide[:2][-1].ne(0)
-        overflowed = abs(nearest).eq(math.inf) & ordinary
-        return self.converted(_stepped_in(nearest, overshot | overflowed), operands[0].type)
+        return self.converted(_toward_zero(operation, error, [widened(each) for each in inputs]), operands[0].type)
+
+
+def _toward_zero(operation: Callable[..., Node], error: Callable[..., Node], operands: list[Node]) -> Node:
+    nearest = operation(*operands)
+    missed = error(nearest, *operands)
+    overshot = ((nearest > 0) & (missed < 0)) | ((nearest < 0) & (missed > 0))
+    divisor = operands[:2][-1]  # of a division. No other operation overflows with a zero there
+    ordinary = reduce(Node.__and__, [abs(each) < math.inf for each in operands]) & divisor.ne(0)
+    return _stepped_in(nearest, overshot | (abs(nearest).eq(math.inf) & ordinary))
 
 
 def widened(x: Node) -> Node:

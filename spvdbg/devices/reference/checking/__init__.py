@@ -1,0 +1,1 @@
+"""The passes that add the checks to a lowered shader."""

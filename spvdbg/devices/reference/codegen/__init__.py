@@ -1,0 +1,1 @@
+"""From a checked shader to machine code."""

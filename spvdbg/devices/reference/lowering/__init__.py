@@ -1,0 +1,1 @@
+"""From SPIR-V to the executor's own form."""
