@@ -17,6 +17,7 @@ from shaders.sources import references
 from shaders.sources.stray_block import with_stray_block
 from spvdbg.case.reader import load_case
 from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.module import Module
 from spvdbg.tvm import hooks, registry
 from spvdbg.tvm.postproc import CALLBACK
 from tests.support import ROOT, spvdbg_json
@@ -204,6 +205,15 @@ def test_says_where_the_first_nan_is_written():
     assert diagnosis["context"]["First NaN or inf"].startswith("out[0, 0] = inf, written by launch 1, scale_kernel, at")
 
 
+def test_says_when_the_first_nan_came_from_the_host():
+    def given_nan():
+        x, out = (on_device(np.full((1, WIDTH), value, np.float32)) for value in (np.nan, 0))
+        build(kernels.scale())(x, out, 2.0)
+        assert np.isfinite(out.numpy()).all()
+
+    assert failure_of(given_nan)[1]["context"]["First NaN or inf"].endswith("Its input x held one.")
+
+
 def test_a_test_that_fails_only_once_proves_nothing():
     compiled, calls = build(kernels.masked()), itertools.count()
 
@@ -242,6 +252,22 @@ def test_with_launches_unseen_the_test_itself_finds_the_kernel_and_the_edit(monk
     assert (diagnosis["verdict"], diagnosis["launch"], len(diagnosis["ids"])) == ("unknown", None, 1)
     assert "passes with the mended shader" in note
     spvdbg.debug(substitute="spvdbg-out/two_kernels")(two_kernels)()
+
+
+def test_with_launches_unseen_a_cure_of_a_broken_rule_is_an_invalid_module(reference):
+    """A simulated phone is handed the shader as the compile hook leaves it."""
+    phone, sample = reference.with_quirks(["alias-blocks"]), load_case(ROOT / "shaders" / "gemm-stray-block-small")
+
+    def on_a_phone():
+        shader = Module.from_binary(hooks._observers[-1].compiled(sample.launches[0].shader.binary))
+        np.testing.assert_allclose(
+            phone.run(sample.with_launch(0, shader=shader)).buffers["C"], sample.expected["C"], 1e-5
+        )
+
+    note, diagnosis = failure_of(on_a_phone)
+    assert diagnosis["verdict"] == "invalid-module"
+    assert diagnosis["context"]["Instructions"] == f"OpDecorate %{diagnosis['ids'][0]} Block"
+    assert "passes with the mended shader" in note
 
 
 def test_an_error_in_spvdbg_never_hides_the_tests_own(monkeypatch):

@@ -9,6 +9,7 @@ from tests.support import ROOT
 SUITE = """
 import unittest
 import pytest
+import spvdbg
 from tests.tvm_support import kernels, stand_in
 
 stand_in.ensure_vulkan()
@@ -29,8 +30,10 @@ class TestOld(unittest.TestCase):
         {}["absent"]
 
 
-def test_passes():
-    assert kernels.build(kernels.scale())
+@spvdbg.debug(device="reference")
+@pytest.mark.parametrize("name", ["own options"])
+def test_passes(compiled, name):
+    kernels.check_masked(compiled)
 
 
 def test_skips():

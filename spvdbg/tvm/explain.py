@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Diagnosis
@@ -12,7 +13,7 @@ from spvdbg.tvm.examiner import Examined, Examiner
 from spvdbg.tvm.expectation import expectation_of, failed_assertion
 from spvdbg.tvm.proof import Proof, prove
 from spvdbg.tvm.recording import Recording
-from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis
+from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis, shown_path
 from spvdbg.tvm.screening import Screening, first_non_finite
 from spvdbg.tvm.trials import RepeatableTest, Run
 from spvdbg.tvm.watching import DeviceAssertions
@@ -42,10 +43,10 @@ def _from_launches(
         run, note = _with_all_contents(test, run)
         notes.append(note)
     launches, expectation = run.recording.with_contents, expectation_of(run, test.replays)
-    if assertions and assertions.failures:
-        flagged = assertions.failures[0][0]
-        examined = None if flagged.buffers is None else examiner.examine_one(flagged, expectation)
-    else:
+    examined = None
+    if assertions and assertions.failures and (flagged := assertions.failures[0][0]).buffers is not None:
+        examined = examiner.examine_one(flagged, expectation)
+    if examined is None or examined.diagnosis.verdict == "pass":  # A kernel may store a NaN on purpose.
         examined = examiner.examine(launches, expectation)
     notes += _coverage(run.recording, examiner.screening)
     proof = Proof()
@@ -76,7 +77,7 @@ def _described(examined: Examined, proof: Proof) -> Diagnosis:
     if launch := examined.culprit:
         context["Kernel"] = f"{launch.kernel.name}, launch {launch.generation} of the test"
         if launch.site:
-            context["Launched by"] = f"{launch.site}: {launch.site.code}"
+            context["Launched by"] = f"{shown_path(Path(launch.site.file))}:{launch.site.line}: {launch.site.code}"
         diagnosis = replace(diagnosis, tir=launch.kernel.tir)
     context["Expected values"] = f"from {examined.expected_from}"
     if diagnosis.latent and not proof.passed:

@@ -72,8 +72,18 @@ def first_non_finite(launches: Sequence[RecordedLaunch], replays: Replays) -> st
                 fresh = ~np.isfinite(after) & (bits(after) != bits(replays.array(launch, buffer, buffer.before)))
                 if fresh.any():
                     index = [int(each) for each in np.argwhere(fresh)[0]]
-                    return f"{buffer.name}{index} = {after[tuple(index)]}, written by {launch}, at {launch.site}"
+                    found = f"{buffer.name}{index} = {after[tuple(index)]}, written by {launch}, at {launch.site}"
+                    return found + "".join(
+                        f"\nIts input {name} held one." for name in _non_finite_inputs(launch, replays)
+                    )
     return None
+
+
+def _non_finite_inputs(launch: RecordedLaunch, replays: Replays) -> list[str]:
+    case, _ = replays.alone(launch)
+    only_read = [name for name in case.launches[0].reads if name not in case.launches[0].writes]
+    inputs = {name: case.buffers[name].contents() for name in only_read}
+    return [name for name, values in inputs.items() if is_float(values.dtype) and not np.isfinite(values).all()]
 
 
 def _with_tolerance(case: Case, expected: dict[str, Array]) -> Case:
