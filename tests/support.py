@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from functools import cache
 from pathlib import Path
 
@@ -44,12 +45,7 @@ def one_launch(shader, groups, buffers, expected=None, push=b"", **tolerance):
 
 
 def spvdbg_command(*arguments):
-    return [
-        sys.executable,
-        "-c",
-        "import sys; from spvdbg.cli.main import main; sys.exit(main())",
-        *map(str, arguments),
-    ]
+    return [sys.executable, str(Path(sysconfig.get_path("scripts"), "spvdbg")), *map(str, arguments)]
 
 
 def spvdbg(*arguments, cwd=None, **environment):

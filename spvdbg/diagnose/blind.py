@@ -1,6 +1,6 @@
 """The search when no trusted side can single out a launch: each kind of edit is tried on every shader at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -23,7 +23,8 @@ def search_blindly(inquiry: Investigation) -> Diagnosis:
             f"No static rule is broken. The reference executor gives no result: {inquiry.trusted.message.rstrip('.')}."
         )
     can_judge = inquiry.judge is not inquiry.on_device or (inquiry.case.expected and inquiry.symptom.status != "hang")
-    mending = _find(inquiry) if can_judge else None
+    by_good = toward_good_shader(inquiry) if can_judge else None
+    mending = by_good[1] if by_good else cure_every_shader(inquiry, FINDERS) if can_judge else None
     if mending is None:
         return inquiry.conclude(
             "unknown", "The case fails, and no cause was found.", inquiry.what_went_wrong(), ruled_out
@@ -41,9 +42,8 @@ def search_blindly(inquiry: Investigation) -> Diagnosis:
     )
 
 
-def _find(inquiry: Investigation) -> Mending | None:
-    if by_good := toward_good_shader(inquiry):
-        return by_good[1]
+def cure_every_shader(inquiry: Investigation, kinds: Iterable[str]) -> Mending | None:
+    """The fewest edits of one of these kinds, in any of the shaders, with which the case passes."""
     launches = inquiry.case.launches
 
     def applied(placed: Sequence[Placed]) -> Mending | None:
@@ -59,7 +59,7 @@ def _find(inquiry: Investigation) -> Mending | None:
         mending = applied(placed)
         return inquiry.tries(placed[0][0], [edit for _, edit in placed], mending.case) if mending else "can't tell"
 
-    for kind in FINDERS:
+    for kind in kinds:
         groups = (
             (at, edit_groups(launches[at].shader, launches[at].entry, only=[kind]))
             for at in inquiry.case.first_launches.values()

@@ -98,11 +98,13 @@ class Investigation:
         """Runs the case as it was given, more than once unless that can show nothing new."""
         log.info("running the case on %s", self.device.info)
         first = self.judge.once(self.case) if self.judge is not self.on_device else self._first_answer
-        is_settled = (
-            self.device.info.simulated or (first == "passes" and self.suspects) or self._first_run.status == "hang"
-        )
+        is_settled = self.device.info.simulated or (first == "passes" and self.suspects) or not self._first_run.ok
         may_corrupt = any(each.kind == "out-of-bounds" for each in self.trusted.findings)
-        self.judge.sample(self.case, first, repeats or (1 if is_settled and self.judge is self.on_device else None))
+        # A crash costs a new worker each time, so it is only confirmed.
+        settled_runs = 2 if self._first_run.status == "crash" else 1
+        self.judge.sample(
+            self.case, first, repeats or (settled_runs if is_settled and self.judge is self.on_device else None)
+        )
         if may_corrupt and not self.device.info.simulated:
             self.device.restart()
         self.steps.append(Step(0, "the case as it is", "fails" if self.judge.failures else "passes"))
@@ -166,4 +168,5 @@ class Investigation:
         if self.judge is not self.on_device:
             return f"With {edits}, the test command passes."
         elements = sum(each.size for each in mending.case.expected.values())
-        return f"With {edits}, all {elements:,} elements are right on this device."
+        result = "the result is" if elements == 1 else f"all {elements:,} elements are"
+        return f"With {edits}, {result} right on this device."

@@ -214,6 +214,8 @@ class Prober:
         return not all(self._gives(each, self._got(wrong[0])) for each in wrong)  # or any story would fit
 
     def _is_ignored(self, varied: list[Inputs]) -> bool:
+        if all(is_poison(each).all() for each in self._got(()).values()):
+            return False
         return any(self._result(each) == "wrong" and not self._should_match(each) for each in varied) and all(
             self._gives(each, self._got(())) for each in varied
         )
@@ -240,8 +242,8 @@ class Prober:
             yield "It is wrong whatever the values, so suspect indices and control flow."
         elif results[0] == "right":
             yield "It is right on the case's own values, and wrong on some others."
-        if any(self._result(each) == "undecided" and self._got(each) for each in plan):
-            yield "It also differs on denormals, inf or NaN, which Vulkan permits."
+        if "wrong" not in results and any(self._result(each) == "undecided" and self._got(each) for each in plan):
+            yield "It differs only on denormals, inf or NaN, which Vulkan permits."
 
 
 def _label(inputs: Inputs) -> str:

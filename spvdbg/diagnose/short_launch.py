@@ -1,5 +1,6 @@
 """Finds launches with too few workgroups, by giving them more on the reference executor."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import permutations
@@ -13,6 +14,7 @@ from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Violation
 from spvdbg.diagnose.judge import compare_with_expected
 from spvdbg.diagnose.remedies.launch import launch_groups, spelled
+from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.reflect import Triple
 
 
@@ -37,6 +39,9 @@ def _larger_grids(alone: Case, reference: Device) -> Iterator[Triple]:
     given = alone.launches[0].groups
     least: Triple = (max(given[0], 1), max(given[1], 1), max(given[2], 1))
 
+    axes = axes_read(alone.launches[0].shader, "WorkgroupId", "GlobalInvocationId")
+    elements = max((each.size for each in alone.buffers.values()), default=0)
+
     @cache
     def run(groups: Triple) -> tuple[int | None, frozenset[str]]:
         outcome = reference.run(alone.with_launch(0, groups=groups))
@@ -52,7 +57,7 @@ def _larger_grids(alone: Case, reference: Device) -> Iterator[Triple]:
 
     def most_useful(axis: int) -> int:
         low, high = least[axis], least[axis] + 1
-        while high <= max(each.size for each in alone.buffers.values()) and is_useful(axis, high):
+        while axis in axes and math.prod(_with(least, axis, high)) <= elements and is_useful(axis, high):
             low, high = high, 2 * high
         while high - low > 1:
             middle = (low + high) // 2

@@ -13,7 +13,7 @@ from spvdbg.diagnose.edit import Edit
 from spvdbg.diagnose.remedies.convergence import reconverge
 from spvdbg.diagnose.remedies.memory import keep_in_bounds, write_first
 from spvdbg.diagnose.remedies.races import end_races
-from spvdbg.diagnose.remedies.undefined import define_results
+from spvdbg.diagnose.remedies.undefined import define_results, undefined_operands
 from spvdbg.spirv.dataflow import Uniformity
 from spvdbg.spirv.flow import culprit_id, flow_of
 from spvdbg.spirv.module import Module
@@ -110,7 +110,12 @@ def _finding_ids(module: Module, finding: Finding) -> list[int | None]:
         return [*ids, *_parting_conditions(module, finding.position)]
     if finding.kind == "race" and finding.other is not None:
         ids.append(culprit_id(module, finding.other))
-    return [*ids, finding.variable, at_fault.id_at(0) if at_fault.opcode == "OpLoad" else None]
+    return [
+        *ids,
+        *undefined_operands(module, at_fault),
+        finding.variable,
+        at_fault.id_at(0) if at_fault.opcode == "OpLoad" else None,
+    ]
 
 
 def _exit_conditions(module: Module, loop_merge: int) -> Iterator[int]:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from spvdbg.diagnose.blind import search_blindly
-from spvdbg.diagnose.cure import ids_at
+from spvdbg.diagnose.blind import cure_every_shader, search_blindly
+from spvdbg.diagnose.cure import FINDERS, ids_at
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.investigation import Investigation, Mending
 from spvdbg.diagnose.mend import mend_alone, mend_together, prove_cause
@@ -91,10 +91,23 @@ def _beside_suspects(inquiry: Investigation) -> Diagnosis:
     other = judge_well_defined(inquiry, mending)
     if other.launch is None or other.verdict == "unknown" or _is_tainted(other.launch, left.suspects, other):
         return _accuse(inquiry, first, None)
-    is_proven = other.verdict == "driver-bug" and other.mended is not None
-    if is_proven or not bearing or other.launch < first.launch:
-        return other
-    return _accuse(inquiry, first, None)
+    if other.verdict == "driver-bug" and other.mended:
+        return _driver_or_suspect(inquiry, other, first, mending)
+    return other if not bearing or other.launch < first.launch else _accuse(inquiry, first, None)
+
+
+def _driver_or_suspect(inquiry: Investigation, driver_bug: Diagnosis, suspect: Suspect, cured: Mending) -> Diagnosis:
+    """The driver is wrong even with every suspect cured. It is the cause only if the workaround is enough alone."""
+    assert driver_bug.mended and driver_bug.launch is not None
+    kinds = dict.fromkeys(edit.kind for _, edit in driver_bug.edits[len(cured.edits) :] if edit.kind in FINDERS)
+    if alone := cure_every_shader(inquiry, kinds):
+        evidence = (*driver_bug.evidence[:-1], inquiry.what_is_right(alone))
+        return replace(driver_bug, evidence=evidence, edits=alone.edits, mended=alone.case, steps=tuple(inquiry.steps))
+    if driver_bug.launch < suspect.launch:
+        return driver_bug
+    accused = _accuse(inquiry, suspect, Mending(inquiry.case, driver_bug.mended, driver_bug.edits))
+    also = f"There is a driver bug too, which {len(driver_bug.edits) - len(cured.edits)} of the edits work round."
+    return replace(accused, evidence=(*accused.evidence, f"{also} {driver_bug.summary}"))
 
 
 def _bears_on_result(inquiry: Investigation, suspect: Suspect) -> bool:

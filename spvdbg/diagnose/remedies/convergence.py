@@ -49,8 +49,8 @@ def _early_returns(module: Module, barrier: int) -> Iterator[Block]:
 
 
 def predicate(module: Module, headers: Sequence[Block], returns: Sequence[Block], helps: bool) -> Edit:
-    places = [f"the branch in %{each.label}" for each in headers] + [f"the return in %{each.label}" for each in returns]
-    description = f"take all invocations past {' and '.join(places)}, and skip the idle ones' stores"
+    blocks = ", ".join(f"%{each.label}" for each in (*headers, *returns))
+    description = f"keep all invocations together at the end of {blocks}, and skip the idle ones' stores"
     positions = tuple(each.end for each in (*headers, *returns))
     return Edit("predicate", description, positions, _predicate, (tuple(headers), tuple(returns), helps))
 

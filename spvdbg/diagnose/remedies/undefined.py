@@ -12,6 +12,7 @@ from spvdbg.diagnose.edits.operations import bools_like, divide_magnitudes, resu
 from spvdbg.spirv.builtins import invocation_index
 from spvdbg.spirv.editor import Code, Editor
 from spvdbg.spirv.instruction import Instruction
+from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import reflect
 
 Write = Callable[[Editor, Code, Instruction], None]
@@ -96,7 +97,12 @@ def _shuffle_in_shared_memory(editor: Editor, code: Code, old: Instruction) -> N
 
 
 def _zero(editor: Editor, code: Code, old: Instruction) -> None:
-    code.instructions.append(old._replace(opcode="OpCopyObject", operands=(editor.null(old.type_id or 0),)))
+    zeros = {each: editor.null(editor.module.type_of(each).id) for each in undefined_operands(editor.module, old)}
+    code.instructions.append(old.renumbered(zeros))
+
+
+def undefined_operands(module: Module, instruction: Instruction) -> list[int]:
+    return [each for each in instruction.ids if module.definition(each).opcode == "OpUndef"]
 
 
 _LIKE_C = ("compute {} on magnitudes, with the dividend's sign", partial(_remainder_like, "OpSRem"))
@@ -124,8 +130,13 @@ _DEFINITIONS: dict[str, Sequence[tuple[str, Write]]] = {
         for way in ("Xor", "Down", "Up")
     },
     "Pow": [("compute {} on the base's magnitude, and put the sign back", _signed_power)],
-    "OpUndef": [("let {} be zero", _zero)],
 }
+
+
+def _definitions(module: Module, instruction: Instruction) -> Sequence[tuple[str, Write]]:
+    if undefined_operands(module, instruction):
+        return [("give {} zero in place of OpUndef", _zero)]
+    return _DEFINITIONS.get(instruction.operation, ())
 
 
 def define_results(case: Case, findings: Sequence[Finding]) -> Iterator[list[Edit]]:
@@ -133,7 +144,7 @@ def define_results(case: Case, findings: Sequence[Finding]) -> Iterator[list[Edi
     choices = [
         [
             Edit.at(position, "define-result", wording.format(describe(module, position)), rewrite_with, write)
-            for wording, write in _DEFINITIONS.get(module.instructions[position].operation, ())
+            for wording, write in _definitions(module, module.instructions[position])
         ]
         for position in dict.fromkeys(each.position for each in findings)
         if position is not None and position > module.body_start

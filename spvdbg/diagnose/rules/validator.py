@@ -109,7 +109,7 @@ _READINGS = (
     ),
     Reading(
         "spirv-val-layout",
-        r"layout rules|explicitly laid out|missing Block|Block or BufferBlock|with a Block decoration",
+        r"layout rules|explicitly laid out|missing Block|Block or BufferBlock|Block decoration|with Block",
         "Give the block the offsets and strides of the host's data, aligned as Vulkan demands.",
         _bad_layout,
     ),

@@ -1,0 +1,29 @@
+"""Every kind of fault, in variants that the product was not written around."""
+
+import re
+
+import pytest
+
+import spvdbg
+from tests.planted import FAULTS
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_named_and_mended(name, lavapipe, reference):
+    fault = FAULTS[name]
+    found = spvdbg.bisect(fault.build(True), lavapipe, reference=reference)
+
+    assert (found.verdict, found.launch) == (fault.verdict, fault.launch), (found.summary, found.evidence)
+    if fault.culprit:
+        named = [str(found.shader.definition(id_)) for id_ in found.ids]
+        assert any(re.search(fault.culprit, each) for each in named), named
+    assert (found.mended is not None) == fault.mended, (found.summary, found.evidence, found.edits)
+    if found.mended:
+        again = spvdbg.bisect(found.mended, lavapipe, reference=reference, repeats=1)
+        assert again.verdict == "pass", again.summary
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_its_clean_twin_is_not_accused(name, lavapipe, reference):
+    found = spvdbg.bisect(FAULTS[name].build(False), lavapipe, reference=reference, repeats=2)
+    assert (found.verdict, found.ids, found.mended) == ("pass", (), None), found.summary
