@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.wording import names_in
+from spvdbg.report.wording import names_in, operand_notes
 from spvdbg.spirv.diff import Diff, Row
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.source_map import SourceMap
 
 _CONTEXT = 2
+_CULPRITS_SHOWN = 2  # when there are more, they are alike
+_MOST_MAPPED = 50
 _MOST_RELATED = 12
 
 
@@ -64,24 +66,27 @@ def _changed_lines(difference: Diff, rows: list[Row]) -> list[Line]:
 
 
 def spirv_listing(shader: Module, culprits: Sequence[int]) -> list[Line]:
-    """The whole shader. Shown are the culprits, their neighbours, and the declarations that explain them."""
-    in_code = [each for each in culprits if each >= shader.body_start]
-    shown = _around(in_code, _CONTEXT + 1) | set(culprits) | set(_related(shader, culprits))
-    marked = set(culprits)
-    return [
-        Line(str(each), ">" if position in marked else " ", position in shown, shader.names.get(each.result or 0, ""))
+    """The whole shader. Shown are the first culprits, their neighbours, and the declarations that explain them."""
+    first = culprits[:_CULPRITS_SHOWN]
+    in_code = [each for each in first if each >= shader.body_start]
+    shown = _around(in_code, _CONTEXT) | set(first) | set(_related(shader, first))
+    lines = [
+        Line(str(each), " ", position in shown, shader.names.get(each.result or 0, ""))
         for position, each in enumerate(shader.instructions)
     ]
+    for position in culprits:
+        lines[position] = lines[position]._replace(sign=">", note=operand_notes(shader, position))
+    return lines
 
 
 def glsl_listing(shader: Module, entry: str, culprits: Sequence[int]) -> list[Line]:
     """Empty when spirv-cross can't read the shader, which may well be invalid."""
     try:
         source = SourceMap(shader, entry)
-        marked = {index for position in culprits for index in source.lines_of(position)}
+        found = [source.lines_of(position) for position in culprits[:_MOST_MAPPED]]
     except SpvdbgError:
         return []
-    shown = _around(marked, _CONTEXT + 1)
+    marked, shown = set(chain(*found)), _around(chain(*found[:_CULPRITS_SHOWN]), _CONTEXT)
     narrowed = (re.sub(r"^( +)\1", r"\1", text) for text in source.lines)
     return [Line(text, ">" if index in marked else " ", index in shown) for index, text in enumerate(narrowed)]
 

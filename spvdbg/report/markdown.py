@@ -36,10 +36,9 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _proof(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.evidence or diagnosis.comparison:
+    if diagnosis.evidence:
         yield "### Evidence"
-        result = [f"As it is: {diagnosis.comparison}."] if diagnosis.comparison else []
-        yield _items([*result, *diagnosis.evidence])
+        yield _items(diagnosis.evidence)
     if diagnosis.probing and diagnosis.probing.probes:
         yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.probing.probes])
     if diagnosis.edits:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from html import escape
 from itertools import groupby
 
@@ -28,6 +29,7 @@ GLSL_OR_TIR = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)  # a diff repeats the lines of the listing above it
 def _coloured(text: str, language: re.Pattern[str]) -> str:
     pieces, done = [], 0
     for token in language.finditer(text):
@@ -63,7 +65,7 @@ class Lister:
         # Short folds first: what they leave goes to the long ones.
         for index, (made, place, run) in enumerate(sorted(folds, key=lambda fold: len(fold[2]))):
             inside = self._block(run, self._left // (len(folds) - index))
-            made[place] = f"<details><summary>{counted(len(run), 'line')}</summary>{inside}</details>"
+            made[place] = f"<details><summary>{_fold_title(run)}</summary>{inside}</details>"
         return [Markup(f'<div class="listing">{"".join(made)}</div>') for made in pieces]
 
     def _block(self, lines: Sequence[Line], allowance: int) -> str:
@@ -89,6 +91,11 @@ def _runs(lines: Sequence[Line]) -> list[tuple[bool, list[Line]]]:
     plain = [(shown, list(run)) for shown, run in groupby(lines, lambda each: each.shown)]
     merged = groupby(plain, lambda run: run[0] or len(run[1]) < _SHORTEST_FOLD)
     return [(shown, [line for _, run in runs for line in run]) for shown, runs in merged]
+
+
+def _fold_title(lines: Sequence[Line]) -> str:
+    culprits = sum(each.sign == ">" for each in lines)
+    return counted(len(lines), "line") + f", with {counted(culprits, 'more culprit')}" * bool(culprits)
 
 
 def _left_out(count: int) -> str:

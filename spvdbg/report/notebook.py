@@ -13,10 +13,12 @@ from spvdbg.spirv.module import Module
 # A notebook holds many outputs, and is often kept under version control.
 _LISTING_BYTES = 40_000
 _SHARE_OF_A_REPORT = 0.05
+# MathJax would take a name between dollar signs for a formula.
+_CELL = Markup('<div class="spvdbg tex2jax_ignore mathjax_ignore"><style>{}</style>{}</div>')
 
 
 def render(value: Module | Diff | Probing | Comparison | Diagnosis) -> str:
-    return str(Markup('<div class="spvdbg"><style>{}</style>{}</div>').format(asset("parts.css"), _body(value)))
+    return str(_CELL.format(asset("parts.css"), _body(value)))
 
 
 def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:

@@ -60,7 +60,12 @@ def _write(page: Page, value: Shown, about: Subject) -> None:
 def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     verdict = diagnosis.verdict + " (latent)" * diagnosis.latent
     lead = f"{verdict}  ", _VERDICT_STYLES.get(diagnosis.verdict, "bold red")
-    page.paragraph(wording.place(diagnosis), lead=lead, hang=2)
+    place, device = wording.place(diagnosis), f"on {diagnosis.device}"
+    if len(lead[0] + place) > page.width and place != device:  # keeps the device's name in one piece
+        page.paragraph(place.removesuffix(device), lead=lead, hang=2)
+        page.paragraph(device, indent=2)
+    else:
+        page.paragraph(place, lead=lead, hang=2)
     page.gap()
     _quote(page, diagnosis.shader, diagnosis.positions[:_MOST_LISTED])
     page.gap()
@@ -152,8 +157,9 @@ def _diff(page: Page, difference: Diff) -> None:
 
 
 def _quote(page: Page, shader: Module | None, positions: Sequence[int | None], indent: int = 2) -> None:
-    for each in wording.culprits(shader, positions):
-        page.annotated(each.instruction, each.names, "cyan", indent)
+    for position in dict.fromkeys(positions):
+        if shader is not None and position is not None:
+            page.annotated(str(shader.instructions[position]), wording.operand_notes(shader, position), "cyan", indent)
 
 
 def _shader(about: Subject, launch: int | None) -> Module | None:

@@ -5,20 +5,15 @@ import shlex
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
 
 from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
+from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.diff import Diff, diff
 from spvdbg.spirv.module import Module
 
 LATENT = "This device gives the right result all the same. Another need not."
-
-
-class Culprit(NamedTuple):
-    instruction: str
-    names: str
-    """What the shader calls the ids in it."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -30,15 +25,24 @@ def place(diagnosis: Diagnosis) -> str:
     return f"{launch}on {diagnosis.device}"
 
 
-def culprits(shader: Module | None, positions: Iterable[int | None]) -> list[Culprit]:
-    if shader is None:
-        return []
-    lines = [shader.instructions[position] for position in dict.fromkeys(positions) if position is not None]
-    return [Culprit(str(each), names_in(shader, [each.result or 0, *each.ids])) for each in lines]
+def operand_notes(shader: Module, position: int) -> str:
+    """What a reader would otherwise look up about a culprit's operands."""
+    notes = []
+    for id_ in list(dict.fromkeys(shader.instructions[position].ids))[:4]:
+        with suppress(SpvdbgError):  # a label, a type, or an id that an invalid shader never defines
+            notes.append(names_in(shader, [id_]) or _nature(shader, id_))
+    return ", ".join(filter(None, notes))
+
+
+def _nature(shader: Module, value: int) -> str:
+    type_ = shader.type_of(value)
+    if type_.kind == "pointer" and (variable := shader.root_variable(value)):
+        return f"%{value} is in {shader.names.get(variable) or f'%{variable}'}"
+    return f"%{value} is {type_.dtype}" if type_.kind in ("int", "float") else ""
 
 
 def names_in(shader: Module, ids: Iterable[int], shown_as: Mapping[int, int] | None = None) -> str:
-    """Names, and the values of constants, which is what a reader would otherwise look up."""
+    """Names, and the values of constants."""
     known = []
     for id_ in dict.fromkeys(ids):
         defined = shader.instructions[shader.positions[id_]] if id_ in shader.positions else None

@@ -54,14 +54,15 @@ class Outline:
         """The same, with its decorations and those of its parts."""
         self.height: dict[int, int] = {}
         self._describe_declarations()
+        self._shallow = [self.key(each, self.shape) for each in module.instructions]
 
     def key(self, instruction: Instruction, known: Mapping[int, int]) -> int:
         """Equal for instructions that differ only in ids that are unknown, or known alike."""
-        operands = (known.get(each, 0) if isinstance(each, int) else each for each in significant(instruction))
+        operands = [known.get(each, 0) if isinstance(each, int) else each for each in significant(instruction)]
         return self.intern(instruction.opcode, known.get(instruction.type_id or 0, 0), *operands)
 
     def shallow_keys(self, positions: list[int]) -> list[int]:
-        return [self.key(self.module.instructions[position], self.shape) for position in positions]
+        return [self._shallow[position] for position in positions]
 
     def deep_keys(self, positions: list[int]) -> list[int]:
         """These take in all that a value is computed from."""
