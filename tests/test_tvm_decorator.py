@@ -106,17 +106,22 @@ def test_a_kernel_from_a_fixture_is_mended_and_a_stale_substitute_is_not_used():
     assert fingerprints.read_text() == '{"masked_kernel.spv": "0"}'
 
 
-def test_a_model_names_its_first_wrong_kernel_and_the_line():
+def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_mended_too():
+    compiled = build(kernels.masked())
+
     def model():
         x = random_rows()
         tvm.testing.assert_allclose(kernels.relax_function(kernels.model())(x), kernels.model_reference(x), rtol=1e-3)
+        kernels.check_masked(compiled)
 
     note, diagnosis = failure_of(model)
     assert diagnosis["verdict"] == "driver-bug"
-    assert diagnosis["context"]["Kernel"] == "softmax_kernel, launch 1 of the test"
+    assert diagnosis["context"]["Kernel"] == "softmax_kernel, launch 1 of the test and 0 of the saved case"
     assert "kernels.py" in diagnosis["context"]["Launched by"]
     assert 'machine["main"]' in diagnosis["context"]["Launched by"]
-    assert "passes with the mended shader" in note
+    assert diagnosis["context"]["Also wrong"] == "launch 3, masked_kernel (driver-bug)"
+    assert "passes with the 2 mended shaders" in note
+    spvdbg.debug(substitute=diagnosis["fixed"])(model)()
     assert len(Path("spvdbg-out/model/launches.jsonl").read_text().splitlines()) == 3
 
 

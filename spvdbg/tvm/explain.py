@@ -76,6 +76,8 @@ def _described(examined: Examined, proof: Proof) -> Diagnosis:
     diagnosis, context = examined.diagnosis, dict(examined.diagnosis.context)
     if launch := examined.culprit:
         context["Kernel"] = f"{launch.kernel.name}, launch {launch.generation} of the test"
+        if launch.generation != diagnosis.launch:
+            context["Kernel"] += f" and {diagnosis.launch} of the saved case"
         if launch.site:
             context["Launched by"] = f"{shown_path(Path(launch.site.file))}:{launch.site.line}: {launch.site.code}"
         diagnosis = replace(diagnosis, tir=launch.kernel.tir)
@@ -111,8 +113,7 @@ def _nothing_found(test: RepeatableTest, run: Run, examiner: Examiner, examined:
 
 def _coverage(recording: Recording, screening: Screening) -> Iterator[str]:
     if screening.agreed and recording.launch_count > 1:
-        share = f"{screening.agreed:,} of the {recording.launch_count:,} launches"
-        yield f"Checked one by one on their own inputs, {share} agreed with the reference executor."
+        yield f"Launches that agreed with the reference executor, each on its own inputs: {screening.agreed:,}."
     if overwritten := recording.overwritten:
         yield f"The first {overwritten:,} launches were overwritten in the ring, and are unchecked."
     if missing := len(recording.launches) - len(recording.with_contents):

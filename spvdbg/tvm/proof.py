@@ -30,7 +30,7 @@ def prove(test: RepeatableTest, examined: Examined, examiner: Examiner) -> Proof
     for _ in range(_MOST_ROUNDS):
         proof.mended += examined.substitutes
         run = test.rerun(proof.mended, thorough=True)
-        if test.answer(run) != "fails":
+        if run.error is None:
             break
         following = examiner.examine(run.recording.with_contents, expectation_of(run, test.replays))
         if not (following and following.is_cause and following.culprit):

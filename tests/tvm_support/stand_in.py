@@ -22,9 +22,8 @@ _numbers = itertools.count()
 _allocation_size = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("malloc_usable_size", ctypes.CDLL(None)))
 
 
-@cache
 def has_real_vulkan():
-    """First asked before the stand-in is installed."""
+    """By a function that the stand-in doesn't supply."""
     return tvm.get_global_func("device_api.vulkan.get_target_property", allow_missing=True) is not None
 
 
