@@ -28,3 +28,4 @@ PUSH_CONSTANT_BYTES = Limit(4096, "bytes of push constants", "Pass them in a uni
 ARCHIVE_FILES = Limit(16_384, "files", "Zip the case's folder alone.")
 ARCHIVE_BYTES = Limit(16 << 30, "bytes when unpacked", "Zip the case's folder alone.")
 AMBER_BYTES = Limit(16 << 20, "bytes of buffers", "Shrink it with `spvdbg reduce`: Amber misreads larger offsets.")
+FILE_NAME = Limit(255, "bytes", "Rename the file.")

@@ -115,6 +115,7 @@ def _filled(buffer: Buffer, entry: BufferEntry, seed: int, subject: str) -> Buff
 
 
 def _inside(folder: Path, name: str) -> Path:
+    limits.FILE_NAME.check(len(name.encode()), f"{folder}: the file name {name[:20]!r}...")
     if _leaves_folder(name) or not Path(os.path.realpath(folder / name)).is_relative_to(folder.resolve()):
         raise SpvdbgError(f"{folder}: {name!r} leads outside the case's folder. Copy the file into the folder.")
     return folder / name

@@ -13,12 +13,12 @@ from spvdbg.spirv.module import Module
 from spvdbg.toolchain.spirv_tools import optimise
 
 _HINTS = {"RelaxedPrecision", "Restrict", "NonWritable", "NonReadable", "NoSignedWrap", "NoUnsignedWrap", "Uniform"}
+# Not --loop-invariant-code-motion: it hoists loads past stores and barriers.
 _OPTIMISER_PASSES = (
     ("--scalar-replacement", "--ssa-rewrite"),
     ("--ccp", "--simplify-instructions", "--redundancy-elimination"),
     ("--merge-return", "--inline-entry-points-exhaustive"),
     ("--if-conversion",),
-    ("--loop-invariant-code-motion",),
     ("--eliminate-dead-branches", "--merge-blocks"),
     ("-O",),
 )

@@ -1,0 +1,55 @@
+"""An edit that changes what a well-defined shader computes would be no cure."""
+
+import numpy as np
+import pytest
+
+from spvdbg.case.compare import compare
+from spvdbg.diagnose.cure import FINDERS, edit_groups, find_cure
+from spvdbg.diagnose.edit import apply_to_case
+from spvdbg.diagnose.expectation import expecting
+from tests.planted.fault import integers, kernel, mapping, rewritten
+from tests.random_shaders import random_case
+
+# Has what random shaders lack: stray decorations, hints, and the shape of TVM's shared arrays and 64-bit indices.
+_SOURCE = """s.v[t] = x[i] / 3 + int(int16_t(x[i]) * int16_t(7)); barrier();
+    [[unroll]] for (int k = 0; k < 2; k++) y[2 * i + k] = int64_t(x[i]) < 5 ? max(s.v[31 - t], k) : min(k, x[i]) / -7;"""
+_TOP = """#extension GL_EXT_shader_explicit_arithmetic_types : enable
+    #extension GL_EXT_control_flow_attributes : enable
+    struct S { int v[32]; }; shared S s;"""
+
+
+def like_tvm():
+    shader = rewritten(
+        kernel(_SOURCE, _TOP, "int", "int"), r"OpDecorate (%\d+) Binding 0", r"\g<0>\nOpDecorate \1 Restrict"
+    )
+    return mapping(shader, integers(), np.zeros(128, int))
+
+
+@pytest.mark.parametrize("kind", FINDERS)
+def test_every_kind_of_edit_keeps_the_result(kind, reference):
+    generator, tried = np.random.default_rng(0), 0
+    for case in [like_tvm(), *map(random_case, range(4))]:
+        case, launch = expecting(case, reference.run(case)), case.launches[0]
+        for _, edits in edit_groups(launch.shader, launch.entry, host_changes=True, only=[kind]):
+            # Hunks of a diff depend on one another, so only all of them together mean the same.
+            some = [] if kind == "round-trip" else [[each for each in edits if generator.random() < 0.5]]
+            for chosen in (edits, *some):
+                edited = apply_to_case(case, 0, chosen)
+                assert edited.launches[0].shader.complaint is None
+                outcome = reference.run(edited)
+                assert outcome.ok and not outcome.faults, (outcome.message, outcome.faults)
+                assert compare(outcome.buffers, case.expected, case.rtol, case.atol).passed
+                tried += edited.launches[0].shader != launch.shader
+    assert tried
+
+
+def test_a_cure_is_sought_with_any_judge_and_each_shader_is_judged_once():
+    shader, seen = like_tvm().launches[0].shader, []
+
+    def judge(module):
+        seen.append(module)
+        return "fails" if any(module.find("OpSDiv")) else "passes"
+
+    cure = find_cure(shader, "main", judge)
+    assert cure.ids == tuple(each.result for _, each in shader.find("OpSDiv")) and len(seen) == len(set(seen))
+    assert find_cure(shader, "main", lambda module: "can't tell") is None
