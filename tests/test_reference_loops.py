@@ -1,0 +1,89 @@
+"""Loops that never end are named. Those that only take long are not."""
+
+import numpy as np
+import pytest
+
+from spvdbg.case.model import Case
+from tests.executor_support import both_tiers, counting, execute, kernel, kinds, opcode_at
+
+REPEATING = {
+    "no step": "for (int k = 0; k < 4; k += x[0]) y[g]++;",
+    "counts on the side": "int n = 5, steps = 0; while (n > x[0]) { n = (n + 1) / 2; if (++steps % 3 == 0) y[g]++; }",
+    "cycle": "int n = x[3]; while (n != 0) { n = n % 2 == 0 ? n / 2 : 3 * n + 1; y[g]++; }",
+    "wraps early": "for (int k = 0; k < 300 + x[0]; k = (k + 1) & 255) y[g] += k;",
+    "one invocation": "int low = 0, high = 8; while (low < high) { int mid = (low + high) / 2; low = mid + int(g != 37); } y[g] = low;",
+    "state in a buffer": "while (y[g] < 100) y[g] ^= 1;",
+    "barriers": "for (int n = 32; n > x[0]; n = (n + 1) / 2) { s[i] = n; barrier(); }",
+    "state in shared memory": "s[i] = i; barrier(); while (s[0] < 99) { int t = s[(i + 1) % 32]; barrier(); s[i] = t; barrier(); }",
+}
+ENDING = {
+    "local state": "int n = 0; while (n * n < 1000000 + x[0]) n++; y[g] = n;",
+    "state in an array": "int a[2] = {0, 0}; while (a[x[1]] < 1000) a[x[1]]++; y[g] = a[1];",
+    "hidden counter": "int n = 0; bool go = true; while (go) { if (++n == 1000 + x[0]) go = false; } y[g] = n;",
+    "inner loop decides": "int n = 0, m = 0; while (m == 0) { n++; for (int k = 999; k < n; k++) m = 1; } y[g] = n;",
+    "another invocation decides": (
+        "int n = 0; s[i] = 0; barrier(); while (s[31] == 0) { barrier(); if (i == 31 && ++n == 1000) s[31] = n; barrier(); }"
+        "y[g] = s[31];"
+    ),
+}
+
+
+def looping(body, optimise=False):
+    return kernel(body, declare="shared int s[32];", groups=2, optimise=optimise, x=counting(4), y=counting(64))
+
+
+@pytest.mark.parametrize(("tier", "optimise"), [("quick", False), ("quick", True), ("optimised", True)])
+@pytest.mark.parametrize("name", REPEATING)
+def test_a_loop_whose_state_repeats_is_endless(name, tier, optimise):
+    case = looping(REPEATING[name] + "y[g]++;", optimise)
+    outcome = execute(case, tier)
+    (finding,) = outcome.findings
+    assert (outcome.status, outcome.launch, finding.kind) == ("hang", 0, "endless-loop")
+    assert opcode_at(case, finding.position) == "OpLoopMerge"
+    assert "repeats" in finding.message
+
+
+@pytest.mark.parametrize(("tier", "optimise"), [("quick", False), ("quick", True), ("optimised", True)])
+@pytest.mark.parametrize("name", ENDING)
+def test_a_long_loop_that_ends_is_left_alone(name, tier, optimise):
+    outcome = execute(looping(ENDING[name], optimise), tier)
+    assert (outcome.status, outcome.findings) == ("ok", ())
+    np.testing.assert_array_equal(outcome.buffers["y"], 1000)
+
+
+@both_tiers
+def test_the_first_invocation_that_hangs_is_named(tier):
+    (finding,) = execute(looping(REPEATING["one invocation"]), tier).findings
+    assert (finding.workgroup, finding.invocation) == ((1, 0, 0), (5, 0, 0))
+
+
+@pytest.mark.parametrize("body", ["for (uint k = 9u; k >= 0u; k--) y[g]++;", "for (int k = 1; k != 8; k += 2) y[g]++;"])
+def test_a_loop_that_nothing_bounds_runs_out_of_its_budget(body):
+    outcome = execute(kernel(body, size=1, y=counting(1)))
+    assert (outcome.status, kinds(outcome)) == ("hang", ["endless-loop"])
+    assert "budget" in outcome.findings[0].message
+
+
+@pytest.mark.parametrize("heading", ["int k = 0; k <= 20000000; k++", "int k = 20000000; k >= 0; k -= x[1]"])
+def test_a_loop_that_heads_for_its_exit_has_no_budget(heading):
+    outcome = execute(kernel(f"for ({heading}) y[g]++;", size=1, x=counting(2), y=counting(1)))
+    assert (outcome.findings, outcome.buffers["y"]) == ((), 20_000_001)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int j = 0; j < 2000000000; j++) for (int k = 0; k < 2000000000; k++) y[g] = y[g] * 3 + k;",
+        "while (atomicOr(x[0], 0) == 0) {}",
+    ],
+)
+def test_running_out_of_time_accuses_no_loop(body):
+    outcome = execute(looping(body), timeout=0.3)
+    assert (outcome.status, outcome.findings, outcome.message) == ("hang", (), "no result after 0.3 s")
+
+
+def test_launches_before_a_hang_leave_their_snapshots(reference):
+    first, second = looping("y[g] = 7;"), looping(REPEATING["no step"])
+    outcome = reference.run(Case(first.buffers, first.launches + second.launches), snapshots=True)
+    assert (outcome.status, outcome.launch, len(outcome.snapshots)) == ("hang", 1, 1)
+    np.testing.assert_array_equal(outcome.snapshots[0]["y"], 7)
