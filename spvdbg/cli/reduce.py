@@ -6,7 +6,6 @@ from contextlib import closing
 from pathlib import Path
 
 from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, default_folder, print_json
-from spvdbg.cli.progress import clear_progress
 from spvdbg.devices.device import Device, Reference
 from spvdbg.errors import SpvdbgError
 
@@ -24,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.jobs is not None and not 1 <= arguments.jobs <= 64:
         raise SpvdbgError(f"--jobs is {arguments.jobs}. Give a number from 1 to 64.")
-    with closing(Reference((), arguments.timeout)) as reference, chosen_device(arguments) as device:
+    with Reference((), arguments.timeout) as reference, chosen_device(arguments) as device:
         return _reduce(arguments, device, reference)
 
 
@@ -33,7 +32,8 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
     from spvdbg.case.writer import CASE_FILES, save_case, shader_files
     from spvdbg.diagnose.reduce.reduction import reductions
     from spvdbg.output import check_free
-    from spvdbg.report.reduce import reduction_json, reduction_text
+    from spvdbg.report.reduce import reduction_json, reduction_page
+    from spvdbg.report.terminal import terminal_width
 
     case, folder = load_case(arguments.case), arguments.out or default_folder(arguments.case, "-reduced")
     if arguments.case.resolve() in (folder.resolve(), folder.resolve() / "case.json"):
@@ -48,13 +48,12 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
                     saved_at = time.monotonic()
         finished = True
     finally:
-        clear_progress()
         if best:
             save_case(best.case, folder)
             if arguments.json:
                 print_json(reduction_json(best, folder, finished=finished))
             else:
-                print(reduction_text(best, folder, finished=finished))
+                reduction_page(best, folder, terminal_width(), finished=finished).print()
     if best is None:
         raise SpvdbgError(
             f"The case passes on {device.info}, so there is nothing to reduce. Name the device that fails."

@@ -1,11 +1,10 @@
 """`spvdbg trace`."""
 
 import argparse
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, print_json
-from spvdbg.cli.progress import clear_progress
 from spvdbg.devices.device import Reference
 
 
@@ -24,12 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         is_plain = arguments.good is None and arguments.element is None and not arguments.nan
-        reference = stack.enter_context(closing(Reference((), arguments.timeout))) if is_plain else None
+        reference = stack.enter_context(Reference((), arguments.timeout)) if is_plain else None
         device = stack.enter_context(chosen_device(arguments))
 
         from spvdbg.case.reader import load_case
         from spvdbg.diagnose import trace
-        from spvdbg.report.trace import trace_json, trace_text
+        from spvdbg.report.terminal import terminal_width
+        from spvdbg.report.trace import trace_json, trace_page
         from spvdbg.spirv.reader import load_module
 
         case = load_case(arguments.case)
@@ -44,6 +44,5 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(trace_json(found))
     else:
-        clear_progress()
-        print(trace_text(found))
+        trace_page(found, terminal_width()).print()
     return 0 if found.result in ("pass", "origin") else 1

@@ -14,10 +14,10 @@ def suspect_launches(case: Case, got: Outcome, trusted: Outcome) -> Iterator[tup
 
     It starts from what the suspect run had left, so one that only passed an earlier error on is right by itself.
     """
-    for index, (ours, right) in enumerate(zip(got.snapshots, trusted.snapshots, strict=False)):
-        shared = {name: array for name, array in right.items() if name in ours}
-        if not compare(ours, shared, case.rtol, case.atol).passed:
-            yield index, case.only_launch(index, got.state_before(index))
+    launches = zip(case.each_launch(got.snapshots), got.snapshots, trusted.snapshots, strict=False)
+    for index, (alone, ours, right) in enumerate(launches):
+        if not compare(ours, right, case.rtol, case.atol).passed:
+            yield index, alone
     if not got.ok and got.launch is not None:
         yield got.launch, case.only_launch(got.launch, trusted.state_before(got.launch))
 

@@ -1,11 +1,11 @@
 """Failed assertions, as text and as JSON."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from spvdbg.diagnose.assertions import Assertions, Failure
-from spvdbg.report.plain import printable
+from spvdbg.report.terminal import Page
+from spvdbg.report.wording import counted
 
 _PLACES_SHOWN = 5
 _FIELDS = ("kind", "launch", "entry", "instruction", "id", "variable", "index", "length", "workgroup", "invocation")
@@ -18,23 +18,27 @@ def assertions_text(assertions: Assertions, where: Callable[[int], str] | None =
     places: dict[tuple[int, int, str], list[Failure]] = defaultdict(list)
     for failure in assertions.failures:
         places[failure.launch, failure.position, failure.kind].append(failure)
-    lines = [f"{assertions.total:,} assertion{'s' * (assertions.total != 1)} failed. The first:"]
+    page = Page(80)
+    page.paragraph(f"{counted(assertions.total, 'assertion')} failed. The first:")
     for first, *_ in list(places.values())[:_PLACES_SHOWN]:
-        lines += ["", *_describe(first, where)]
+        page.gap()
+        page.paragraph(f"{first.kind}  launch {first.launch}, {first.entry}")
+        for line in _describe(first, where):
+            page.paragraph(line, indent=2, hang=2)
     if len(places) > _PLACES_SHOWN:
-        lines += ["", f"Failures at {len(places) - _PLACES_SHOWN} more instructions are not shown."]
-    return "\n".join(textwrap.fill(printable(line), 80, subsequent_indent="    ") for line in lines)
+        page.gap()
+        page.paragraph(f"Not shown: failures at {counted(len(places) - _PLACES_SHOWN, 'more instruction')}.")
+    return str(page)
 
 
 def _describe(failure: Failure, where: Callable[[int], str] | None) -> Iterator[str]:
-    yield f"{failure.kind}  launch {failure.launch}, {failure.entry}"
     if where and (line := where(failure.launch)):
-        yield f"  launched at {line}"
-    yield f"  {failure.instruction}"
-    yield f"  {failure.problem}."
-    yield f"  Workgroup {failure.workgroup}, invocation {failure.invocation}."
+        yield f"Launched at {line}"
+    yield failure.instruction
+    yield f"{failure.problem}."
+    yield f"Workgroup {failure.workgroup}, invocation {failure.invocation}."
     if failure.origin:
-        yield f"  Its first NaN came from {failure.origin}"
+        yield f"Its first NaN came from {failure.origin}"
 
 
 def assertions_json(assertions: Assertions) -> dict[str, object]:

@@ -1,11 +1,11 @@
 """A reduction, as text and as JSON."""
 
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 from spvdbg.diagnose.reduce.reduction import Reduction
-from spvdbg.report.plain import printable
+from spvdbg.report.terminal import Page
+from spvdbg.report.wording import counted
 
 _MEASURES = {
     "launches": "launches",
@@ -17,21 +17,20 @@ _MEASURES = {
 _FAILS = {"ok": "is still wrong on", "crash": "still crashes", "hang": "still hangs"}
 
 
-def reduction_text(reduction: Reduction, folder: Path, *, finished: bool) -> str:
-    before, after = reduction.before._asdict(), reduction.after._asdict()
-    lead = "Reduced" if finished else "Interrupted. Reduced so far"
+def reduction_page(reduction: Reduction, folder: Path, width: int = 80, *, finished: bool) -> Page:
+    page, before, after = Page(width), reduction.before._asdict(), reduction.after._asdict()
+    lead = "Reduced" if finished else "Interrupted. So far, reduced"
     source = "" if reduction.launch is None else f" launch {reduction.launch}, {reduction.case.launches[0].entry},"
-    lines = [
-        f"{lead}{source} to {after['instructions']:,} instructions. "
-        f"It {_FAILS[reduction.failure.status]} {reduction.device}, and does nothing undefined.",
-        "",
-        *(f"  {label:<15}{before[name]:>14,} -> {after[name]:,}" for name, label in _MEASURES.items()),
-        "",
-        *_cautions(reduction),
-        f"{reduction.tries} tries, {reduction.seconds:.1f} s.",
-    ]
-    text = "\n".join(textwrap.fill(printable(line), 80) for line in lines)
-    return f"{text}\nReduced case: {printable(str(folder))}"
+    page.paragraph(f"{lead}{source} to {counted(after['instructions'], 'instruction')}.", "bold")
+    page.paragraph(f"It {_FAILS[reduction.failure.status]} {reduction.device}, and does nothing undefined.")
+    page.gap()
+    for name, label in _MEASURES.items():
+        page.line((f"  {label:<15}{before[name]:>14,} -> {after[name]:,}", ""))
+    page.gap()
+    for caution in _cautions(reduction):
+        page.paragraph(caution)
+    page.line((f"Reduced case: {folder}", ""), (f"    ({reduction.tries} tries, {reduction.seconds:.1f} s)", "dim"))
+    return page
 
 
 def _cautions(reduction: Reduction) -> Iterator[str]:

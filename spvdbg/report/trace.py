@@ -1,47 +1,49 @@
 """A trace, as text and as JSON."""
 
-import textwrap
-from collections.abc import Iterator
 from dataclasses import asdict
 
 from spvdbg.diagnose.trace.result import Source, Step, Trace
-from spvdbg.report.plain import printable
+from spvdbg.report.terminal import Page
 
 
-def trace_text(trace: Trace) -> str:
+def trace_page(trace: Trace, width: int = 80) -> Page:
+    page = Page(width)
     launch = "" if trace.launch is None else f"launch {trace.launch}, {trace.entry}, "
-    parts = [[f"{trace.result}  {launch}on {trace.device}"], [trace.summary]]
+    page.paragraph(f"{launch}on {trace.device}", lead=(f"{trace.result}  ", "bold"), hang=2)
+    page.gap()
+    page.paragraph(trace.summary)
+    page.gap()
     if trace.result == "origin":
-        parts += [list(_listing(trace)), [_source(each) for each in trace.sources]]
+        _listing(page, trace)
     else:
-        parts += [list(_step(trace, each)) for each in trace.steps]
-    parts.append(list(trace.notes))
-    return "\n\n".join("\n".join(map(_wrapped, lines)) for lines in parts if lines)
+        for step in trace.steps:
+            _step(page, trace, step)
+    for line in [*map(_source, trace.sources), *trace.notes]:
+        page.paragraph(line)
+    return page
 
 
-def _wrapped(line: str) -> str:
-    indent = " " * (len(line) - len(line.lstrip()))
-    return textwrap.fill(printable(line), 80, subsequent_indent=indent * 2, break_on_hyphens=False)
-
-
-def _step(trace: Trace, step: Step) -> Iterator[str]:
-    yield f"  {step.instruction}"
+def _step(page: Page, trace: Trace, step: Step) -> None:
+    page.paragraph(step.instruction, "bold", indent=2, hang=4)
     results = [(trace.sides[0], step.value), (trace.sides[1], step.other)] if step.other else [("result", step.value)]
     rows = [*step.operands.items(), *results, ("in", f"workgroup {trace.workgroup}, invocation {step.invocation}")]
-    width = max(len(name) for name, _ in rows)
-    yield from (f"    {name:<{width}}  {value}" for name, value in rows if value)
+    width = 2 + max(len(name) for name, _ in rows)
+    for name, value in rows:
+        page.paragraph(value or "", lead=(name.ljust(width), "dim"), indent=4, hang=width)
+    page.gap()
 
 
-def _listing(trace: Trace) -> Iterator[str]:
+def _listing(page: Page, trace: Trace) -> None:
     invocation = None
-    width = min(44, max((len(step.instruction) for step in trace.steps), default=0))
+    width = min(page.width // 2, max((len(step.instruction) for step in trace.steps), default=0))
     for step in trace.steps:
         if step.invocation != invocation:
             invocation = step.invocation
-            yield f"Workgroup {trace.workgroup}, invocation {invocation}:"
+            page.paragraph(f"Workgroup {trace.workgroup}, invocation {invocation}:")
         is_access = any(f"{opcode} " in step.instruction for opcode in ("OpLoad", "OpStore"))
         place = f"{next(iter(step.operands.values()))} = " if is_access and step.operands else ""
-        yield f"  {step.instruction:<{width}}  {place}{step.value}"
+        page.paragraph(f"{place}{step.value}", lead=(f"{step.instruction:<{width}}  ", ""), indent=2, hang=4)
+    page.gap()
 
 
 def _source(source: Source) -> str:

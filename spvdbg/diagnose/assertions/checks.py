@@ -15,7 +15,6 @@ from spvdbg.diagnose.instrument.pointers import (
     Step,
     accessed,
     follow,
-    is_access,
     is_pointer,
     member_of,
     offset_of,
@@ -23,7 +22,9 @@ from spvdbg.diagnose.instrument.pointers import (
     written_value,
 )
 from spvdbg.errors import SpvdbgError
+from spvdbg.spirv.builtins import load_builtin
 from spvdbg.spirv.editor import Code
+from spvdbg.spirv.guard import is_access
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import laid_out_bytes, reflect
@@ -177,13 +178,13 @@ class _Checker(Instrumenter):
             self.call_shader(code)
             for kind, private in self._counts.items():
                 count = self.load(code, private)
-                with self.when(code, code.value("OpINotEqual", self.truth, count, self.uint(0))):
+                with code.only_if(code.value("OpINotEqual", self.truth, count, self.uint(0))):
                     self._add_to_total(code, count)
                     self._write_record(code, kind)
 
     def _add_to_total(self, code: Code, count: int) -> None:
         total = code.value("OpIAdd", self.word, self._atomic(code, "OpAtomicIAdd", log.TOTAL_LOW, count), count)
-        with self.when(code, code.value("OpULessThan", self.truth, total, count)):
+        with code.only_if(code.value("OpULessThan", self.truth, total, count)):
             self._atomic(code, "OpAtomicIAdd", log.TOTAL_HIGH, self.uint(1))
 
     def _write_record(self, code: Code, kind: Kind) -> None:
@@ -191,15 +192,15 @@ class _Checker(Instrumenter):
             return code.value("OpULessThan", self.truth, claimed, self.uint(log.CAPACITY))
 
         # Looking first keeps the counter from ever wrapping round to the first records.
-        with self.when(code, if_room(self._atomic(code, "OpAtomicLoad", log.CLAIMED))):
+        with code.only_if(if_room(self._atomic(code, "OpAtomicLoad", log.CLAIMED))):
             slot = self._atomic(code, "OpAtomicIAdd", log.CLAIMED, self.uint(1))
-            with self.when(code, if_room(slot)):
+            with code.only_if(if_room(slot)):
                 start = code.value("OpIMul", self.word, slot, self.uint(log.RECORD_WORDS))
                 record = [
                     self.load(code, self.log_at(code, self.uint(log.GENERATION))),
                     *(self.load(code, private) for private in self._details[kind]),
-                    *self.builtin(code, "WorkgroupId"),
-                    *self.builtin(code, "LocalInvocationId"),
+                    *load_builtin(self, code, "WorkgroupId"),
+                    *load_builtin(self, code, "LocalInvocationId"),
                 ]
                 for offset, word in enumerate(record, log.RECORDS):
                     code.do(

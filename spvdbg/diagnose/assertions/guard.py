@@ -2,6 +2,7 @@
 
 from spvdbg.diagnose.instrument.instrumenter import Instrumenter, is_numeric
 from spvdbg.spirv.editor import width_capability
+from spvdbg.spirv.guard import guard
 from spvdbg.spirv.instruction import Instruction
 
 Chain = list[tuple[int, int]]
@@ -46,14 +47,11 @@ def _guarded_function(editor: Instrumenter, access: Instruction, chains: dict[in
     returns = access.type_id or editor.void
     with editor.function(returns, [editor.truth, *passed.values()]) as (function, code, (in_range, *parameters)):
         inside = dict(zip(passed, parameters, strict=True))
-        with editor.when(code, in_range):
-            for id_, chain in chains.items():
-                parts = [inside.get(part, part) for part, _ in chain]
-                inside[id_] = code.value("OpAccessChain", module.type_of(id_).id, *parts)
-            result = None if access.result is None else editor.new_id()
-            code.instructions.append(access.renumbered(inside)._replace(result=result))
-            if result:
-                code.do("OpReturnValue", result)
+        for id_, chain in chains.items():
+            parts = [inside.get(part, part) for part, _ in chain]
+            inside[id_] = code.value("OpAccessChain", module.type_of(id_).id, *parts)
+        result = None if access.result is None else editor.new_id()
+        guard(editor, code, access.renumbered(inside)._replace(result=result), in_range)
         if result:
-            code.do("OpReturnValue", editor.null(returns))
+            code.do("OpReturnValue", result)
     return function, list(passed)

@@ -45,21 +45,7 @@ class Instrumenter(Editor):
             if each.operands[:3] == ("GLCompute", self._function, quote(entry))
         )
         self._privates: list[int] = []
-        self._builtins: dict[str, tuple[int, int]] = {}
-        self._log = self._declare_log(binding, lanes)
-
-    def _declare_log(self, binding: int, lanes: int) -> int:
-        if self.module.version < (1, 3):
-            self.require("OpExtension", quote("SPV_KHR_storage_buffer_storage_class"))
-        array = self.declare("OpTypeRuntimeArray", self.element, fresh=True)
-        block = self.declare("OpTypeStruct", array, fresh=True)
-        log = self.global_variable("StorageBuffer", block)
-        self.require("OpDecorate", array, "ArrayStride", str(4 * lanes))
-        self.require("OpDecorate", block, "Block")
-        self.require("OpMemberDecorate", block, "0", "Offset", "0")
-        self.require("OpDecorate", log, "DescriptorSet", "0")
-        self.require("OpDecorate", log, "Binding", str(binding))
-        return log
+        self._log = self.storage_buffer(self.element, 4 * lanes, binding)
 
     def log_at(self, code: Code, index: int) -> int:
         """A pointer to the log's element whose number is in the id `index`."""
@@ -76,25 +62,6 @@ class Instrumenter(Editor):
 
     def store_if(self, code: Code, condition: int, pointer: int, word: int) -> None:
         code.do("OpStore", pointer, code.value("OpSelect", self.word, condition, word, self.load(code, pointer)))
-
-    def builtin(self, code: Code, name: str) -> list[int]:
-        """The three words of WorkgroupId or LocalInvocationId."""
-        if name not in self._builtins:
-            self._builtins[name] = self._builtin_variable(name)
-        variable, scalar = self._builtins[name]
-        vector = code.value("OpLoad", self.vector_of(scalar, 3), variable)
-        if scalar != self.word:
-            vector = code.value("OpBitcast", self.vector_of(self.word, 3), vector)
-        return self.split(code, vector, 3)
-
-    def _builtin_variable(self, name: str) -> tuple[int, int]:
-        # An entry point may list each built-in only once.
-        for variable in self.module.instructions[self._entry_point].ids[1:]:
-            if self.module.decoration(variable, "BuiltIn") == (name,):
-                return variable, self.module.pointee(variable).scalar.id
-        variable = self.global_variable("Input", self.vector_of(self.word, 3))
-        self.require("OpDecorate", variable, "BuiltIn", name)
-        return variable, self.word
 
     def split(self, code: Code, vector: int, lanes: int, scalar: int | None = None) -> list[int]:
         if lanes == 1:
@@ -175,18 +142,6 @@ class Instrumenter(Editor):
             code.do("OpReturn")
         code.do("OpFunctionEnd")
         self.add_function().instructions += code.instructions
-
-    @contextmanager
-    def when(self, code: Code, condition: int) -> Iterator[None]:
-        """An `if`, for the code of a new function."""
-        then, merge = self.new_id(), self.new_id()
-        code.do("OpSelectionMerge", merge, "None")
-        code.do("OpBranchConditional", condition, then, merge)
-        code.label(then)
-        yield
-        if code.instructions[-1].opcode != "OpReturnValue":
-            code.do("OpBranch", merge)
-        code.label(merge)
 
     @contextmanager
     def new_entry(self) -> Iterator[Code]:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from spvdbg.spirv.guard import is_access
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.spirv.types import Type
@@ -53,11 +54,6 @@ def member_of(module: Module, step: Step) -> int:
 def is_pointer(module: Module, id_: int) -> bool:
     defined = module.definition(id_)
     return defined.type_id is not None and module.type(defined.type_id).kind == "pointer"
-
-
-def is_access(instruction: Instruction) -> bool:
-    """Whether it reads or writes through its first operand."""
-    return instruction.opcode in ("OpLoad", "OpStore") or instruction.opcode.startswith("OpAtomic")
 
 
 def is_write(instruction: Instruction) -> bool:

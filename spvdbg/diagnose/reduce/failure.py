@@ -126,7 +126,7 @@ class Judge:
 
 def _flaws(case: Case, lane: Lane) -> Counter[str]:
     flaws = Counter(each.rule for each in lint_case(case, lane.device.info))
-    flaws["OpUndef"] = sum(1 for shader in {each.shader for each in case.launches} for _ in shader.find("OpUndef"))
+    flaws["OpUndef"] = sum(1 for shader in case.first_launches for _ in shader.find("OpUndef"))
     return flaws
 
 

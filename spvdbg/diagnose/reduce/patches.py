@@ -96,7 +96,7 @@ class Size(NamedTuple):
 
 
 def size_of(case: Case) -> Size:
-    shaders = {launch.shader for launch in case.launches}
+    shaders = case.first_launches
     return Size(
         len(case.launches),
         sum(prod(launch.groups) for launch in case.launches),

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def _on_shaders(propose: Callable[..., Iterable[Edit]], *arguments: int) -> Pass:
     def patches(case: Case) -> Iterator[Patch]:
-        for shader in dict.fromkeys(launch.shader for launch in case.launches):
+        for shader in case.first_launches:
             yield from (ShaderPatch(shader, edit) for edit in propose(shader, *arguments))
 
     return patches
@@ -113,7 +113,7 @@ def reductions(
 
 
 def _another_lane(device: Device, stack: ExitStack) -> Lane:
-    reference = stack.enter_context(closing(Reference((), device.timeout)))
+    reference = stack.enter_context(Reference((), device.timeout))
     if isinstance(device, Reference):
         return Lane(reference.with_quirks(device.info.quirks), reference)
     return Lane(stack.enter_context(open_device(device.selector, timeout=device.timeout)), reference)
@@ -159,7 +159,7 @@ def _refuse_undefined(findings: Iterable[Finding]) -> None:
 def _swept_if_still_failing(case: Case, judge: Judge) -> Case | None:
     """A fault may need dead code. Then the passes have to remove what is unused one piece at a time."""
     with suppress(ToolFailed):
-        for shader in {launch.shader for launch in case.launches}:
+        for shader in case.first_launches:
             case = case.with_shader(shader, swept(shader))
         return judge(case.with_expected({}))
     return None

@@ -8,8 +8,9 @@ import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare, wrong_elements
-from spvdbg.case.model import Case, Launch
+from spvdbg.case.model import Case
 from spvdbg.devices.device import Device
+from spvdbg.diagnose.good import counterparts
 from spvdbg.diagnose.isolate import finished
 from spvdbg.diagnose.trace import watching
 from spvdbg.diagnose.trace.element import Element
@@ -29,19 +30,12 @@ _MOST_POSITIONS = 5
 
 
 def trace_parting(case: Case, good: Module, device: Device) -> Trace:
-    launches = [index for index, launch in enumerate(case.launches) if launch.entry in good.entry_points]
-    launches = launches or [index for index, launch in enumerate(case.launches) if _can_stand_in(good, launch)]
-    if not launches:
-        raise SpvdbgError(
-            "The good shader has the entry point of no launch, nor the same bindings and workgroup size as any. "
-            "Give its entry point the name of the kernel that it replaces."
-        )
-    if len({case.launches[index].entry for index in launches}) > 1 and len(good.entry_points) == 1:
-        raise SpvdbgError("The good shader could replace several kernels. Give its entry point the name of one.")
-    outcome = finished(device.run(case, checks=False, snapshots=True), device)
-    for index in launches:
-        if found := _trace_launch(case.only_launch(index, outcome.state_before(index)), good, device):
-            return replace(found, launch=index, entry=case.launches[index].entry, sides=_SIDES)
+    twin_of = {case.launches[index].shader: twin for index, twin in counterparts(case, good)}
+    snapshots = finished(device.run(case, checks=False, snapshots=True), device).snapshots
+    for index, alone in enumerate(case.each_launch(snapshots)):
+        launch = alone.launches[0]
+        if launch.shader in twin_of and (found := _trace_launch(alone, twin_of[launch.shader], device)):
+            return replace(found, launch=index, entry=launch.entry, sides=_SIDES)
     return Trace("pass", "Both shaders give the same result.", device.info)
 
 
@@ -56,13 +50,6 @@ def first_parting(case: Case, launch: int, good: Module, reference: Device) -> t
     if not found or not found.steps:
         return ()
     return _suspects(diff(case.launches[launch].shader, good), found.steps[0].position)
-
-
-def _can_stand_in(good: Module, launch: Launch) -> bool:
-    shapes = [
-        (each.workgroup_size, {one.binding for one in each.bindings}) for each in (reflect(good), launch.interface)
-    ]
-    return shapes[0] == shapes[1]
 
 
 def _trace_launch(case: Case, good: Module, device: Device) -> Trace | None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from spvdbg.diagnose.instrument.instrumenter import Instrumenter, body_of
 from spvdbg.diagnose.instrument.pointers import accessed, follow, is_write
 from spvdbg.diagnose.trace.sites import Site, watched_id
+from spvdbg.spirv.builtins import invocation_index, load_builtin
 from spvdbg.spirv.editor import Code
 from spvdbg.spirv.flow import flow_of
 from spvdbg.spirv.module import Module
@@ -23,7 +24,9 @@ SETTINGS = 1
 """The row with `room`, the first invocation to record, how many, and the byte whose writer is sought."""
 WRITER_GROUP, WRITER = 2, 3
 """The rows that a write to that byte fills: its workgroup; and its position, invocation and count of events."""
-HEADER_ROWS = 4
+LAST_EPOCH = 4
+"""The row that tells a replay after which barrier the page has nothing more."""
+HEADER_ROWS = 5
 START, COUNT = 0, 1
 """The columns of an invocation's row."""
 TAG, LOW, HIGH, EPOCH = range(4)
@@ -54,6 +57,8 @@ def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> Mo
             recorder.count_barrier(position)
         elif is_write(instruction) and (pointer := accessed(module, instruction)) and pointer.root in plan.target:
             recorder.look_for_writer(position)
+    if plan.replay:
+        recorder.leave_loops_after_page()
     recorder.wrap_entry()
     return recorder.build()
 
@@ -83,28 +88,31 @@ class _Recorder(Instrumenter):
             count = self.load(code, self._count)
             code.do("OpStore", self._count, self._add(code, count, self.uint(1)))
             slot = code.value("OpISub", self.word, count, self.load(code, self._start))  # huge before the start
-            with self.when(code, code.value("OpULessThan", self.truth, slot, self.load(code, self._room))):
+            is_kept, skipped = (
+                code.value("OpULessThan", self.truth, slot, self.load(code, self._room)),
+                code.new_block(),
+            )
+            with code.only_if(is_kept) as taken:
                 row = self._add(code, self.load(code, self._base), slot)
-                theirs = self._read_row(code, row) if self._replay else None
+                words = self._exchange(code, event, self._read_row(code, row)) if self._replay else []
                 self._write_row(code, row, *event, self.load(code, self._epoch))
-                if theirs:
-                    code.do("OpReturnValue", self._exchange(code, event, theirs))
             if self._replay:
-                code.do("OpReturnValue", code.value("OpCompositeConstruct", self._pair, *event[LOW:]))
+                pairs = zip(words, event[LOW:], strict=True)
+                merged = [code.value("OpPhi", self.word, theirs, taken, ours, skipped) for theirs, ours in pairs]
+                code.do("OpReturnValue", code.value("OpCompositeConstruct", self._pair, *merged))
         return function
 
-    def _exchange(self, code: Code, ours: list[int], theirs: list[int]) -> int:
+    def _exchange(self, code: Code, ours: list[int], theirs: list[int]) -> list[int]:
         """Their value, until the two sides take different paths."""
         self.store_if(code, code.value("OpINotEqual", self.truth, ours[TAG], theirs[TAG]), self._parted, self.uint(1))
         in_step = code.value("OpIEqual", self.truth, self.load(code, self._parted), self.uint(0))
-        words = [code.value("OpSelect", self.word, in_step, theirs[column], ours[column]) for column in (LOW, HIGH)]
-        return code.value("OpCompositeConstruct", self._pair, *words)
+        return [code.value("OpSelect", self.word, in_step, theirs[column], ours[column]) for column in (LOW, HIGH)]
 
     def _writer_function(self) -> int:
         with self.function(self.void, [self.word] * 3) as (function, code, (position, offset, size)):
             distance = code.value("OpISub", self.word, self.load(code, self._sought), offset)
-            with self.when(code, code.value("OpULessThan", self.truth, distance, size)):
-                self._write_row(code, self.uint(WRITER_GROUP), *self.builtin(code, "WorkgroupId"))
+            with code.only_if(code.value("OpULessThan", self.truth, distance, size)):
+                self._write_row(code, self.uint(WRITER_GROUP), *load_builtin(self, code, "WorkgroupId"))
                 facts = position, self.load(code, self._invocation), self.load(code, self._count)
                 self._write_row(code, self.uint(WRITER), *facts)
         return function
@@ -149,14 +157,36 @@ class _Recorder(Instrumenter):
         size = self.uint(laid_out_bytes(self.module, self.module.pointee(pointer)))
         code.value("OpFunctionCall", self.void, self._note_writer, self.uint(position), offset, size)
 
+    def leave_loops_after_page(self) -> None:
+        """The rest of a long run would take far longer than the page, and nobody looks at it."""
+        module = self.module
+        meets_others = any(each.opcode.startswith(("OpControlBarrier", "OpGroup")) for each in module.instructions)
+        exits = {merge.id_at(0) for _, merge in module.find("OpLoopMerge")}
+        for position, branch in body_of(module, self.entry):
+            if branch.opcode == "OpBranchConditional" and exits & {*branch.ids[1:]}:
+                code = self._code_for(Site(position, "operand"))
+                if meets_others:  # then all leave together, and only once none has anything left to record
+                    progress, end = self.load(code, self._epoch), self._read_row(code, self.uint(LAST_EPOCH))[0]
+                else:
+                    progress = self.load(code, self._count)
+                    end = self._add(code, self.load(code, self._start), self.load(code, self._room))
+                leave = self.declare(
+                    "OpConstantTrue" if branch.id_at(1) in exits else "OpConstantFalse", type_id=self.truth
+                )
+                is_past = code.value("OpUGreaterThan", self.truth, progress, end)
+                self.replace(
+                    position,
+                    branch.with_operand(0, code.value("OpSelect", self.truth, is_past, leave, branch.id_at(0))),
+                )
+
     def wrap_entry(self) -> None:
         with self.new_entry() as code:
             *group, alone = self._read_row(code, self.uint(WATCHED))
             room, first, recorded, sought = self._read_row(code, self.uint(SETTINGS))
-            axes = zip(group, self.builtin(code, "WorkgroupId"), strict=True)
+            axes = zip(group, load_builtin(self, code, "WorkgroupId"), strict=True)
             same = [code.value("OpIEqual", self.truth, *pair) for pair in axes]
             in_group = self.fold(code, "OpLogicalAnd", self.truth, same)
-            invocation = self._invocation_index(code)
+            invocation = invocation_index(self, code, reflect(self.module, self.entry).workgroup_size)
             code.do("OpStore", self._invocation, invocation)
             code.do("OpStore", self._sought, sought)
             rank = code.value("OpISub", self.word, invocation, first)
@@ -164,19 +194,13 @@ class _Recorder(Instrumenter):
                 "OpLogicalAnd", self.truth, in_group, code.value("OpULessThan", self.truth, rank, recorded)
             )
             own_row = self._add(code, self.uint(HEADER_ROWS), rank)
-            with self.when(code, watched):
+            with code.only_if(watched):
                 rows_before = [self.uint(HEADER_ROWS), recorded, code.value("OpIMul", self.word, rank, room)]
                 code.do("OpStore", self._base, self.fold(code, "OpIAdd", self.word, rows_before))
                 code.do("OpStore", self._room, room)
                 code.do("OpStore", self._start, self._read_row(code, own_row)[START])
             all_run = code.value("OpIEqual", self.truth, alone, self.uint(0))
-            with self.when(code, code.value("OpLogicalOr", self.truth, in_group, all_run)):
+            with code.only_if(code.value("OpLogicalOr", self.truth, in_group, all_run)):
                 self.call_shader(code)
-            with self.when(code, watched):
+            with code.only_if(watched):
                 self._write_row(code, own_row, self.load(code, self._start), self.load(code, self._count))
-
-    def _invocation_index(self, code: Code) -> int:
-        x, y, z = self.builtin(code, "LocalInvocationId")
-        width, height, _ = reflect(self.module, self.entry).workgroup_size
-        line = self._add(code, code.value("OpIMul", self.word, z, self.uint(height)), y)
-        return self._add(code, code.value("OpIMul", self.word, line, self.uint(width)), x)

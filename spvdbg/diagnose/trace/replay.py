@@ -35,7 +35,7 @@ def replay(pages: Iterable[Page], reference: Watch, undefined_at: Container[int]
     drift: tuple[float, Difference | None] = 0.0, None
     theirs = None
     for ours in pages:
-        theirs = reference.run(ours.rows, theirs)
+        theirs = reference.replay(ours, theirs)
         comparison = _Comparison(ours, theirs, undefined_at, exact and ours.is_whole)
         found = [each for each in (first, comparison.first_value(), comparison.first_path()) if each]
         first = min(found, key=lambda each: each.order, default=None)

@@ -17,6 +17,7 @@ from spvdbg.diagnose.trace import recorder
 from spvdbg.diagnose.trace.element import Element
 from spvdbg.diagnose.trace.page import Page
 from spvdbg.diagnose.trace.recorder import Plan, recording_shader
+from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.reflect import Triple
 
 FIRST_PAGE_EVENTS = 1 << 18
@@ -67,13 +68,22 @@ class Watch:
         rows[recorder.WATCHED] = (*self.workgroup, self.alone)
         rows[recorder.SETTINGS] = room, self.only or 0, invocations, self.sought
         rows[recorder.HEADER_ROWS :][:invocations, recorder.START] = start
-        return self.run(rows, earlier)
+        return self._run(rows, earlier)
 
-    def run(self, rows: Array, earlier: Page | None = None) -> Page:
+    def replay(self, recorded: Page, earlier: Page | None) -> Page:
+        """The same events as another device's page, each made from that device's operands."""
+        rows = recorded.rows.copy()
+        rows[recorder.LAST_EPOCH] = recorded.events[..., recorder.EPOCH].max(initial=0)
+        return self._run(rows, earlier)
+
+    def _run(self, rows: Array, earlier: Page | None = None) -> Page:
         launch, name = self.launch, unused_name("log", self.case.buffers)
         check_room_for_log(launch, self.device.info)
         shader = recording_shader(launch.shader, launch.entry, len(launch.bindings), self.plan)
         logged = replace(launch, shader=shader, bindings=(*launch.bindings, name))
+        if self.alone and not axes_read(launch.shader, "NumWorkgroups"):
+            x, y, z = self.workgroup
+            logged = replace(logged, groups=(x + 1, y + 1, z + 1))
         outcome = self.device.run(Case({**self.case.buffers, name: Buffer.of(rows)}, (logged,)), checks=False)
         buffers = dict(finished(outcome, self.device, "It does give one when it is not traced.").buffers)
         return Page(self.case, self.plan.sites, buffers.pop(name), buffers, earlier.latest() if earlier else None)
@@ -81,16 +91,16 @@ class Watch:
     def pages(self) -> Iterator[Page]:
         """From the first event on. The last page has `is_last`, unless there are more than `MOST_PAGES`."""
         page = self.page(0, self.room(FIRST_PAGE_EVENTS))
-        longest = int(page.counts.max())
-        room = min(longest, self.room(PAGE_EVENTS))
-        if not page.is_last:
-            page = self.page(0, room)
-        for number in range(1, MOST_PAGES + 1):
-            yield page
-            if page.is_last or number == MOST_PAGES:
+        longest, room, start = int(page.counts.max()), self.room(PAGE_EVENTS), 0
+        if not page.is_last and longest <= room:  # a whole run can be compared more strictly
+            page = self.page(0, longest)
+        yield page
+        for _ in range(MOST_PAGES):
+            if page.is_last:
                 return
-            log.info("tracing: %d%% of the workgroup's steps", 100 * number * room // longest)
-            page = self.page(number * room, room, page)
+            start += page.events.shape[1]
+            log.info("tracing: %d%% of the workgroup's steps", 100 * start // longest)
+            yield (page := self.page(start, room, page))
 
 
 def seeking(case: Case, device: Device, element: Element, plan: Plan) -> Watch:
