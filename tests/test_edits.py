@@ -12,7 +12,8 @@ from tests.random_shaders import random_case
 
 # Has what random shaders lack: stray decorations, hints, and the shape of TVM's shared arrays and 64-bit indices.
 _SOURCE = """s.v[t] = x[i] / 3 + int(int16_t(x[i]) * int16_t(7)); barrier();
-    [[unroll]] for (int k = 0; k < 2; k++) y[2 * i + k] = int64_t(x[i]) < 5 ? max(s.v[31 - t], k) : min(k, x[i]) / -7;"""
+    [[unroll]] for (int k = 0; k < 2; k++)
+        y[2 * i + k] = int64_t(x[i]) < 5 ? max(s.v[31 - t], k) : min(k, x[i]) / -7;"""
 _TOP = """#extension GL_EXT_shader_explicit_arithmetic_types : enable
     #extension GL_EXT_control_flow_attributes : enable
     struct S { int v[32]; }; shared S s;"""

@@ -10,10 +10,15 @@ from spvdbg.diagnose.mend import mend_alone, mend_together, prove_cause
 from spvdbg.diagnose.suspects import Suspect, interleave
 from spvdbg.diagnose.well_defined import judge_well_defined
 
+_UNCURED = "No edit was found that cures it, so other causes are not ruled out."
+
 
 def decide(inquiry: Investigation, repeats: int | None) -> Diagnosis:
     if not inquiry.fails(repeats):
         return _forgiven(inquiry) if inquiry.suspects else _passing(inquiry)
+    if inquiry.symptom.status == "unsupported" and inquiry.suspects:  # no edit gives a device what it lacks
+        refused = (each for each in inquiry.suspects if each.launch == inquiry.symptom.launch)
+        return _accuse(inquiry, next(refused, inquiry.suspects[0]), None)
     if proven := prove_cause(inquiry):
         return _accuse(inquiry, *proven)
     if not inquiry.trusted.ok or inquiry.judge is not inquiry.on_device:
@@ -57,7 +62,7 @@ def _accuse(inquiry: Investigation, suspect: Suspect, mending: Mending | None, l
     if mending:
         proof = f"{inquiry.what_is_right(mending)}{' The fault is gone too.' * latent}"
     else:
-        proof = "" if latent else "No edit was found that cures it, so other causes are not ruled out."
+        proof = "" if latent or inquiry.symptom.status in ("unsupported", "misfit") else _UNCURED
     evidence = (
         "" if latent else inquiry.what_went_wrong(),
         proof,
@@ -86,7 +91,7 @@ def _beside_suspects(inquiry: Investigation) -> Diagnosis:
     mending, left, _ = mend_together(inquiry, inquiry.suspects)
     bearing = [each for each in inquiry.suspects if _bears_on_result(inquiry, each)]
     first = (bearing or inquiry.suspects)[0]
-    if inquiry.symptom.status in ("unsupported", "misfit") or not left.outcome.ok:
+    if inquiry.symptom.status == "misfit" or not left.outcome.ok:
         return _accuse(inquiry, first, None)
     other = judge_well_defined(inquiry, mending)
     if other.launch is None or other.verdict == "unknown" or _is_tainted(other.launch, left.suspects, other):
