@@ -70,5 +70,5 @@ def test_command_with_a_shader_and_no_expected_values(tmp_path):
     assert 0 < result["other"]["p50"] <= result["other"]["p90"]
     assert result["interval"][0] <= result["ratio"] <= result["interval"][1]
     assert spvdbg("bench", *options, tmp_path / "wrong.spv").returncode == 1
-    stranger = spvdbg("bench", *options, SHADERS / "gemm-stray-block" / "gemm_kernel.spv")
-    assert (stranger.returncode, "none of the case's entry points" in stranger.stderr) == (2, True)
+    misfit = spvdbg("bench", *options, SHADERS / "gemm-stray-block" / "gemm_kernel.spv")
+    assert (misfit.returncode, "binding 2" in misfit.stderr) == (2, True)

@@ -1,17 +1,9 @@
 """`spvdbg bench`."""
 
-from __future__ import annotations
-
 import argparse
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, print_json
-from spvdbg.errors import SpvdbgError
-
-if TYPE_CHECKING:
-    from spvdbg.case.model import Case
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,13 +25,15 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.reader import load_case
         from spvdbg.diagnose.bench import bench
         from spvdbg.diagnose.expectation import with_expectation
+        from spvdbg.diagnose.good import with_good_shader
         from spvdbg.report.bench import bench_json, write_bench
         from spvdbg.report.terminal import Page, terminal_width
+        from spvdbg.spirv.reader import load_module
 
         case = load_case(arguments.case)
         if arguments.against.suffix.lower() in (".spv", ".spvasm"):
             case = with_expectation(case, device.info)  # which the other shader must then meet too
-            other = _with_shader(case, arguments.against)
+            other = with_good_shader(case, load_module(arguments.against))
         else:
             other = load_case(arguments.against)
         result = bench(case, other, device, arguments.runs)
@@ -50,14 +44,3 @@ def execute(arguments: argparse.Namespace) -> int:
         write_bench(page, result)
         page.print()
     return int(not (result.case.comparison.passed and result.other.comparison.passed))
-
-
-def _with_shader(case: Case, file: Path) -> Case:
-    from spvdbg.spirv.reader import load_module
-
-    shader = load_module(file)
-    if not any(each.entry in shader.entry_points for each in case.launches):
-        entries = ", ".join(dict.fromkeys(each.entry for each in case.launches))
-        raise SpvdbgError(f"{file} has none of the case's entry points ({entries}). Rename its entry, or give a case.")
-    launches = (replace(each, shader=shader) if each.entry in shader.entry_points else each for each in case.launches)
-    return replace(case, launches=tuple(launches))

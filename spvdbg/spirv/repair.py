@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterator
 
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Instruction, quote
+from spvdbg.spirv.layout import HOST_VISIBLE, types_within, variables_in
 from spvdbg.spirv.module import ACCESS_CHAINS, NAMING, Module
 from spvdbg.spirv.reflect import accesses
-from spvdbg.spirv.types import Type
 
 VOLATILE_NAME = re.compile(r"_volatile\d+$")
 """GLSL has no volatile access to shared memory, so the variable's name carries it there and back."""
 
-_HOST_VISIBLE = ("StorageBuffer", "Uniform", "PushConstant", "PhysicalStorageBuffer")
 _DYNAMIC_INDEX = {"OpVectorExtractDynamic": 1, "OpVectorInsertDynamic": 2}
 
 
 def declare_structs(editor: Editor) -> Iterator[str]:
     """spirv-cross declares a Block only together with its buffer."""
     module = editor.module
-    pointers = (each for _, each in module.find("OpTypePointer") if each.operands[0] in _HOST_VISIBLE)
-    buffers = {_without_arrays(module.type(each.id_at(1))).id for each in pointers}
+    storage = (*HOST_VISIBLE, "PhysicalStorageBuffer")
+    pointees = (each.id_at(1) for _, each in module.find("OpTypePointer") if each.operands[0] in storage)
+    buffers = {id_ for each in pointees for id_ in types_within(module.type(each))}
     for position, each in module.find("OpDecorate"):
         if each.operands[1] in ("Block", "BufferBlock") and each.operands[0] not in buffers:
             editor.instead(position)
@@ -92,8 +92,8 @@ def is_volatile(access: Instruction) -> bool:
 
 def losses(module: Module) -> Iterator[str]:
     """The ways in which no repair keeps the shader's meaning."""
-    shared = (each for _, each in module.find("OpVariable") if each.operands[0] == "Workgroup")
-    blocks = [each for each in shared if module.decoration(module.pointee(each.result or 0).id, "Block") is not None]
+    shared = (module.pointee(each) for each in variables_in(module, "Workgroup"))
+    blocks = [each for each in shared if module.decoration(each.id, "Block") is not None]
     if len(blocks) > 1 and "WorkgroupMemoryExplicitLayoutKHR" in module.capabilities:
         yield "its shared Blocks overlapped, and are now separate"
     if any(each.operands[1] == "FPRoundingMode" for _, each in module.find("OpDecorate")):
@@ -108,7 +108,3 @@ def losses(module: Module) -> Iterator[str]:
 def _orders(module: Module, atomic: Instruction) -> bool:
     acquire_or_release = 0b11110
     return bool(int(module.constant(atomic.id_at(2)) or 0) & acquire_or_release)
-
-
-def _without_arrays(type_: Type) -> Type:
-    return _without_arrays(type_.element) if type_.kind in ("array", "runtime-array") else type_
