@@ -1,6 +1,7 @@
 """What the stages of `bisect` share: the devices, the judge, and the record of what was tried."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from spvdbg.diagnose.suspects import Suspect, suspects_in
 from spvdbg.spirv.module import Module
 
 _SECONDS_FOR_A_KNOWN_HANG = 2.0
+# An edit may make a driver hang. A try gets this long, and so many times what the case has been seen to take.
+_LEAST_SECONDS, _PATIENCE = 5.0, 20
 
 log = logging.getLogger(__name__)
 
@@ -74,13 +77,19 @@ class Investigation:
         self.has_own_expectation = bool(case.expected)
 
         log.info("checking the case on the reference executor")
+        began = time.monotonic()
         violations, trusted = lint_case(case, device.info), reference.run(case, snapshots=True)
         log.info("looking for launches with too few workgroups")
         violations += short_launches(case, trusted, reference)
         self.examination = Examination(violations, trusted, suspects_in(case, violations, trusted.findings))
         self.case = case if case.expected else expecting(case, trusted)
         if any(each.verdict == "hang" for each in self.suspects):
-            self.on_device.timeout = min(device.timeout, _SECONDS_FOR_A_KNOWN_HANG)
+            self._wait_at_most(_SECONDS_FOR_A_KNOWN_HANG)
+        elif self.suspects and trusted.ok:  # the verdict won't rest on whether the device was only slow
+            self._wait_at_most(_LEAST_SECONDS + _PATIENCE * (time.monotonic() - began))
+
+    def _wait_at_most(self, seconds: float) -> None:
+        self.on_device.timeout = min(self.on_device.timeout, seconds)
 
     @property
     def suspects(self) -> list[Suspect]:
@@ -112,8 +121,13 @@ class Investigation:
 
     @cached_property
     def _first_run(self) -> Outcome:
-        is_the_reference = self.device.info == self.reference.info
-        return self.trusted if is_the_reference else self.on_device.run(self.case, snapshots=True)
+        if self.device.info == self.reference.info:
+            return self.trusted
+        began = time.monotonic()
+        outcome = self.on_device.run(self.case, snapshots=True)
+        if outcome.ok:
+            self._wait_at_most(_LEAST_SECONDS + _PATIENCE * (time.monotonic() - began))
+        return outcome
 
     @cached_property
     def _first_answer(self) -> Answer:

@@ -239,7 +239,7 @@ class Prober:
         elif "wrong" not in results:
             yield "No probe is wrong." if "right" in results else "The device can't run the case: see `spvdbg run`."
         elif "right" not in results and len(plan) > 1:
-            yield "It is wrong whatever the values, so suspect indices and control flow."
+            yield "It is wrong on every value that was tried."
         elif results[0] == "right":
             yield "It is right on the case's own values, and wrong on some others."
         if "wrong" not in results and any(self._result(each) == "undecided" and self._got(each) for each in plan):

@@ -65,6 +65,45 @@ def float16_not_declared(faulty):
     return mapping(rewritten(shader, "OpCapability Float16", "", faulty), floats(), 2 * floats(), rtol=2e-3)
 
 
+def _halves(factor, capability, faulty):
+    top = "#extension GL_EXT_shader_explicit_arithmetic_types : enable"
+    shader, x = kernel(f"y[i] = x[i] * {factor};", top, "float16_t"), floats().astype(np.float16)
+    return mapping(rewritten(shader, f"OpCapability {capability}", "", faulty), x, 2 * x)
+
+
+@fault(INVALID, "OpTypeFloat 16")
+def halves_stored_but_not_declared_for_arithmetic(faulty):
+    return _halves("2.0hf", "Float16", faulty)
+
+
+@fault(INVALID, "OpTypeFloat 16")
+def halves_not_declared_for_storage(faulty):
+    return _halves("2.0", "StorageBuffer16BitAccess", faulty)
+
+
+@fault(INVALID, "OpTypePointer StorageBuffer")
+def storage_class_without_its_extension(faulty):
+    shader = rewritten(kernel(DOUBLE), "Version: 1.3", "Version: 1.0", faulty)
+    return mapping(shader, floats(), 2 * floats())
+
+
+@fault(INVALID, "OpBitCount|FindUMsb", mended=False)
+def bit_count_of_64_bits(faulty):
+    top = "#extension GL_EXT_shader_explicit_arithmetic_types : enable"
+    shader = kernel("int64_t wide = x[i]; y[i] = bitCount(int(wide));", top, "int", "int")
+    shader = rewritten(
+        shader, r"OpSConvert (%\d+) (%\d+)\n(%\d+ = OpBitCount %\d+) %\d+", r"OpSConvert \1 \2\n\3 \2", faulty
+    )
+    return mapping(shader, integers(N, 0), [bin(each).count("1") for each in integers(N, 0)])
+
+
+@fault(INVALID, "OpFMul")
+def value_used_before_it_is_defined(faulty):
+    shader = kernel("y[i] = x[i] * x[i] + 1;")
+    shader = rewritten(shader, r"(.* OpFMul .*\n)(.* OpFAdd .*\n)", r"\2\1", faulty)
+    return mapping(shader, floats(), floats() ** 2 + 1)
+
+
 @fault(INVALID, "OpGroupNonUniformIAdd")
 def subgroup_arithmetic_not_declared(faulty):
     top = "#extension GL_KHR_shader_subgroup_arithmetic : enable"

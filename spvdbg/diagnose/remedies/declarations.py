@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from spvdbg.diagnose.edit import Edit, describe
 from spvdbg.spirv.editor import Code, Editor
 from spvdbg.spirv.flow import flow_of
-from spvdbg.spirv.instruction import Instruction, Operand
+from spvdbg.spirv.instruction import Instruction, Operand, quote
 from spvdbg.spirv.layout import HOST_VISIBLE, NaturalLayout, types_within, variables_in
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.types import Type
 
 _ACQUIRE_RELEASE = 0x8
 _MEMORY_ORDERS, _STORAGE_CLASSES = 0x1E, 0x1FC0
@@ -18,6 +19,22 @@ def declare(position: int, opcode: str, *operands: Operand) -> Edit:
     """Adds a capability, extension or decoration for the sake of the instruction at `position`."""
     line = Instruction(opcode, None, None, operands)
     return Edit("declare", f"add {line}", (position,), Editor.require, (opcode, *operands))
+
+
+def allow_narrow(module: Module, type_: Type, storage: Operand | None) -> Iterator[Edit]:
+    """What lets an 8- or 16-bit type be kept in a storage class, or else be computed with."""
+    position, bits = module.positions[type_.id], type_.width
+    stored = {
+        "StorageBuffer": f"StorageBuffer{bits}BitAccess",
+        "Uniform": f"UniformAndStorageBuffer{bits}BitAccess",
+        "PushConstant": f"StoragePushConstant{bits}",
+    }
+    if storage in stored:
+        yield declare(position, "OpCapability", stored[str(storage)])
+        if module.version < ((1, 5) if bits == 8 else (1, 3)):
+            yield declare(position, "OpExtension", quote(f"SPV_KHR_{bits}bit_storage"))
+    else:
+        yield declare(position, "OpCapability", f"{type_.kind.title()}{bits}")
 
 
 def list_in_interface(module: Module, variable: int) -> Edit:

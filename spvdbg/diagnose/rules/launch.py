@@ -23,7 +23,7 @@ def push_constants(case: Case, launch: Launch, device: DeviceInfo | None) -> Ite
     if missing := [each for each in members if each.used and each.offset + each.size > len(passed)]:
         first = missing[0]
         yield at_block(
-            "VUID-vkCmdDispatch-maintenance4-08602",
+            "VUID-vkCmdDispatch-None-08601",
             f"The shader reads push constant {members.index(first)} ({first.dtype}, bytes {first.offset} to "
             f"{first.offset + first.size - 1}), but the host passes only {len(passed)} bytes.",
             f"Pass all {launch.interface.push_constant_bytes} bytes.",

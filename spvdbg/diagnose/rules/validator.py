@@ -52,6 +52,17 @@ def _missing_capability(complaint: Complaint) -> tuple[Iterable[int], Iterable[E
     return (), [declarations.declare(complaint.position, "OpCapability", capability)]
 
 
+def _narrow_type(complaint: Complaint) -> tuple[Iterable[int], Iterable[Edit]]:
+    """Storing an 8- or 16-bit type and computing with it take different capabilities."""
+    module, at_fault = complaint.module, complaint.module.instructions[complaint.position]
+    values = [module.type_of(each) for each in at_fault.arguments if module.definition(each).type_id]
+    types = [*([module.type(at_fault.type_id)] if at_fault.type_id else []), *values]
+    narrow = {id_: each for type_ in types for id_, each in types_within(type_).items() if each.width in (8, 16)}
+    storage = at_fault.operands[0] if at_fault.opcode == "OpVariable" else None
+    edits = (edit for each in narrow.values() for edit in declarations.allow_narrow(module, each, storage))
+    return filter(None, [at_fault.result, *narrow]), dict.fromkeys(edits)
+
+
 def _missing_extension(complaint: Complaint) -> tuple[Iterable[int], Iterable[Edit]]:
     return (), [declarations.declare(complaint.position, "OpExtension", quote(complaint.match[1]))]
 
@@ -95,9 +106,16 @@ _READINGS = (
     ),
     Reading(
         "spirv-val-capability",
-        r"requires one of these capabilities: (\w+)|requires (?:the )?(\w+) capability|[Cc]apability (\w+) is required",
+        r"one of these capabilities: (\w+)|requires? (?:the )?(\w+) capability|[Cc]apability (\w+) is required",
         "Declare the capability, and check that the target has it.",
         _missing_capability,
+        keeps_meaning=True,
+    ),
+    Reading(
+        "spirv-val-capability",
+        r"8- or 16-bit|(?:8|16)-bit element",
+        "Declare the capability for this use of the type, and check that the target has it.",
+        _narrow_type,
         keeps_meaning=True,
     ),
     Reading(
