@@ -21,6 +21,12 @@ TWINS = {
     "read after write": (["race"], "s[i] = 0; barrier(); s[i] = i; @ y[g] = s[31 - i];", "", "barrier();"),
     "write after read": (["race"], "s[i] = i; barrier(); y[g] = s[31 - i]; @ s[i] = -1;", "", "barrier();"),
     "several readers": (["race"], "s[i] = 1; barrier(); y[g] = s[0]; @ if (i == 31) s[0] = 2;", "", "barrier();"),
+    "two readers in step": (
+        ["race"],
+        "s[i] = 1; barrier(); y[g] = s[i / 2]; @ if (i == 5) s[2] = 2;",
+        "",
+        "barrier();",
+    ),
     "two writes": (["race"], "s[@] = i; y[g] = 0;", "i / 2", "i"),
     "round a loop": (
         ["race"],
@@ -129,7 +135,8 @@ def test_writers_that_agree_may_read_their_value_back():
 
 @pytest.mark.parametrize(("memory_scope", "semantics", "races"), [(2, 272, False), (2, 0, True), (3, 264, True)])
 def test_a_barrier_orders_only_what_it_names(memory_scope, semantics, races):
-    body = f"s[i] = 0; barrier(); s[i] = i; y[g] = {memory_scope}u + y[g] * {semantics + 1000}u; barrier(); y[g] = s[31 - i];"
+    constants = f"y[g] = {memory_scope}u + y[g] * {semantics + 1000}u;"
+    body = f"s[i] = 0; barrier(); s[i] = i; {constants} barrier(); y[g] = s[31 - i];"
     case = kernel(body, declare=SHARED, y=counting(32, "uint32"))
     shader = case.launches[0].shader
     ids = {shader.constant(each.result): each.result for _, each in shader.find("OpConstant")}
@@ -187,3 +194,10 @@ def test_threads_report_as_one_would():
     findings = execute(case, "optimised").findings
     assert [each.kind for each in findings] == ["undefined-result", "out-of-bounds"]
     assert findings == execute(case).findings
+
+
+def test_a_heavy_launch_stops_counting_races_but_goes_on_checking():
+    body = "s[i] = 0; barrier(); for (int k = 0; k < 4000; k++) s[0] = s[1] + k + i; y[g + 1] = 0;"
+    outcome = execute(kernel(body, declare=SHARED, groups=40, y=counting(40 * 32)), "optimised")
+    assert kinds(outcome) == ["race", "out-of-bounds"]
+    assert 100_000 < outcome.findings[0].count < 4000 * 32

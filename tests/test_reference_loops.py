@@ -11,20 +11,23 @@ REPEATING = {
     "counts on the side": "int n = 5, steps = 0; while (n > x[0]) { n = (n + 1) / 2; if (++steps % 3 == 0) y[g]++; }",
     "cycle": "int n = x[3]; while (n != 0) { n = n % 2 == 0 ? n / 2 : 3 * n + 1; y[g]++; }",
     "wraps early": "for (int k = 0; k < 300 + x[0]; k = (k + 1) & 255) y[g] += k;",
-    "one invocation": "int low = 0, high = 8; while (low < high) { int mid = (low + high) / 2; low = mid + int(g != 37); } y[g] = low;",
+    "one invocation": "int low = 0; while (low < 8) low = (low + 8) / 2 + int(g != 37); y[g] = low;",
+    "unsigned countdown": "for (uint k = 9u; k >= 0u; k--) y[g]++;",
     "state in a buffer": "while (y[g] < 100) y[g] ^= 1;",
     "barriers": "for (int n = 32; n > x[0]; n = (n + 1) / 2) { s[i] = n; barrier(); }",
-    "state in shared memory": "s[i] = i; barrier(); while (s[0] < 99) { int t = s[(i + 1) % 32]; barrier(); s[i] = t; barrier(); }",
+    "state in shared memory": """
+        s[i] = i; barrier();
+        while (s[0] < 99) { int t = s[(i + 1) % 32]; barrier(); s[i] = t; barrier(); }""",
 }
 ENDING = {
     "local state": "int n = 0; while (n * n < 1000000 + x[0]) n++; y[g] = n;",
     "state in an array": "int a[2] = {0, 0}; while (a[x[1]] < 1000) a[x[1]]++; y[g] = a[1];",
     "hidden counter": "int n = 0; bool go = true; while (go) { if (++n == 1000 + x[0]) go = false; } y[g] = n;",
     "inner loop decides": "int n = 0, m = 0; while (m == 0) { n++; for (int k = 999; k < n; k++) m = 1; } y[g] = n;",
-    "another invocation decides": (
-        "int n = 0; s[i] = 0; barrier(); while (s[31] == 0) { barrier(); if (i == 31 && ++n == 1000) s[31] = n; barrier(); }"
-        "y[g] = s[31];"
-    ),
+    "another invocation decides": """
+        int n = 0; s[i] = 0; barrier();
+        while (s[31] == 0) { barrier(); if (i == 31 && ++n == 1000) s[31] = n; barrier(); }
+        y[g] = s[31];""",
 }
 
 
@@ -57,7 +60,7 @@ def test_the_first_invocation_that_hangs_is_named(tier):
     assert (finding.workgroup, finding.invocation) == ((1, 0, 0), (5, 0, 0))
 
 
-@pytest.mark.parametrize("body", ["for (uint k = 9u; k >= 0u; k--) y[g]++;", "for (int k = 1; k != 8; k += 2) y[g]++;"])
+@pytest.mark.parametrize("body", ["for (int k = 0; k < 9; k--) y[g]++;", "for (int k = 1; k != 8; k += 2) y[g]++;"])
 def test_a_loop_that_nothing_bounds_runs_out_of_its_budget(body):
     outcome = execute(kernel(body, size=1, y=counting(1)))
     assert (outcome.status, kinds(outcome)) == ("hang", ["endless-loop"])

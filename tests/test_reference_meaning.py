@@ -41,12 +41,8 @@ EXPRESSIONS = {
         0,
     ],
     "vec4(uaddCarry(n, n, high) >> 24, high, usubBorrow(1u, n, high) >> 24, high)": [1, 1, 0x7F, 1],
-    "(umulExtended(n, 6u, high, n), imulExtended(int(n), -77777777, whole.x, whole.y), vec4(high, whole.x >> 8, 0, 0))": [
-        0x80FF7F03 * 6 >> 32,
-        (0x80FF7F03 * 6 % 2**32) * -77777777 >> 40,
-        0,
-        0,
-    ],
+    "(umulExtended(n, 6u, high, n), vec4(high, n >> 16, 0, 0))": [3, 0x05FC, 0, 0],
+    "(imulExtended(int(n), 77777777, whole.x, whole.y), vec4(whole.x >> 8))": (0x80FF7F03 - 2**32) * 77777777 >> 40,
 }
 
 

@@ -1,6 +1,7 @@
 """Runs a case's launches on the reference executor."""
 
 import gc
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -12,7 +13,7 @@ from spvdbg.case.model import Case, Launch
 from spvdbg.devices.arrays import own_arrays
 from spvdbg.devices.outcome import Finding, Outcome, RunOptions, Status
 from spvdbg.devices.reference.arena import Stop
-from spvdbg.devices.reference.dispatch import Bytes
+from spvdbg.devices.reference.buffers import Bytes
 from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import shared_runtime
@@ -21,11 +22,14 @@ from spvdbg.devices.reference.tiers import Runner
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 
+_STACK_BYTES = 64 << 20  # unoptimised code gives each value of a long shader a place on the stack
+
 
 class ReferenceBackend:
     def __init__(self) -> None:
         # Compiling makes many small objects that stay, and at the usual rate a third of its time goes on scanning them.
         gc.set_threshold(100_000, 2, 2)
+        threading.stack_size(_STACK_BYTES)
         shared_runtime()  # while the parent is still reading the case
 
     def run(self, case: Case, options: RunOptions, starting: Callable[[int], None]) -> Outcome:
@@ -44,7 +48,7 @@ class _Run:
     def __init__(self, case: Case, options: RunOptions) -> None:
         self._options = options
         self._arrays = own_arrays(case)
-        self._buffers = {name: Bytes(array.reshape(-1).view(np.uint8), None) for name, array in self._arrays.items()}
+        self._buffers = {name: Bytes(array.reshape(-1).view(np.uint8)) for name, array in self._arrays.items()}
         for name, buffer in case.buffers.items():
             if options.checks and buffer.data is None:
                 self._buffers[name].written = np.zeros(buffer.nbytes, np.uint8)

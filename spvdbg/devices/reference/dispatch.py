@@ -4,27 +4,21 @@ import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.arena import RECORD_FIELDS, Arena, Stop
+from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.spirv.reflect import Triple
 
 NO_LIMIT = 1 << 62
+ENOUGH_RACES = 100_000
+"""With so many on shared memory in its first workgroups, a heavy launch looks for no more: each takes long to count."""
 _BATCHES_PER_THREAD = 16
-
-
-@dataclass
-class Bytes:
-    """A buffer as the kernels see it."""
-
-    data: Array
-    written: Array | None
-    """A byte for each of the data's, 0 until that is written. None once all are, or if nobody asks."""
 
 
 class Dispatch:
@@ -75,6 +69,8 @@ class Dispatch:
         """Goes on up to an ordinal. Each thread takes its batches in rising order, which the stamps rely on."""
         if past <= self.started:
             return
+        if self.started and self.kernel.plan.optimised:
+            self._set("enough_races", self._has_enough_races())
         size = -((self.started - past) // (len(self._arenas) * _BATCHES_PER_THREAD if len(self._arenas) > 1 else 1))
         starts, self.started = iter(range(self.started, past, size)), past
         self._set("limit", work_limit)
@@ -101,23 +97,17 @@ class Dispatch:
                 self._set("limit", -1)
                 return
 
+    def _has_enough_races(self) -> bool:
+        records = (each for each in self.records() if not each["key"] & NOTE)
+        sites = ((self.kernel.sites[each["key"] >> 32], each["count"]) for each in records)
+        return sum(count for site, count in sites if site.kind == "access" and site.slot is None) > ENOUGH_RACES
+
     def settle_written(self) -> None:
-        """Brings the buffers' records of what is written up to date, and drops those that are full."""
+        """Brings the buffers' records of what is written up to date."""
         for slot, region in self.kernel.buffers.items():
-            buffer = self._buffers[slot]
-            if buffer.written is None or not region.written:
-                continue
             if self.kernel.plan.screened and not region.read and f"owners{slot}" in self._shadows:
-                owners = self._shadows[f"owners{slot}"].view(np.uint32)
-                if owners.min(initial=1):
-                    buffer.written = None
-                    continue
-                cells = buffer.written[: buffer.written.size // region.granule * region.granule].view(
-                    f"u{region.granule}"
-                )
-                np.putmask(cells, owners[: cells.size] != 0, np.iinfo(cells.dtype).max)
-            if buffer.written.min(initial=1):
-                buffer.written = None
+                self._buffers[slot].mark_written(self._shadows[f"owners{slot}"].view(np.uint32), region.granule)
+            self._buffers[slot].drop_full_record()
 
     def records(self) -> list[dict[str, int]]:
         """One for each key, as if a single thread had made them, in the order of their first times."""

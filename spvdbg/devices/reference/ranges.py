@@ -62,12 +62,17 @@ def _truth(always: bool, never: bool) -> Range:
     return int(always), int(not never)
 
 
-def _less(a: Node, b: Node) -> Range:
-    return _truth(a.high < b.low, a.low >= b.high)
+def _unsigned(x: Node) -> Range:
+    modulus = 1 << x.bits
+    return (0, modulus - 1) if x.low < 0 <= x.high else (x.low % modulus, x.high % modulus)
 
 
-def _at_most(a: Node, b: Node) -> Range:
-    return _truth(a.high <= b.low, a.low > b.high)
+def _less(a: Range, b: Range) -> Range:
+    return _truth(a[1] < b[0], a[0] >= b[1])
+
+
+def _at_most(a: Range, b: Range) -> Range:
+    return _truth(a[1] <= b[0], a[0] > b[1])
 
 
 def _same(a: Node, b: Node) -> tuple[bool, bool]:
@@ -96,8 +101,8 @@ _RULES: dict[str, Callable[..., Range | None]] = {
     "llvm.smax": lambda a, b: (max(a.low, b.low), max(a.high, b.high)),
     "icmp eq": lambda a, b: _truth(*_same(a, b)),
     "icmp ne": lambda a, b: _truth(*reversed(_same(a, b))),
-    "icmp slt": _less,
-    "icmp sle": _at_most,
-    "icmp ult": lambda a, b: _less(a, b) if min(a.low, b.low) >= 0 else None,
-    "icmp ule": lambda a, b: _at_most(a, b) if min(a.low, b.low) >= 0 else None,
+    "icmp slt": lambda a, b: _less((a.low, a.high), (b.low, b.high)),
+    "icmp sle": lambda a, b: _at_most((a.low, a.high), (b.low, b.high)),
+    "icmp ult": lambda a, b: _less(_unsigned(a), _unsigned(b)),
+    "icmp ule": lambda a, b: _at_most(_unsigned(a), _unsigned(b)),
 }

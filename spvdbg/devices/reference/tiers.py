@@ -11,14 +11,16 @@ from functools import lru_cache
 
 from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.arena import Stop
-from spvdbg.devices.reference.dispatch import NO_LIMIT, Bytes, Dispatch
+from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.dispatch import NO_LIMIT, Dispatch
 from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.devices.reference.plan import Plan
 from spvdbg.spirv.reflect import Triple, reflect
 
 # Scalar code does about this many operations in the time that optimising takes: at all, and for each operation.
-QUICK_WORK, QUICK_WORK_PER_OPERATION = 60_000_000, 200_000
+QUICK_WORK, QUICK_WORK_PER_OPERATION = 60_000_000, 500_000
 _WIDEST = 16
+_MANY_WORKGROUPS = 32
 
 kernel_for = lru_cache(maxsize=128)(Kernel)
 
@@ -29,26 +31,35 @@ class Runner:
         self._invocations = reflect(plan.module, plan.entry).invocations
         self._workgroups = math.prod(groups)
         self._quick = kernel_for(plan)
-        self._saved = self._save()
+        self._saved: list[tuple[Array, Array]] = []
 
     def run(self) -> Dispatch:
         """Gives the attempt that counts."""
-        allowance = QUICK_WORK + QUICK_WORK_PER_OPERATION * self._quick.operations
-        if self._quick.estimated_work * self._invocations * self._workgroups <= allowance:
+        quick, workgroups = self._quick, self._workgroups
+        allowance = QUICK_WORK + QUICK_WORK_PER_OPERATION * quick.operations
+        looks_small = quick.estimated_work * self._invocations * workgroups <= allowance
+        if looks_small and quick.work_is_known:
+            stages = [(workgroups, NO_LIMIT)]
+        else:
+            self._saved = self._save()
             # The first few workgroups tell whether the rest would be too many.
-            stages = [(self._workgroups // 16, allowance // 8), (self._workgroups, allowance)]
-            if dispatch := self._attempt(self._quick, 1, stages):
-                return dispatch
-        quick, threads = self._quick, min(_cores(), self._workgroups)
-        width = 1 if quick.has_atomics else min(_WIDEST, 1 << (self._invocations - 1).bit_length())
+            stages = [(workgroups // 16, allowance // 8), (workgroups, allowance)]
+        return (self._attempt(quick, 1, stages) if looks_small else None) or self._run_optimised()
+
+    def _run_optimised(self) -> Dispatch:
+        threads = min(_cores(), self._workgroups)
+        width = 1 if self._quick.has_atomics else min(_WIDEST, 1 << (self._invocations - 1).bit_length())
         plan = self._plan._replace(optimised=True, width=width)
-        # A loop that never ends mostly does so in the first workgroup, and then the others need not start.
-        stages = [(int(quick.has_watched_loops), NO_LIMIT), (self._workgroups, NO_LIMIT)]
-        if self._can_screen() and (
-            dispatch := self._attempt(kernel_for(plan._replace(screened=True)), threads, stages)
-        ):
-            return dispatch
-        dispatch = self._attempt(kernel_for(plan), threads, stages) or self._attempt(kernel_for(plan), 1, stages)
+        # A loop that never ends or a missing barrier mostly shows in the first workgroup, so that may go ahead alone.
+        stages = [(1, NO_LIMIT), (self._workgroups, NO_LIMIT)]
+        if self._workgroups < _MANY_WORKGROUPS and not self._quick.has_watched_loops:
+            del stages[0]
+        dispatch = (
+            self._attempt(kernel_for(plan._replace(screened=True)), threads, stages) if self._can_screen() else None
+        )
+        dispatch = (
+            dispatch or self._attempt(kernel_for(plan), threads, stages) or self._attempt(kernel_for(plan), 1, stages)
+        )
         assert dispatch, "one thread has nobody to clash with"
         return dispatch
 

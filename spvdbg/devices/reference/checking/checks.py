@@ -16,6 +16,7 @@ class Checks(Accesses):
         self._racing = races.may_race(c.builder)
         self._shadowed = {each.detail.region for each in self._unwritten} | self._tainted
         self._with_readers = {each.detail.region for each in self._racing if each.op == "read" or each.detail.atomic}
+        self._stamps_inline = c.plan.width > 1 and not races.has_subgroup_barriers(c.builder)
         self._taints: dict[Node, Node] = {}
         self._clean = c.builder.const("i64", 0)
 
@@ -92,6 +93,8 @@ class Checks(Accesses):
         site = c.sites.add(_site("access", access, f"atomically {verb}" if access.atomic else verb))
         tag = site << races.FLAG_BITS | races.WRITES * bool(stored) | races.ATOMIC * access.atomic
         tag |= races.IN_BUFFER * (region.kind == "buffer")
+        if region.kind == "shared" and c.plan.optimised:
+            guard &= c.field("enough_races").eq(0)
         plane: Node | int = 0
         if region in self._with_readers:
             plane = c.field(f"plane{region.slot}") if region.kind == "buffer" else region.cells * 8
@@ -102,8 +105,25 @@ class Checks(Accesses):
                 part = (stored >> 8 * width * number).resized(f"i{8 * width}")
                 data = self._data(access._replace(offset=access.offset + width * number))
                 call(c, f"check_write.{part.type}", guard, *common, self._address(data), access.stride, part)
+            elif region.kind == "shared" and self._stamps_inline:
+                call(c, "check_read", self._stamp_plain_read(cell, region.cells * 8, index, guard, tag), *common)
             else:
                 call(c, "check_read", guard, *common)
+
+    def _stamp_plain_read(self, write: Place, plane: int, index: Node, guard: Node, tag: int) -> Node:
+        """What check_read does after a barrier, for a whole vector. Gives the lanes that it must still see to."""
+        c = self._context
+        first, latest = (write._replace(offset=write.offset + plane * each) for each in (1, 2))
+        shift, horizon = c.field("invocation_shift"), c.field("horizon_shared")
+        me = c.invocation().resized("i64")
+        stamp = c.field("clock") | me << shift | tag
+        plain = guard & write.load("i64", index, guard).below(horizon)
+        earlier = first.load("i64", index, plain)
+        first.store(
+            index, plain & (earlier.below(horizon) | (earlier >> shift & c.field("invocation_mask")).eq(me)), stamp
+        )
+        latest.store(index, plain & first.load("i64", index, plain).ne(stamp), stamp)
+        return guard & ~plain
 
     def _address(self, place: Place) -> Node:
         return self._builder.pure("address", "i64", detail=place)

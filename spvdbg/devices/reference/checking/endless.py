@@ -15,7 +15,7 @@ from spvdbg.devices.reference.plan import Region, Site
 WARM_UP, LAST_WATCHED = 64, 1 << 17
 """The iterations between which fingerprints are taken. Most loops have ended before the first."""
 REPEATS, OVER_BUDGET = 1, 2
-BUDGET, LOCKSTEP_BUDGET = 1 << 24, 1 << 20
+BUDGET, LOCKSTEP_BUDGET = 1 << 22, 1 << 18
 """Iterations, to which the host adds the bytes of the launch's buffers."""
 _ITERATIONS, _ARRIVALS, _MEMORY, _STATE_BYTES = 0, 8, 16, 40
 

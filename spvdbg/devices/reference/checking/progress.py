@@ -22,11 +22,6 @@ def _is_passed_in_time(test: Node, stays_while_true: bool, counters: "_Counters"
     left_steps, right_steps = counters.steps(left), counters.steps(right)
     if test.op in ("icmp eq", "icmp ne"):  # only steps of one are sure to meet every number
         return any(steps in ([1], [-1]) for steps in (left_steps, right_steps))
-    if test.op.endswith("le") == stays_while_true:  # it goes on while `lower <= upper`, which may always hold
-        lower, upper = (left, right) if stays_while_true else (right, left)
-        least = 0 if test.op[5] == "u" else -(1 << left.bits - 1)
-        if lower.is_always(least) or upper.is_always(~least):
-            return False
     rising, falling = (left_steps, right_steps) if stays_while_true else (right_steps, left_steps)
     return any(each is None or each > 0 for each in rising) or any(each is None or each < 0 for each in falling)
 

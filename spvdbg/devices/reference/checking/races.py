@@ -29,6 +29,12 @@ class Stamp(NamedTuple):
         return stamp >> self.invocation_shift & (1 << self.invocation_bits) - 1
 
 
+def has_subgroup_barriers(builder: Builder) -> bool:
+    return any(
+        node.op == "wait" and node.detail.scope == "subgroup" for block in builder.blocks for node in block.nodes
+    )
+
+
 def may_race(builder: Builder) -> set[Node]:
     """Writes, and the reads that no barrier is known to part from all of them."""
     periods = _periods(builder)
