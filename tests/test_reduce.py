@@ -11,12 +11,13 @@ from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
 from spvdbg.case.writer import save_case
 from spvdbg.cli.main import main
+from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.lint import lint_module
 from spvdbg.diagnose.reduce import reduction, shader_passes
 from spvdbg.diagnose.reduce.patches import ShaderPatch, apply_patches
 from spvdbg.diagnose.reduce.reduction import reductions
 from spvdbg.errors import SpvdbgError
-from tests.miscompiler import Miscompiler
+from tests.miscompiler import Miscompiler, swapping
 from tests.support import SHADERS, spvdbg, spvdbg_json
 from tests.test_trace import XOR_AS_OR, kernel
 
@@ -57,6 +58,28 @@ def test_fault_in_the_last_workgroup_alone(reference):
     case = kernel("y[i] = int(gl_WorkGroupID.x / 7) ^ 1;", np.zeros(8, np.int32), size=1)
     *_, last = reductions(case, Miscompiler(reference, XOR_AS_OR), reference, jobs=1)
     assert last.after.workgroups == 1
+
+
+def test_fault_that_needs_dead_code_is_reduced_too(reference):
+    case = kernel("int dead = x[i] % 5; y[i] = (x[i] * 3) ^ 1;", np.int32([1] * 4), optimise=False)
+    fault = swapping("OpBitwiseXor", "OpBitwiseOr", lambda module, _: any(module.find("OpSMod")))
+    *_, last = reductions(case, Miscompiler(reference, fault), reference, jobs=1)
+    assert "OpSMod" in opcodes(last.case) and "OpIMul" not in opcodes(last.case)
+    assert "OpLoad" not in opcodes(last.case) and last.after.buffer_bytes == 4
+
+
+def test_crash_stays_a_crash(reference):
+    class Crasher(Miscompiler):
+        def _ask(self, case, options):
+            return Outcome("crash", launch=0) if "OpSMod" in opcodes(case) else super()._ask(case, options)
+
+        def restart(self):
+            pass
+
+    case = kernel("y[i] = (x[i] * 3) % 5 + 1;", np.int32([1] * 4))
+    *_, last = reductions(case, Crasher(reference, XOR_AS_OR), reference, jobs=1)
+    assert last.failure.status == "crash" and last.case.expected
+    assert "OpSMod" in opcodes(last.case) and "OpIMul" not in opcodes(last.case)
 
 
 def test_invalid_module_keeps_its_complaint_and_gains_none(reference):
@@ -110,7 +133,7 @@ def test_interrupt_leaves_the_best_so_far(tanh_case, tmp_path, monkeypatch, caps
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(reduction, "PASSES", (*reduction.PASSES[:2], interrupt))
+    monkeypatch.setattr(reduction, "PASSES", (interrupt,))
     device, out = "reference:naive-tanh", tmp_path / "out"
     assert main(["reduce", str(tanh_case), "--device", device, "--out", str(out), "--jobs", "1"]) == 130
     assert capsys.readouterr().out.startswith("Interrupted.")

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -38,11 +38,14 @@ def _on_shaders(propose: Callable[..., Iterable[Edit]], *arguments: int) -> Pass
 
 
 # Those that make later tries cheapest come first.
-PASSES: tuple[Pass, ...] = (
+LAUNCH_PASSES: tuple[Pass, ...] = (
     case_passes.drop_launches,
     partial(case_passes.keep_first_workgroups, factor=_TO_ONE),
     partial(case_passes.keep_first_workgroups, factor=2),
     case_passes.keep_last_workgroups,
+)
+PASSES: tuple[Pass, ...] = (
+    *LAUNCH_PASSES,
     case_passes.fill_unwritten,
     partial(case_passes.cut_buffers, factor=16),
     _on_shaders(shader_passes.store_constants),
@@ -60,6 +63,7 @@ PASSES: tuple[Pass, ...] = (
     _on_shaders(shader_passes.shrink_workgroup, 2),
     _on_shaders(shader_passes.shrink_constants, _TO_ONE),
     _on_shaders(shader_passes.shrink_constants, 2),
+    _on_shaders(shader_passes.drop_unused),
     _on_shaders(shader_passes.drop_declarations),
     case_passes.drop_unused_arguments,
     partial(case_passes.cut_buffers, factor=2),
@@ -104,12 +108,17 @@ def reductions(
             log.info("try %d: %d instructions", judge.tries, size_of(best).instructions)
             return replace(first, case=best, tries=judge.tries, seconds=time.monotonic() - started)
 
-        yield reached(seen.case)
-        tidy = _swept_if_still_failing(seen.case, judge)
-        problem = Problem(partial(apply_patches, sweep=tidy is not None), size_of, key_of, judge)
-        reducer: Reducer[Case, Patch] = Reducer(problem, tidy or seen.case, len(lanes))
-        yield from map(reached, stack.enter_context(closing(reducer.improvements(PASSES))))
-        yield reached(reducer.best)
+        def search(start: Case, passes: Sequence[Pass], sweep: bool) -> Generator[Reduction, None, Case]:
+            problem = Problem(partial(apply_patches, sweep=sweep), size_of, key_of, judge)
+            reducer: Reducer[Case, Patch] = Reducer(problem, start, len(lanes))
+            yield reached(start)
+            yield from map(reached, stack.enter_context(closing(reducer.improvements(passes))))
+            return reducer.best
+
+        best = yield from search(seen.case, LAUNCH_PASSES, sweep=False)
+        tidy = _swept_if_still_failing(best, judge)
+        best = yield from search(tidy or best, PASSES, sweep=tidy is not None)
+        yield reached(best)
 
 
 def _another_lane(device: Device, stack: ExitStack) -> Lane:

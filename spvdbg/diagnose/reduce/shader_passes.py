@@ -36,6 +36,13 @@ def drop_writes(module: Module) -> Iterator[Edit]:
             yield _edit(position, Editor.replace)
 
 
+def drop_unused(module: Module) -> Iterator[Edit]:
+    """Finds something only when the fault needs dead code, so that it can't all be swept out."""
+    for position, each in _body(module):
+        if each.result and each.type_id and "Function" not in each.opcode and not _is_used(module, each.result):
+            yield _edit(position, Editor.replace)
+
+
 def drop_barriers(module: Module) -> Iterator[Edit]:
     for position, _ in module.find("OpControlBarrier", "OpMemoryBarrier"):
         yield _edit(position, Editor.replace)

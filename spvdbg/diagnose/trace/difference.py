@@ -18,10 +18,12 @@ from spvdbg.diagnose.trace.replay import Difference, Replayed, replay
 from spvdbg.diagnose.trace.result import Result, Trace
 from spvdbg.diagnose.trace.sites import Site, all_sites, sites_at
 from spvdbg.diagnose.trace.watching import Watch, can_run_alone, find_writer
+from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
 _MOST_REFINEMENTS = 16
+_LIGHTEST = "stores to buffers"
 _SUMMARIES = {
     "value": "%{id} is the first instruction whose value differs from the reference's.",
     "address": "The access through %{pointer} is the first that reaches another element than on the reference.",
@@ -38,14 +40,15 @@ def first_difference(case: Case, device: Device, reference: Reference) -> Trace:
     got = finished(device.run(case, checks=False, snapshots=several), device)
     trusted = finished(reference.run(case, snapshots=several), reference)
     if _compare(case, got, trusted, case.outputs).passed:
-        return _agreement(case, got, device)
+        found = _agreement(case, got, device)
+        return replace(found, notes=(*found.notes, *_undefined_notes(trusted)))
     for index, alone in suspect_launches(case, got, trusted) if several else [(0, case)]:
         if several:
             got, trusted = finished(device.run(alone, checks=False), device), finished(reference.run(alone), reference)
         if mismatches := _compare(alone, got, trusted, alone.outputs).mismatches:
             element = Element(mismatches[0].buffer, int(mismatches[0].wrong.argmax()))
             found = _Hunt(alone, device, reference, trusted, element).trace()
-            notes = (f"{mismatches[0]}.", *found.notes, *_undefined_notes(trusted))
+            notes = (f"{mismatches[0]}.", *found.notes, *_undefined_notes(trusted, index))
             return replace(found, launch=index, entry=alone.launches[0].entry, notes=notes)
     return Trace("rounding", "Each launch is right by itself, within the tolerance. Their errors add up.", device.info)
 
@@ -62,9 +65,10 @@ def _agreement(case: Case, got: Outcome, device: Device) -> Trace:
     return Trace("unknown", summary, device.info, notes=(f"{comparison}.", advice))
 
 
-def _undefined_notes(trusted: Outcome) -> Iterator[str]:
+def _undefined_notes(trusted: Outcome, first: int = 0) -> Iterator[str]:
     for finding in [each for each in trusted.faults if each.kind != "never-written"][:1]:
-        yield f"This launch has undefined behaviour, so the device need not agree: {finding.message.rstrip('.')}."
+        problem = finding.message.rstrip(".")
+        yield f"Launch {first + finding.launch} has undefined behaviour, so a device may do anything: {problem}."
 
 
 @dataclass(frozen=True)
@@ -94,21 +98,29 @@ class _Hunt:
         notes: tuple[str, ...] = ()
         for watched, sites in _levels(launch.shader, launch.entry):
             log.info("tracing %s", watched)
-            if (seen := self._watch(workgroup, sites, exact=not notes)) is None:
+            try:
+                seen = self._watch(workgroup, sites, exact=not notes)
+            except SpvdbgError:
+                if watched == _LIGHTEST:
+                    raise
+                notes += (f"The launch gives no result when {watched} are recorded.",)
+                continue
+            if seen is None:
                 notes += (f"The fault vanishes when {watched} are recorded.",)
                 continue
-            if not seen.complete:
-                notes += ("The workgroup runs too long to be traced to its end.",)
-            if seen.first is None:
-                summary = f"{self.element.name(self.case)} differs, though nothing that was recorded does."
-                return Trace("unknown", summary, info, notes=notes)
-            first = seen.first
-            if notes and first.kind in ("value", "address"):
-                first = self._refine(workgroup, sites, first)
-                notes += ("With fewer values to go by, the fault may lie in what computes this one.",)
-            return self._report(first, notes)
+            return self._conclude(workgroup, sites, seen, notes)
         summary = "The fault vanishes under any instrumentation, which points at how the driver optimises the shader."
         return Trace("vanished", summary, info, notes=(*notes, "`spvdbg bisect` and `spvdbg reduce` need none."))
+
+    def _conclude(self, workgroup: Triple, sites: tuple[Site, ...], seen: Replayed, setbacks: tuple[str, ...]) -> Trace:
+        notes = setbacks + ("The workgroup runs too long to be traced to its end.",) * (not seen.complete)
+        if (first := seen.first) is None:
+            summary = f"{self.element.name(self.case)} differs, though nothing that was recorded does."
+            return Trace("unknown", summary, self.device.info, notes=notes)
+        if setbacks and first.kind in ("value", "address"):
+            first = self._refine(workgroup, sites, first)
+            notes += ("With fewer values to go by, the fault may lie in what computes this one.",)
+        return self._report(first, notes)
 
     def _report(self, first: Difference, notes: tuple[str, ...]) -> Trace:
         result: Result = "rounding" if first.kind == "rounding" else "differs"
@@ -157,7 +169,7 @@ def _levels(module: Module, entry: str) -> Iterator[tuple[str, tuple[Site, ...]]
     shared = {site: pointer for site, pointer in accesses.items() if pointer.is_shared}
     yield "loads and stores", tuple(shared)
     written = (site for site, pointer in shared.items() if pointer.is_buffer)
-    yield "stores to buffers", tuple(site for site in written if is_write(module.instructions[site.position]))
+    yield _LIGHTEST, tuple(site for site in written if is_write(module.instructions[site.position]))
 
 
 def _inputs(module: Module, position: int) -> list[int]:
