@@ -18,13 +18,17 @@ class Miscompiler(Device):
         return replace(self._device.info, name="miscompiler", kind="reference")
 
     def _ask(self, case, options):
-        for shader in case.first_launches:
-            editor = Editor(shader)
-            for position, instruction in enumerate(shader.instructions):
-                if changed := self._fault(shader, instruction):
-                    editor.replace(position, changed)
-            case = case.with_shader(shader, editor.build())
-        return self._device._ask(case, options)
+        return self._device._ask(miscompiled(case, self._fault), options)
+
+
+def miscompiled(case, fault):
+    for shader in case.first_launches:
+        editor = Editor(shader)
+        for position, instruction in enumerate(shader.instructions):
+            if changed := fault(shader, instruction):
+                editor.replace(position, changed)
+        case = case.with_shader(shader, editor.build())
+    return case
 
 
 def swapping(old, new, when=lambda module, instruction: True):

@@ -8,6 +8,7 @@ import pytest
 
 import spvdbg
 from spvdbg.devices.outcome import Outcome
+from tests.compare_bug import lavapipe_has_the_bug
 from tests.miscompiler import Miscompiler, swapping
 from tests.planted import FAULTS
 from tests.planted.fault import after_a_copy, floats, integers, kernel, mapping, rewritten
@@ -37,10 +38,9 @@ def operations(found):
 
 def test_the_dynamic_softmax_gets_the_verdict_that_this_lavapipe_deserves(lavapipe, reference):
     case = spvdbg.load_case(SHADERS / "softmax-dynamic")
-    is_right = spvdbg.compare(lavapipe.run(case).buffers, case.expected, case.rtol, case.atol).passed
     found = spvdbg.bisect(case, lavapipe, reference=reference)
-    assert found.verdict == ("pass" if is_right else "driver-bug")
-    if not is_right:
+    assert found.verdict == ("driver-bug" if lavapipe_has_the_bug() else "pass")
+    if lavapipe_has_the_bug():
         assert set(operations(found)) == {"OpSLessThan"}
         assert spvdbg.compare(lavapipe.run(found.mended).buffers, case.expected, case.rtol, case.atol).passed
 

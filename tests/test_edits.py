@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spvdbg.case.compare import compare
-from spvdbg.diagnose.cure import FINDERS, edit_groups, find_cure
+from spvdbg.diagnose.cure import FINDERS, find_cures
 from spvdbg.diagnose.edit import apply_to_case
 from spvdbg.diagnose.expectation import expecting
 from tests.planted.fault import integers, kernel, mapping, rewritten
@@ -31,7 +31,7 @@ def test_every_kind_of_edit_keeps_the_result(kind, reference):
     generator, tried = np.random.default_rng(0), 0
     for case in [like_tvm(), *map(random_case, range(4))]:
         case, launch = expecting(case, reference.run(case)), case.launches[0]
-        for _, edits in edit_groups(launch.shader, launch.entry, host_changes=True, only=[kind]):
+        if edits := list(FINDERS[kind](launch.shader, launch.entry)):
             # Hunks of a diff depend on one another, so only all of them together mean the same.
             some = [] if kind == "round-trip" else [[each for each in edits if generator.random() < 0.5]]
             for chosen in (edits, *some):
@@ -44,13 +44,17 @@ def test_every_kind_of_edit_keeps_the_result(kind, reference):
     assert tried
 
 
-def test_a_cure_is_sought_with_any_judge_and_each_shader_is_judged_once():
-    shader, seen = like_tvm().launches[0].shader, []
+def test_any_judge_leads_to_the_shader_and_then_the_edits_and_is_never_asked_twice():
+    guilty, innocent, seen = like_tvm().launches[0].shader, kernel("y[i] = x[i] / 3;", x="int", y="int"), []
 
-    def judge(module):
-        seen.append(module)
-        return "fails" if any(module.find("OpSDiv")) else "passes"
+    def judge(cures):
+        seen.append(tuple(each.module for each in cures))
+        return (
+            "passes"
+            if any(each.original == guilty and not any(each.module.find("OpSDiv")) for each in cures)
+            else "fails"
+        )
 
-    cure = find_cure(shader, "main", judge)
-    assert cure.ids == tuple(each.result for _, each in shader.find("OpSDiv")) and len(seen) == len(set(seen))
-    assert find_cure(shader, "main", lambda module: "can't tell") is None
+    (cure,) = next(find_cures({innocent: "main", guilty: "main"}, judge))
+    assert cure.ids == tuple(each.result for _, each in guilty.find("OpSDiv")) and len(seen) == len(set(seen))
+    assert not list(find_cures({guilty: "main"}, lambda cures: "can't tell"))

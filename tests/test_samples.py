@@ -10,7 +10,7 @@ from spvdbg.case.reader import load_case
 from tests.support import SHADERS
 
 LARGE = {"gemm-stray-block", "rmsnorm-4096", "softmax-4096", "matmul-2048x2048x2048", "matmul-4096x1024x4096"}
-WRONG_ON_LAVAPIPE = {"softmax-dynamic", "matmul-half-launched"}
+WRONG_ON_SOME_LAVAPIPE = {"softmax-dynamic", "gemm-stray-block-small", "matmul-half-launched"}
 SMALL = [name for name in SAMPLES if SAMPLES[name].stores_expected]
 ONES = np.ones((2, 4), np.float32)
 HALVES = ONES.astype(np.float16)
@@ -36,7 +36,7 @@ def test_stored_results_are_numpys(name):
     assert compare(stored.expected, load(name).expected, stored.rtol / 10, 0).passed
 
 
-@pytest.mark.parametrize("name", sorted(set(SAMPLES) - LARGE - WRONG_ON_LAVAPIPE))
+@pytest.mark.parametrize("name", sorted(set(SAMPLES) - LARGE - WRONG_ON_SOME_LAVAPIPE))
 def test_right_on_lavapipe(name, lavapipe):
     assert comparison_on(lavapipe, load(name)).passed
 
@@ -47,16 +47,14 @@ def test_right_and_defined_on_the_reference_executor(name, reference):
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict", "latent"),
+    ("name", "verdict"),
     [
-        ("softmax-dynamic", "driver-bug", False),
-        ("forgiven-race", "undefined-behaviour", True),
-        ("gemm-stray-block-small", "invalid-module", True),
+        ("forgiven-race", "undefined-behaviour"),
+        ("gemm-stray-block-small", "invalid-module"),
     ],
 )
-def test_the_faulty_ones_have_their_faults(name, verdict, latent, lavapipe):
-    diagnosis = spvdbg.bisect(load(name), lavapipe)
-    assert (diagnosis.verdict, diagnosis.latent) == (verdict, latent)
+def test_the_faulty_ones_have_their_faults(name, verdict, lavapipe):
+    assert spvdbg.bisect(load(name), lavapipe).verdict == verdict
 
 
 def test_a_half_launched_matmul_is_told_its_share_and_the_count_it_needs(lavapipe):

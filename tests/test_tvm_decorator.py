@@ -16,11 +16,13 @@ import spvdbg
 from shaders.sources import references
 from shaders.sources.stray_block import with_stray_block
 from spvdbg.case.reader import load_case
+from spvdbg.cli.main import main
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 from spvdbg.tvm import hooks, registry
 from spvdbg.tvm.postproc import CALLBACK
-from tests.support import ROOT, spvdbg_json
+from tests.compare_bug import with_the_bug
+from tests.support import ROOT
 from tests.tvm_support import kernels
 from tests.tvm_support.kernels import WIDTH, build, on_device
 from tests.tvm_support.stand_in import ensure_vulkan
@@ -31,7 +33,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     ensure_vulkan()
     hooks.install()
     monkeypatch.chdir(tmp_path)
-    with registry.replaced(CALLBACK, None):
+    with registry.replaced(CALLBACK, None), with_the_bug():
         yield
 
 
@@ -89,7 +91,8 @@ def test_a_driver_bug_is_proved_replays_and_can_be_worked_around():
     np.testing.assert_array_equal(case.buffers["x"].data, drawn[0], strict=True)
     np.testing.assert_array_equal(case.expected["T_softmax_norm"], references.softmax(drawn[0]))
     assert case.rtol == 1e-4
-    assert spvdbg_json(*diagnosis["replay"][1:], "--out", "again")["ids"] == diagnosis["ids"]
+    assert main([*diagnosis["replay"][1:], "--out", "again"]) == 1
+    assert json.loads(Path("again/diagnosis.json").read_text())["ids"] == diagnosis["ids"]
 
     spvdbg.debug(substitute=diagnosis["fixed"])(softmax)()
 

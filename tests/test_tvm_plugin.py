@@ -10,9 +10,11 @@ SUITE = """
 import unittest
 import pytest
 import spvdbg
+from tests.compare_bug import with_the_bug
 from tests.tvm_support import kernels, stand_in
 
 stand_in.ensure_vulkan()
+with_the_bug().__enter__()
 
 
 @pytest.fixture(scope="module")

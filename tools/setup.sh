@@ -1,4 +1,4 @@
-# Sourced by tools/spvdbg and tools/test, with $root set. When all is in place it starts no program, to stay quick.
+# Sourced by tools/spvdbg and tools/test, with $root set. When all is in place it starts no program, which keeps it quick.
 
 venv=$root/.venv
 bin=$venv/bin
@@ -60,12 +60,17 @@ pip_install() {
         say "installing what $1 lists into $venv"
         [[ -x $bin/pip ]] || python3 -m venv "$venv" >&2 || give_up "python3 -m venv failed. Install Python 3.10 or newer."
         "$bin/python" -m pip install --quiet "${@:2}" >&2 </dev/null || give_up "pip failed: see its message above."
+        echo "$root" >"$venv/checkout"
         touch "$stamp"
     fi
     exec 9>&-
 }
 
 set_up() {
+    # A virtual environment doesn't survive being moved or copied.
+    local home=$root
+    [[ -e $venv/checkout ]] && read -r home <"$venv/checkout"
+    [[ $home == "$root" ]] || rm -rf "$venv"
     find_missing
     install_missing
     pip_install pyproject.toml --editable "$root"

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
 
-from spvdbg.diagnose.cure import FINDERS, edit_groups, ids_at, is_acceptable
+from spvdbg.diagnose.cure import FINDERS, Cure, find_cures, ids_at
 from spvdbg.diagnose.diagnosis import Diagnosis
-from spvdbg.diagnose.edit import Edit
 from spvdbg.diagnose.investigation import Investigation, Mending
 from spvdbg.diagnose.mend import toward_good_shader
-from spvdbg.diagnose.search import Answer, minimise
-
-Placed = tuple[int, Edit]
+from spvdbg.diagnose.search import Answer
 
 
 def search_blindly(inquiry: Investigation) -> Diagnosis:
@@ -44,27 +40,18 @@ def search_blindly(inquiry: Investigation) -> Diagnosis:
 
 def cure_every_shader(inquiry: Investigation, kinds: Iterable[str]) -> Mending | None:
     """The fewest edits of one of these kinds, in any of the shaders, with which the case passes."""
-    launches = inquiry.case.launches
+    first = inquiry.case.first_launches
 
-    def applied(placed: Sequence[Placed]) -> Mending | None:
+    def applied(cures: Sequence[Cure]) -> Mending:
         mending = inquiry.unmended
-        for launch, group in groupby(placed, key=lambda each: each[0]):
-            edits = [edit for _, edit in group]
-            if not is_acceptable(launches[launch].shader, edits):
-                return None
-            mending = mending.then(launch, edits)
+        for cure in cures:
+            mending = mending.then(first[cure.original], cure.edits)
         return mending
 
-    def judge(placed: Sequence[Placed]) -> Answer:
-        mending = applied(placed)
-        return inquiry.tries(placed[0][0], [edit for _, edit in placed], mending.case) if mending else "can't tell"
-
-    for kind in kinds:
-        groups = (
-            (at, edit_groups(launches[at].shader, launches[at].entry, only=[kind]))
-            for at in inquiry.case.first_launches.values()
+    def judge(cures: Sequence[Cure]) -> Answer:
+        return inquiry.tries(
+            first[cures[0].original], [edit for each in cures for edit in each.edits], applied(cures).case
         )
-        placed = [(launch, edit) for launch, found in groups for _, edits in found for edit in edits]
-        if placed and judge(placed) == "passes":
-            return applied(minimise(placed, judge))
-    return None
+
+    entries = {shader: inquiry.case.launches[launch].entry for shader, launch in first.items()}
+    return next(map(applied, find_cures(entries, judge, {kind: FINDERS[kind] for kind in kinds})), None)

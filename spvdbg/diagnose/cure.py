@@ -1,9 +1,11 @@
 """Searches for the smallest set of edits that makes a shader pass. Anything can be the judge."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
+from operator import itemgetter
 
 from spvdbg.diagnose.edit import Edit, apply_edits
 from spvdbg.diagnose.edits import structure, variables
@@ -16,8 +18,7 @@ from spvdbg.spirv.module import Module
 from spvdbg.spirv.roundtrip import round_trip
 
 MOST_IDS = 5
-Group = tuple[str, list[Edit]]
-"""Edits that can be applied together, and what to call them."""
+Finder = Callable[[Module, str], Iterable[Edit]]
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def _toward_round_trip(module: Module, entry: str) -> Iterable[Edit]:
 
 
 # To add a kind of edit, add its finder. Those that point at single instructions come before those that don't.
-FINDERS: dict[str, Callable[[Module, str], Iterable[Edit]]] = {
+FINDERS: dict[str, Finder] = {
     "drop-decoration": structure.drop_decorations,
     **{each.kind: each.edits for each in REWRITES},
     "drop-hint": structure.drop_control_hints,
@@ -68,27 +69,6 @@ def ids_at(module: Module, positions: Iterable[int]) -> tuple[int, ...]:
     return tuple(filter(None, ids))[:MOST_IDS]
 
 
-def edit_groups(
-    module: Module,
-    entry: str,
-    good: Module | None = None,
-    *,
-    host_changes: bool = False,
-    only: Collection[str] | None = None,
-) -> Iterator[Group]:
-    """In the order to try them. Edits that need another buffer are left out unless the host can make changes."""
-    if good is not None:
-        yield "toward-good", edits_toward(module, good)
-    for name in (each for each in FINDERS if only is None or each in only):
-        try:
-            edits = [edit for edit in FINDERS[name](module, entry) if host_changes or not edit.change]
-        except SpvdbgError as error:
-            log.info("no %s edits: %s", name, error)
-            continue
-        if edits:
-            yield name, edits
-
-
 def is_acceptable(original: Module, edits: Sequence[Edit]) -> bool:
     """An edit may not be what makes a module invalid: a driver's answer to that would mean nothing."""
     try:
@@ -97,23 +77,38 @@ def is_acceptable(original: Module, edits: Sequence[Edit]) -> bool:
         return False
 
 
-def cures(module: Module, groups: Iterable[Group], judge: Callable[[Sequence[Edit]], Answer]) -> Iterator[Cure]:
-    """For each group that passes as a whole, its smallest part that does."""
+def find_cures(
+    entries: Mapping[Module, str],
+    judge: Callable[[Sequence[Cure]], Answer],
+    finders: Mapping[str, Finder] = FINDERS,
+    *,
+    host_changes: bool = False,
+) -> Iterator[list[Cure]]:
+    """Tries each kind of edit on all the shaders at once. If that passes: first which shaders, then which edits.
 
-    def checked(edits: Sequence[Edit]) -> Answer:
-        return judge(edits) if is_acceptable(module, edits) else "can't tell"
+    Edits that need another buffer are left out, unless the judge can make such `host_changes`.
+    """
 
-    for name, edits in groups:
-        log.info("trying %s (%d edits)", name, len(edits))
-        if edits and checked(edits) == "passes":
-            yield Cure(module, tuple(minimise(edits, checked)))
+    @cache
+    def checked(cures: tuple[Cure, ...]) -> Answer:
+        return judge(cures) if all(is_acceptable(each.original, each.edits) for each in cures) else "can't tell"
+
+    def regrouped(changes: Sequence[tuple[Module, Edit]]) -> tuple[Cure, ...]:
+        return tuple(Cure(shader, tuple(edit for _, edit in own)) for shader, own in groupby(changes, itemgetter(0)))
+
+    for kind, finder in finders.items():
+        log.info("trying edits of the kind %s", kind)
+        proposed = (Cure(shader, _found(finder, shader, entry, host_changes)) for shader, entry in entries.items())
+        whole = tuple(each for each in proposed if each.edits and is_acceptable(each.original, each.edits))
+        if whole and checked(whole) == "passes":
+            needed = minimise(whole, lambda some: checked(tuple(some)))
+            changes = [(each.original, edit) for each in needed for edit in each.edits]
+            yield list(regrouped(minimise(changes, lambda some: checked(regrouped(some)))))
 
 
-def find_cure(
-    module: Module, entry: str, judge: Callable[[Module], Answer], *, good: Module | None = None
-) -> Cure | None:
-    """For a judge that sees only the shader, such as a test that is run again."""
-    remembered = cache(judge)
-    return next(
-        cures(module, edit_groups(module, entry, good), lambda edits: remembered(apply_edits(module, edits))), None
-    )
+def _found(finder: Finder, shader: Module, entry: str, host_changes: bool) -> tuple[Edit, ...]:
+    try:
+        return tuple(edit for edit in finder(shader, entry) if host_changes or not edit.change)
+    except SpvdbgError as error:  # as when spirv-cross can't write the shader
+        log.info("no such edits: %s", error)
+        return ()

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from spvdbg.case.arrays import Array
-from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Outcome
-from spvdbg.diagnose.cure import Cure, cures, edit_groups
-from spvdbg.diagnose.edit import Edit, apply_to_case
+from spvdbg.diagnose.cure import FINDERS, Cure, find_cures
+from spvdbg.diagnose.edit import apply_to_case
+from spvdbg.diagnose.edits.toward import edits_toward
 from spvdbg.diagnose.expectation import expecting
-from spvdbg.diagnose.good import counterparts
 from spvdbg.diagnose.investigation import Investigation, Mending
+from spvdbg.diagnose.isolate import suspect_launches
 from spvdbg.diagnose.judge import compare_with_expected
 from spvdbg.diagnose.permitted.allowance import Allowance
 from spvdbg.diagnose.search import Answer
@@ -49,17 +48,9 @@ def _miscompiles(inquiry: Investigation, case: Case, first: int) -> Iterator[Mis
     # Workarounds keep the meaning, so only the cure of a fault can have changed what is right.
     trusted = inquiry.trusted if is_original or not inquiry.suspects else inquiry.reference.run(case, snapshots=True)
     got = _wrong_run(inquiry, case) if not (is_original and inquiry.symptom.snapshots) else inquiry.symptom
-    stopped = None if got.ok else got.launch
-    for index, alone in enumerate(case.each_launch(got.snapshots if got.ok else trusted.snapshots)):
-        differs = (
-            got.ok and not compare(got.snapshots[index], _shared(trusted, got, index), case.rtol, case.atol).passed
-        )
-        if index >= first and (differs or index == stopped) and (miscompile := _judge_alone(inquiry, index, alone)):
+    for index, alone in suspect_launches(case, got, trusted):
+        if index >= first and (miscompile := _judge_alone(inquiry, index, alone)):
             yield miscompile
-
-
-def _shared(trusted: Outcome, got: Outcome, index: int) -> dict[str, Array]:
-    return {name: array for name, array in trusted.snapshots[index].items() if name in got.snapshots[index]}
 
 
 def _wrong_run(inquiry: Investigation, case: Case) -> Outcome:
@@ -89,14 +80,15 @@ def _judge_alone(inquiry: Investigation, launch: int, alone: Case) -> Miscompile
 
 def _workaround(inquiry: Investigation, launch: int, alone: Case, integer_only: bool) -> Cure | None:
     shader, entry = alone.launches[0].shader, alone.launches[0].entry
-    known_good = counterparts(inquiry.case, inquiry.good) if inquiry.good and not integer_only else []
-    good = next((each for at, each in known_good if inquiry.case.launches[at].entry == entry), None)
-    groups = edit_groups(shader, entry, good, host_changes=True, only=_INTEGER_ONLY if integer_only else None)
+    finders = {kind: each for kind, each in FINDERS.items() if kind in _INTEGER_ONLY or not integer_only}
+    if not integer_only and (good := inquiry.good_for(launch)):
+        finders = {"toward": lambda module, _: edits_toward(module, good), **finders}
 
-    def judge(edits: Sequence[Edit]) -> Answer:
-        return inquiry.tries(launch, edits, apply_to_case(alone, 0, edits))
+    def judge(cures: Sequence[Cure]) -> Answer:
+        return inquiry.tries(launch, cures[0].edits, apply_to_case(alone, 0, cures[0].edits))
 
-    return next((cure for cure in cures(shader, groups, judge) if _keeps_meaning(inquiry, alone, cure)), None)
+    found = (cure for (cure,) in find_cures({shader: entry}, judge, finders, host_changes=True))
+    return next((cure for cure in found if _keeps_meaning(inquiry, alone, cure)), None)
 
 
 def _keeps_meaning(inquiry: Investigation, alone: Case, cure: Cure) -> bool:

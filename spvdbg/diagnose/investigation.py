@@ -13,6 +13,7 @@ from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Diagnosis, Step, Verdict, Violation
 from spvdbg.diagnose.edit import Edit, apply_to_case
 from spvdbg.diagnose.expectation import expecting
+from spvdbg.diagnose.good import counterparts
 from spvdbg.diagnose.judge import DeviceJudge, Judge, compare_with_expected
 from spvdbg.diagnose.lint import lint_case
 from spvdbg.diagnose.search import Answer
@@ -102,6 +103,15 @@ class Investigation:
     @property
     def unmended(self) -> Mending:
         return Mending(self.case, self.case)
+
+    def good_for(self, launch: int) -> Module | None:
+        """The `--good` shader, if it stands for this launch's."""
+        shaders = (
+            {self.case.launches[at].shader: each for at, each in counterparts(self.case, self.good)}
+            if self.good
+            else {}
+        )
+        return shaders.get(self.case.launches[launch].shader)
 
     def fails(self, repeats: int | None) -> bool:
         """Runs the case as it was given, more than once unless that can show nothing new."""

@@ -11,13 +11,11 @@ from spvdbg.diagnose.cure import ids_at
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.driver import Miscompile, mend_driver
 from spvdbg.diagnose.edit import Edit, describe
-from spvdbg.diagnose.good import counterparts
 from spvdbg.diagnose.investigation import Investigation, Mending
 from spvdbg.diagnose.judge import compare_with_expected
 from spvdbg.diagnose.mend import toward_good_shader
 from spvdbg.diagnose.permitted.allowance import Allowance, Excuse, Undecided
 from spvdbg.diagnose.symptoms import symptoms
-from spvdbg.diagnose.trace import first_parting
 
 _CLEAN = "The shader is valid, and nothing in it is undefined on these inputs."
 # A driver that takes this many times the checked executor's time isn't merely slow.
@@ -59,7 +57,8 @@ def _judge(inquiry: Investigation, start: Mending) -> Diagnosis:
 
 def _first_wrong_writer(case: Case, comparison: Comparison) -> tuple[int, str]:
     """Of the wrong buffers, the one that is finished first, and the launch that finishes it."""
-    last_writer = {name: index for index, launch in enumerate(case.launches) for name in launch.bindings}
+    # For a buffer that nothing writes, the first launch that is given it.
+    last_writer = {name: index for index, each in reversed(list(enumerate(case.launches))) for name in each.bindings}
     last_writer |= {name: index for index, launch in enumerate(case.launches) for name in launch.writes}
     return min((last_writer.get(each.buffer, 0), each.buffer) for each in comparison.mismatches)
 
@@ -90,11 +89,11 @@ def _wrong_codegen(inquiry: Investigation, on_reference: Comparison, miscompiles
 
 
 def _parting(inquiry: Investigation, launch: int) -> tuple[int, ...]:
-    case = inquiry.case
-    for index, good in counterparts(case, inquiry.good) if inquiry.good else ():
-        if case.launches[index].shader == case.launches[launch].shader:
-            return first_parting(case, launch, good, inquiry.reference)
-    return ()
+    if (good := inquiry.good_for(launch)) is None:
+        return ()
+    from spvdbg.diagnose.trace import first_parting  # large, and seldom needed
+
+    return first_parting(inquiry.case, launch, good, inquiry.reference)
 
 
 def _other_subgroup_sizes(inquiry: Investigation) -> Iterator[str]:

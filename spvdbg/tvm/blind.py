@@ -1,19 +1,16 @@
 """When launches can't be seen, as on an RPC device: search by running the test again with shaders swapped."""
 
 import gc
-import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
-from spvdbg.diagnose.cure import FINDERS, Cure, is_acceptable
+from spvdbg.diagnose.cure import Cure, find_cures
 from spvdbg.diagnose.diagnosis import Diagnosis
-from spvdbg.diagnose.edit import Edit
 from spvdbg.diagnose.lint import lint_module
-from spvdbg.diagnose.search import Answer, minimise
-from spvdbg.errors import SpvdbgError
+from spvdbg.diagnose.search import Answer
 from spvdbg.report.wording import counted
 from spvdbg.spirv.module import Module
 from spvdbg.tvm import binary, host
@@ -24,13 +21,6 @@ from spvdbg.tvm.substitutes import Substitute
 from spvdbg.tvm.trials import RepeatableTest, Run
 
 _UNSEEN = "The launches could not be seen, so the test itself judged each try, and there is no case to replay."
-
-log = logging.getLogger(__name__)
-
-
-class Change(NamedTuple):
-    shader: Module
-    edit: Edit
 
 
 def launches_went_unseen(run: Run) -> bool:
@@ -52,7 +42,8 @@ def search(test: RepeatableTest, run: Run) -> Explanation:
     if test.answer(_hang_up(test.control())) != "fails":
         return undecided("The test doesn't fail in the same way when it is run again, so it can't judge a search.")
     shaders = [Module.from_binary(shader) for shader in run.recording.shaders]
-    if not (cures := _Search(test).cures(shaders)):
+    entries = {shader: next(iter(shader.entry_points)) for shader in shaders}
+    if not (cures := next(find_cures(entries, partial(_judge, test)), None)):
         return undecided(f"No equivalent rewrite of its {counted(len(shaders), 'shader')} makes the test pass.")
     if test.answer(_hang_up(test.rerun())) != "fails":
         return undecided(
@@ -66,48 +57,11 @@ def search(test: RepeatableTest, run: Run) -> Explanation:
     return Explanation(diagnosis, run.recording, mended)
 
 
-class _Search:
-    def __init__(self, test: RepeatableTest) -> None:
-        self._test = test
-        self._answers: dict[tuple[Substitute, ...], Answer] = {}
-
-    def cures(self, shaders: Sequence[Module]) -> list[Cure]:
-        """Each kind of edit on all kernels at once. If that passes: first which kernels, then which edits."""
-        for kind in FINDERS:
-            kernels = [changes for shader in shaders if (changes := list(_changes(shader, kind)))]
-            log.info("trying %s on %d kernels", kind, len(kernels))
-            if kernels and self._judge_kernels(kernels) == "passes":
-                needed = minimise(kernels, self._judge_kernels)
-                return _cures(minimise([change for changes in needed for change in changes], self._judge))
-        return []
-
-    def _judge_kernels(self, kernels: Sequence[list[Change]]) -> Answer:
-        return self._judge([change for changes in kernels for change in changes])
-
-    def _judge(self, changes: Sequence[Change]) -> Answer:
-        cures = _cures(changes)
-        if not all(is_acceptable(cure.original, cure.edits) for cure in cures):
-            return "can't tell"
-        mended = tuple(_substitutes(cures))
-        if mended not in self._answers:
-            self._answers[mended] = self._test.answer(_hang_up(self._test.rerun(mended)))
-            if self._answers[mended] == "passes":
-                _hang_up(self._test.scrub(mended))
-        return self._answers[mended]
-
-
-def _changes(shader: Module, kind: str) -> Iterator[Change]:
-    try:
-        edits = [edit for edit in FINDERS[kind](shader, next(iter(shader.entry_points))) if not edit.change]
-    except SpvdbgError:
-        return
-    if is_acceptable(shader, edits):
-        yield from (Change(shader, edit) for edit in edits)
-
-
-def _cures(changes: Sequence[Change]) -> list[Cure]:
-    shaders = dict.fromkeys(change.shader for change in changes)
-    return [Cure(shader, tuple(change.edit for change in changes if change.shader is shader)) for shader in shaders]
+def _judge(test: RepeatableTest, cures: Sequence[Cure]) -> Answer:
+    mended = _substitutes(cures)
+    if (answer := test.answer(_hang_up(test.rerun(mended)))) == "passes":
+        _hang_up(test.scrub(mended))
+    return answer
 
 
 def _substitutes(cures: Sequence[Cure]) -> list[Substitute]:
