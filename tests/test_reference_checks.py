@@ -4,11 +4,20 @@ import numpy as np
 import pytest
 
 from spvdbg.case.model import Case
+from spvdbg.devices.reference import tiers
 from tests.executor_support import both_tiers, counting, execute, kernel, kinds, opcode_at
 from tests.support import patched, unwritten
 
 SUBGROUPS = [f"GL_KHR_shader_subgroup_{each}" for each in ("basic", "shuffle")]
 SHARED = "shared int s[32];"
+BULK_READ = "y[g] = 0; for (int j = 0; j < 16; j++) y[g] += s[j];"
+DOUBLE_BUFFER = """
+    s[i] = 0; y[g] = 0;
+    for (int k = 0; k < 4; k++) {
+        barrier();
+        if (i < 16) s[k % 2 * 16 + i] = k + 1;
+        for (int j = 0; j < 16; j++) y[g] += s[(16 - k % 2 * 16 + j + @) % 32];
+    }"""
 
 # The kinds of finding, a main() in which @ marks a gap, and what fills it in the faulty shader and in the right one.
 TWINS = {
@@ -27,6 +36,8 @@ TWINS = {
         "",
         "barrier();",
     ),
+    "double buffer": (["race"], DOUBLE_BUFFER, "1", "0"),
+    "bulk read, then write": (["race"], f"s[i] = 1; barrier(); {BULK_READ} if (i == 31) s[@] = 2;", "15", "16"),
     "two writes": (["race"], "s[@] = i; y[g] = 0;", "i / 2", "i"),
     "round a loop": (
         ["race"],
@@ -201,3 +212,9 @@ def test_a_heavy_launch_stops_counting_races_but_goes_on_checking():
     outcome = execute(kernel(body, declare=SHARED, groups=40, y=counting(40 * 32)), "optimised")
     assert kinds(outcome) == ["race", "out-of-bounds"]
     assert 100_000 < outcome.findings[0].count < 4000 * 32
+
+
+def test_screening_is_enough_for_a_double_buffer():
+    tiers.kernel_for.cache_clear()
+    assert execute(twin(DOUBLE_BUFFER, "0"), "optimised").findings == ()
+    assert tiers.kernel_for.cache_info().currsize == 2  # the quick kernel, which gives the estimate, and the screened

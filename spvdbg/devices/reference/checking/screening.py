@@ -6,6 +6,7 @@ They carry no taints and keep no stamps. At anything that the full checks might 
 from spvdbg.devices.reference.arena import Arena, Place
 from spvdbg.devices.reference.checking import races, taint
 from spvdbg.devices.reference.checking.accesses import Accesses
+from spvdbg.devices.reference.checking.spans import Span, reads_in_bulk
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context
 
@@ -18,12 +19,17 @@ class Screening(Accesses):
         self._unwritten = taint.maybe_unwritten(c.builder)
         self._flagged = {each.detail.region for each in self._unwritten if not self._shows_unwritten(each)}
         self._racing = {each for each in races.may_race(c.builder) if each.detail.region.kind == "shared"}
+        self._in_bulk = reads_in_bulk(c.builder, self._racing)
+        bulky = {each.detail.region for each in self._in_bulk}
+        self._spans = {each: Span(c.builder, arena, each) for each in c.regions.values() if each in bulky}
         self._user_bits = c.interface.invocations.bit_length()
         self._doubt = Place(arena.reserve(4, fill=0, per_lane=True))
 
     def rewrite(self) -> None:
         super().rewrite()
         builder = self._builder
+        builder.resume(builder.blocks[-1])
+        self._end_period()
         long_loops = (each for each in builder.loops if each.trips is None or each.trips > _LONGEST_UNBROKEN)
         for block in (*(each.latch for each in long_loops), builder.blocks[-1]):
             builder.resume(block)
@@ -45,6 +51,15 @@ class Screening(Accesses):
         self._give_up(node.args[1])
         self._replace(node, node.args[0])
 
+    def _on_wait(self, node: Node) -> None:
+        if "shared" in node.detail.orders:
+            self._end_period()
+        self._keep(node)
+
+    def _end_period(self) -> None:
+        for span in self._spans.values():
+            self._give_up(span.overlaps(self._context.field("period").resized("i32")))
+
     def _on_sink(self, _: Node) -> None:
         """No undefined value gets this far."""
 
@@ -60,7 +75,9 @@ class Screening(Accesses):
 
     def _check_read(self, node: Node) -> None:
         access, (index, guard) = node.detail, node.args
-        if node in self._racing:
+        if node in self._in_bulk:
+            self._spans[access.region].cover(node, node.bits // 8, self._in_bulk[node])
+        elif node in self._racing:
             self._share(node, node.bits // 8)
         if node not in self._unwritten:
             return
@@ -77,6 +94,8 @@ class Screening(Accesses):
         region = access.region
         if node in self._racing:
             self._share(node, value.bits // 8)
+        if region in self._spans:
+            self._spans[region].cover(node, value.bits // 8)
         if region.kind == "buffer":
             if region.read and not region.starts_defined:  # otherwise the host can tell from the owners
                 self._written(access).store(index, guard, value.as_int().like(-1))

@@ -53,7 +53,7 @@ class Divergence:
 
     def _spread(self, fresh: list[Node]) -> None:
         while fresh:
-            if (node := fresh.pop()) not in self.varying:
+            if (node := fresh.pop()) not in self.varying and node.op != "most_of_lanes":
                 self.varying.add(node)
                 fresh += self._users.get(node, ())
 

@@ -66,6 +66,14 @@ class Operations:
     def _lane(self, _: Node, wide: bool) -> str:
         return "%lanes" if wide else "%first"
 
+    def _most_of_lanes(self, node: Node, _: bool) -> str:
+        """Unsigned, and whatever the mask."""
+        out, (vector,) = self._out, node.args
+        if vector not in self._varying:
+            return self._use(vector, False)
+        name = f"llvm.vector.reduce.umax.{out.mangled(node.type, True)}"
+        return out.call(node.type, name, [(out.type(node.type, True), self._use(vector, True))])
+
     def _start(self, memory: Memory, offset: int) -> str:
         out = self._out
         if memory.external:
@@ -216,6 +224,7 @@ _SPECIAL: dict[str, Callable[[Operations, Node, bool], str]] = {
     "field": Operations._field,
     "lane": Operations._lane,
     "first_lane": Operations._lane,
+    "most_of_lanes": Operations._most_of_lanes,
     "address": Operations._address,
     "load": Operations._load,
     "store": Operations._store,

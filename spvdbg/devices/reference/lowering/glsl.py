@@ -6,11 +6,11 @@ from collections.abc import Callable
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.floats import is_nan, widened
-from spvdbg.devices.reference.lowering.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.opcodes import Row, binary, unary
 
 
 def _libm(name: str) -> Row:
-    return lambda c, *operands: c.floats.libm(name, *operands)
+    return lambda c, x: c.floats.libm(name, x)
 
 
 def _except_where(outside: Callable[..., Node], reason: str, row: Row, signed: bool = True) -> Row:
@@ -112,7 +112,7 @@ COMPONENTWISE: dict[str, Row] = {
     "Floor": _whole("llvm.floor"),
     "Ceil": _whole("float.ceil"),
     "Fract": lambda c, x: c.floats.subtract(x, _whole("llvm.floor")(c, x)),
-    "FAbs": plain("llvm.fabs"),
+    "FAbs": unary("llvm.fabs"),
     "SAbs": lambda c, x: x.apply("llvm.smax", -x),
     "FSign": lambda c, x: (x > 0).choose(1, (x < 0).choose(-1, x)),
     "SSign": lambda c, x: x.apply("llvm.smax", -1).apply("llvm.smin", 1),
@@ -124,7 +124,9 @@ COMPONENTWISE: dict[str, Row] = {
     "Asin": _except_where(lambda x: abs(x) > 1, "the operand is outside [-1, 1]", _libm("asin")),
     "Acos": _except_where(lambda x: abs(x) > 1, "the operand is outside [-1, 1]", _libm("acos")),
     "Atan": _libm("atan"),
-    "Atan2": _except_where(lambda y, x: y.eq(0) & x.eq(0), "both operands are zero", _libm("atan2")),
+    "Atan2": _except_where(
+        lambda y, x: y.eq(0) & x.eq(0), "both operands are zero", lambda c, y, x: c.floats.libm("atan2", y, x)
+    ),
     "Sinh": _libm("sinh"),
     "Cosh": _libm("cosh"),
     "Tanh": _tanh,
@@ -144,14 +146,14 @@ COMPONENTWISE: dict[str, Row] = {
     "NMin": least,
     "FMax": greatest,
     "NMax": greatest,
-    "SMin": plain("llvm.smin"),
-    "SMax": plain("llvm.smax"),
-    "UMin": plain("llvm.umin"),
-    "UMax": plain("llvm.umax"),
+    "SMin": binary("llvm.smin"),
+    "SMax": binary("llvm.smax"),
+    "UMin": binary("llvm.umin"),
+    "UMax": binary("llvm.umax"),
     "FClamp": _clamp(least, greatest, "fcmp olt"),
     "NClamp": _clamp(least, greatest, "fcmp olt"),
-    "SClamp": _clamp(plain("llvm.smin"), plain("llvm.smax"), "icmp slt"),
-    "UClamp": _clamp(plain("llvm.umin"), plain("llvm.umax"), "icmp ult"),
+    "SClamp": _clamp(binary("llvm.smin"), binary("llvm.smax"), "icmp slt"),
+    "UClamp": _clamp(binary("llvm.umin"), binary("llvm.umax"), "icmp ult"),
     "FMix": _mix,
     "Step": lambda c, edge, x: (x < edge).choose(x.like(0), 1),
     "SmoothStep": _except_where(

@@ -10,8 +10,12 @@ from spvdbg.devices.reference.lowering.floats import is_nan
 Row = Callable[..., Node]
 
 
-def plain(op: str) -> Row:
-    return lambda _, first, *rest: first.apply(op, *rest)
+def binary(op: str) -> Row:
+    return lambda _, a, b: a.apply(op, b)
+
+
+def unary(op: str) -> Row:
+    return lambda _, x: x.apply(op)
 
 
 def _comparison(predicate: str, swapped: bool = False) -> Row:
@@ -138,9 +142,9 @@ _FLOAT_RELATIONS = {
 }
 
 COMPONENTWISE: dict[str, Row] = {
-    "OpIAdd": plain("add"),
-    "OpISub": plain("sub"),
-    "OpIMul": plain("mul"),
+    "OpIAdd": binary("add"),
+    "OpISub": binary("sub"),
+    "OpIMul": binary("mul"),
     "OpSNegate": lambda c, x: x.like(0).apply("sub", x),
     "OpUDiv": _unsigned_division("udiv"),
     "OpUMod": _unsigned_division("urem"),
@@ -152,26 +156,26 @@ COMPONENTWISE: dict[str, Row] = {
     "OpFMul": lambda c, a, b: c.floats.multiply(a, b),
     "OpVectorTimesScalar": lambda c, a, b: c.floats.multiply(a, b),
     "OpFDiv": lambda c, a, b: c.floats.divide(a, b),
-    "OpFNegate": plain("fneg"),
+    "OpFNegate": unary("fneg"),
     "OpFRem": _float_remainder,
     "OpFMod": lambda c, a, b: _with_sign_of(_float_remainder(c, a, b), b),
     "OpShiftLeftLogical": _shift("shl"),
     "OpShiftRightLogical": _shift("lshr"),
     "OpShiftRightArithmetic": _shift("ashr"),
-    "OpBitwiseAnd": plain("and"),
-    "OpBitwiseOr": plain("or"),
-    "OpBitwiseXor": plain("xor"),
+    "OpBitwiseAnd": binary("and"),
+    "OpBitwiseOr": binary("or"),
+    "OpBitwiseXor": binary("xor"),
     "OpNot": lambda c, x: ~x,
     "OpBitCount": lambda c, x: x.apply("llvm.ctpop").resized(c.result_scalar),
-    "OpBitReverse": plain("llvm.bitreverse"),
+    "OpBitReverse": unary("llvm.bitreverse"),
     "OpBitFieldInsert": _bit_field(_insert_field),
     "OpBitFieldUExtract": _bit_field(lambda base, offset, count: (base >> offset) & _low_bits(count)),
     "OpBitFieldSExtract": _bit_field(_signed_field),
-    "OpLogicalAnd": plain("and"),
-    "OpLogicalOr": plain("or"),
+    "OpLogicalAnd": binary("and"),
+    "OpLogicalOr": binary("or"),
     "OpLogicalNot": lambda c, x: ~x,
     "OpLogicalEqual": lambda c, a, b: ~(a ^ b),
-    "OpLogicalNotEqual": plain("xor"),
+    "OpLogicalNotEqual": binary("xor"),
     "OpSelect": lambda c, condition, a, b: condition.choose(a, b),
     "OpIsNan": lambda c, x: is_nan(x),
     "OpIsInf": lambda c, x: x.apply("llvm.fabs").eq(math.inf),

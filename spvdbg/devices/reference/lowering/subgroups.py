@@ -9,7 +9,7 @@ from spvdbg.devices.reference.lowering.builtins import lane_mask, subgroup_lane
 from spvdbg.devices.reference.lowering.composites import picked
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.glsl import greatest, least
-from spvdbg.devices.reference.lowering.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.opcodes import Row, binary
 from spvdbg.devices.reference.lowering.synchronisation import SUBGROUP
 from spvdbg.devices.reference.plan import Access, Region, Wait
 
@@ -180,19 +180,19 @@ _OPERATIONS: dict[str, Callable[[Context], Value]] = {
     "BallotBitCount": _count_bits,
     "BallotFindLSB": _find_bit(highest=False),
     "BallotFindMSB": _find_bit(highest=True),
-    "IAdd": _fold(plain("add"), lambda bits: 0),
-    "IMul": _fold(plain("mul"), lambda bits: 1),
+    "IAdd": _fold(binary("add"), lambda bits: 0),
+    "IMul": _fold(binary("mul"), lambda bits: 1),
     "FAdd": _fold(lambda c, a, b: c.floats.add(a, b), lambda bits: 0),
     "FMul": _fold(lambda c, a, b: c.floats.multiply(a, b), lambda bits: 1),
-    "SMin": _fold(plain("llvm.smin"), lambda bits: (1 << bits - 1) - 1),
-    "SMax": _fold(plain("llvm.smax"), lambda bits: 1 << bits - 1),
-    "UMin": _fold(plain("llvm.umin"), lambda bits: -1),
-    "UMax": _fold(plain("llvm.umax"), lambda bits: 0),
+    "SMin": _fold(binary("llvm.smin"), lambda bits: (1 << bits - 1) - 1),
+    "SMax": _fold(binary("llvm.smax"), lambda bits: 1 << bits - 1),
+    "UMin": _fold(binary("llvm.umin"), lambda bits: -1),
+    "UMax": _fold(binary("llvm.umax"), lambda bits: 0),
     "FMin": _fold(least, lambda bits: math.inf),
     "FMax": _fold(greatest, lambda bits: -math.inf),
-    **{f"{kind}And": _fold(plain("and"), lambda bits: -1) for kind in ("Bitwise", "Logical")},
-    **{f"{kind}Or": _fold(plain("or"), lambda bits: 0) for kind in ("Bitwise", "Logical")},
-    **{f"{kind}Xor": _fold(plain("xor"), lambda bits: 0) for kind in ("Bitwise", "Logical")},
+    **{f"{kind}And": _fold(binary("and"), lambda bits: -1) for kind in ("Bitwise", "Logical")},
+    **{f"{kind}Or": _fold(binary("or"), lambda bits: 0) for kind in ("Bitwise", "Logical")},
+    **{f"{kind}Xor": _fold(binary("xor"), lambda bits: 0) for kind in ("Bitwise", "Logical")},
 }
 
 INSTRUCTIONS = {f"OpGroupNonUniform{name}": operation for name, operation in _OPERATIONS.items()}

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.glsl import greatest, least
-from spvdbg.devices.reference.lowering.opcodes import Row, plain
+from spvdbg.devices.reference.lowering.opcodes import Row, binary
 from spvdbg.devices.reference.lowering.pointers import address_at, load, store
 from spvdbg.devices.reference.plan import Site, Wait
 from spvdbg.spirv.module import Module
@@ -78,15 +78,15 @@ _UPDATES: dict[str, Row] = {
     "CompareExchange": lambda c, old, _, new, comparator: old.eq(comparator).choose(new, old),
     "IIncrement": lambda c, old: old.apply("add", 1),
     "IDecrement": lambda c, old: old.apply("sub", 1),
-    "IAdd": plain("add"),
-    "ISub": plain("sub"),
-    "SMin": plain("llvm.smin"),
-    "SMax": plain("llvm.smax"),
-    "UMin": plain("llvm.umin"),
-    "UMax": plain("llvm.umax"),
-    "And": plain("and"),
-    "Or": plain("or"),
-    "Xor": plain("xor"),
+    "IAdd": binary("add"),
+    "ISub": binary("sub"),
+    "SMin": binary("llvm.smin"),
+    "SMax": binary("llvm.smax"),
+    "UMin": binary("llvm.umin"),
+    "UMax": binary("llvm.umax"),
+    "And": binary("and"),
+    "Or": binary("or"),
+    "Xor": binary("xor"),
     "FAddEXT": lambda c, old, term: c.floats.add(old, term),
     "FMinEXT": least,
     "FMaxEXT": greatest,
