@@ -1,9 +1,11 @@
 """Finds launches with too few workgroups, by giving them more on the reference executor."""
 
 import math
-from collections.abc import Iterator
-from functools import cache
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,69 +19,82 @@ from spvdbg.diagnose.remedies.launch import launch_groups, spelled
 from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.reflect import Triple
 
+_UNWRITTEN = ("never-written", "unwritten-read")
+
 
 def short_launches(case: Case, outcome: Outcome, reference: Device) -> Iterator[Violation]:
     """`outcome` is the reference executor's, with checks and snapshots."""
     if not outcome.ok:
         return
-    lacking = {
-        each.buffer for each in outcome.findings if each.buffer and each.kind in ("never-written", "unwritten-read")
-    }
-    lacking |= {each.buffer for each in compare_with_expected(case, outcome).mismatches}
-    feeding = set(case.launches_feeding(lacking))
+    unwritten = {each.buffer for each in outcome.findings if each.buffer and each.kind in _UNWRITTEN}
+    wrong = {each.buffer for each in compare_with_expected(case, outcome).mismatches}
+    feeding = set(case.launches_feeding(unwritten | wrong))
+
+    def matters(index: int, groups: Triple) -> bool:
+        """Extra workgroups that only fill a workspace are not worth counting."""
+        if not unwritten.isdisjoint(case.launches[index].writes):
+            return True
+        grown = reference.run(case.with_launch(index, groups=groups))
+        return grown.ok and any(np.any(bits(grown.buffers[name]) != bits(outcome.buffers[name])) for name in wrong)
+
     for index, alone in enumerate(case.each_launch(outcome.snapshots)):
-        for groups in _larger_grids(alone, reference) if index in feeding else ():
+        for groups in _Growth(alone, reference, partial(matters, index)).grids() if index in feeding else ():
             grown = reference.run(case.with_launch(index, groups=groups))
             if grown.ok and _is_better(case, outcome, grown):
                 yield _violation(case, index, groups, outcome, grown)
                 break
 
 
-def _larger_grids(alone: Case, reference: Device) -> Iterator[Triple]:
-    given = alone.launches[0].groups
-    least: Triple = (max(given[0], 1), max(given[1], 1), max(given[2], 1))
+class _Run(NamedTuple):
+    written: int | None
+    """A hash of the buffers that it writes."""
+    kinds: frozenset[str]
 
-    axes = axes_read(alone.launches[0].shader, "WorkgroupId", "GlobalInvocationId")
-    elements = max((each.size for each in alone.buffers.values()), default=0)
 
-    @cache
-    def run(groups: Triple) -> tuple[int | None, frozenset[str]]:
-        outcome = reference.run(alone.with_launch(0, groups=groups))
-        written = (
-            hash(tuple(outcome.buffers[name].tobytes() for name in alone.launches[0].writes)) if outcome.ok else None
-        )
-        return written, frozenset(each.kind for each in outcome.findings if "race" in each.kind)
+class _Growth:
+    """How many workgroups a launch has work for."""
 
-    def is_useful(axis: int, count: int) -> bool:
-        """Whether the last of so many workgroups does something new, and treads on no other."""
-        written, races = run(_with(least, axis, count))
-        return written is not None and races <= run(least)[1] and written != run(_with(least, axis, count - 1))[0]
+    def __init__(self, alone: Case, reference: Device, matters: Callable[[Triple], bool]) -> None:
+        self._alone, self._reference, self._matters = alone, reference, matters
+        x, y, z = (max(each, 1) for each in alone.launches[0].groups)
+        self._least = x, y, z
+        self._axes = axes_read(alone.launches[0].shader, "WorkgroupId", "GlobalInvocationId")
+        self._elements = max((each.size for each in alone.buffers.values()), default=0)
+        self._run = cache(self._try)
 
-    def most_useful(axis: int) -> int:
-        low, high = least[axis], least[axis] + 1
-        while axis in axes and math.prod(_with(least, axis, high)) <= elements and is_useful(axis, high):
-            low, high = high, 2 * high
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if is_useful(axis, middle) else (low, middle)
-        return low
-
-    most: Triple = (most_useful(0), most_useful(1), most_useful(2))
-    if most != given:
+    def grids(self) -> list[Triple]:
+        """Those worth trying in place of the launch's own, likeliest first."""
+        given, most = self._alone.launches[0].groups, (self._most(0), self._most(1), self._most(2))
         # Axes given in the wrong order leave one of them short.
-        swapped = [
-            (x, y, z) for x, y, z in permutations(given) if any(most[i] == (x, y, z)[i] > given[i] for i in range(3))
-        ]
-        grids = [*swapped, *(_with(least, axis, most[axis]) for axis in range(3)), most]
-        yield from sorted(
-            dict.fromkeys(each for each in grids if each != given),
-            key=lambda each: each != most and each not in swapped,
+        short = [axis for axis in range(3) if most[axis] > given[axis]]
+        swapped = [(x, y, z) for x, y, z in permutations(given) if any((x, y, z)[each] == most[each] for each in short)]
+        singly = [self._with(axis, most[axis]) for axis in short]
+        return [each for each in dict.fromkeys([*swapped, most, *singly]) if each != given]
+
+    def _most(self, axis: int) -> int:
+        low, high = self._least[axis], self._least[axis] + 1
+        if not (axis in self._axes and self._is_useful(axis, high) and self._matters(self._with(axis, high))):
+            return low
+        while math.prod(self._with(axis, low)) < self._elements and self._is_useful(axis, high):
+            low, high = high, 2 * high
+        return low + bisect_left(range(low + 1, high), True, key=lambda count: not self._is_useful(axis, count))
+
+    def _is_useful(self, axis: int, count: int) -> bool:
+        """Whether the last of so many does something new, and treads on no other. Only it may overhang a buffer."""
+        known, last, before = (
+            self._run(each) for each in (self._least, *(self._with(axis, count - back) for back in (0, 1)))
         )
+        new_faults = (last.kinds & {"race", "same-value-race"} | before.kinds & {"out-of-bounds"}) - known.kinds
+        return last.written is not None and last.written != before.written and not new_faults
 
+    def _try(self, groups: Triple) -> _Run:
+        outcome = self._reference.run(self._alone.with_launch(0, groups=groups))
+        contents = (outcome.buffers[name].tobytes() for name in self._alone.launches[0].writes)
+        return _Run(hash(tuple(contents)) if outcome.ok else None, frozenset(each.kind for each in outcome.findings))
 
-def _with(groups: Triple, axis: int, count: int) -> Triple:
-    x, y, z = (count if each == axis else groups[each] for each in range(3))
-    return x, y, z
+    def _with(self, axis: int, count: int) -> Triple:
+        x, y, z = (count if each == axis else self._least[each] for each in range(3))
+        return x, y, z
 
 
 def _is_better(case: Case, before: Outcome, after: Outcome) -> bool:
@@ -94,7 +109,7 @@ def _is_better(case: Case, before: Outcome, after: Outcome) -> bool:
 
 
 def _unwritten(outcome: Outcome) -> int:
-    return sum(each.count for each in outcome.findings if each.kind in ("never-written", "unwritten-read"))
+    return sum(each.count for each in outcome.findings if each.kind in _UNWRITTEN)
 
 
 def _violation(case: Case, index: int, groups: Triple, before: Outcome, after: Outcome) -> Violation:
