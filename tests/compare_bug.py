@@ -20,7 +20,7 @@ def lavapipe_has_the_bug():
 def _always_false(module, instruction):
     if instruction.opcode == "OpSLessThan" and module.type_of(instruction.ids[0]).width == 64:
         extended, limit = instruction.ids
-        if module.definition(extended).opcode == "OpSConvert" and module.constant(limit) is not None:
+        if module.definition(extended).opcode in ("OpSConvert", "OpLoad") and module.constant(limit) is not None:
             return instruction.with_operand(1, extended)
     return None
 

@@ -77,7 +77,7 @@ def test_other_entry_points_are_left_out():
     assert list(with_assertions(twice, "twin", 3).module.entry_points) == ["twin"]
 
 
-@pytest.mark.parametrize("name", ["rmsnorm-2d-f16", "rmsnorm-2d-f64", "gemm-stray-block-small"])
+@pytest.mark.parametrize("name", ["rmsnorm-2d-f16", "rmsnorm-2d-f64", "matmul-512x128x512"])
 def test_right_kernel_fails_nothing_and_stays_right(lavapipe, name):
     case = load_case(SHADERS / name)
     outcome, assertions = run_with_assertions(case, lavapipe)

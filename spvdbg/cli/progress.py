@@ -48,4 +48,5 @@ def showing_progress() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
         clear_progress()

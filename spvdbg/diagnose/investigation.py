@@ -124,8 +124,8 @@ class Investigation:
         self.judge.sample(
             self.case, first, repeats or (settled_runs if is_settled and self.judge is self.on_device else None)
         )
-        if may_corrupt and not self.device.info.simulated:
-            self.device.restart()
+        if may_corrupt:
+            self.forget()
         self.steps.append(Step(0, "the case as it is", "fails" if self.judge.failures else "passes"))
         return self.judge.failures > 0
 
@@ -147,6 +147,11 @@ class Investigation:
     def symptom(self) -> Outcome:
         """What the device did with the case: a wrong run, if there was one."""
         return self._first_run if self._first_answer != "passes" else self.on_device.last_wrong or self._first_run
+
+    def forget(self) -> None:
+        """A new worker, so that a faulty shader finds nothing in memory that an earlier run left there."""
+        if not isinstance(self.device, Reference):
+            self.device.restart()
 
     def examine(self, case: Case) -> Examination:
         violations, outcome = lint_case(case, self.device.info), self.reference.run(case)

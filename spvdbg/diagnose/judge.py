@@ -20,7 +20,7 @@ from spvdbg.errors import SpvdbgError
 _RUNS_TO_CLEAR = 31
 _RUNS_TO_CALL_STEADY = 5
 _SECONDS_FOR_REPEATS = 2.0
-_RISK = 0.001
+_RISK, _MOST_REPEATS = 0.001, 200
 _CANT_TELL_STATUS = 125  # as for `git bisect run`
 
 
@@ -56,7 +56,9 @@ class Judge:
 
     @property
     def repeats(self) -> int:
-        return math.ceil(math.log(_RISK) / math.log1p(-self._failure_rate)) if self.is_unsteady else 1
+        if not self.is_unsteady:
+            return 1
+        return min(_MOST_REPEATS, math.ceil(math.log(_RISK) / math.log1p(-self._failure_rate)))
 
     @property
     def certainty(self) -> str:

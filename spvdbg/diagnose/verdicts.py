@@ -105,6 +105,8 @@ def _driver_or_suspect(inquiry: Investigation, driver_bug: Diagnosis, suspect: S
     """The driver is wrong even with every suspect cured. It is the cause only if the workaround is enough alone."""
     assert driver_bug.mended and driver_bug.launch is not None
     kinds = dict.fromkeys(edit.kind for _, edit in driver_bug.edits[len(cured.edits) :] if edit.kind in FINDERS)
+    if any(each.findings for each in inquiry.suspects):
+        inquiry.forget()
     if alone := cure_every_shader(inquiry, kinds):
         evidence = (*driver_bug.evidence[:-1], inquiry.what_is_right(alone))
         return replace(driver_bug, evidence=evidence, edits=alone.edits, mended=alone.case, steps=tuple(inquiry.steps))
