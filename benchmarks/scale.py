@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measure import measure, spvdbg
 from spvdbg import Buffer, Case, Launch, save_case
-from tests.planted.fault import floats, kernel, mapping
+from tests.planted.fault import floats, integers, kernel, mapping
 
 _SHARED = "shared float s[32];"
 _RACING = "s[t] = x[i]; y[i] = s[31 - t];"
@@ -21,13 +21,16 @@ def _mirrored(values: np.ndarray) -> np.ndarray:
 
 
 def instructions(scale: int) -> Case:
-    """An unrolled kernel of 2,000 instructions for each unit of scale, with a barrier missing."""
-    terms = 400 * scale
-    body = "".join(f"v += x[i + {k}];" for k in range(terms - 10))
-    shader = kernel(f"float v = 0; {body} s[t] = v; y[i] = s[31 - t];", _SHARED, optimise=True)
-    x = floats(terms + 64, 0, 1)
-    sums = np.lib.stride_tricks.sliding_window_view(x.astype(float), terms - 10)[:64].sum(1)
-    return mapping(shader, x, _mirrored(sums), groups=2)
+    """An unrolled hash of 2,000 instructions for each unit of scale, with a barrier missing.
+
+    It has few loads, because lavapipe 22.3's own compile time grows with the square of their number.
+    """
+    rounds, x = 500 * scale, integers(64, 0)
+    body = "uint u = x[i], v = u;" + "v = (v * 31 ^ v >> 7) + u;" * rounds + "s[t] = v; y[i] = s[31 - t];"
+    hashed = start = x.astype(np.uint32)
+    for _ in range(rounds):
+        hashed = (hashed * np.uint32(31) ^ hashed >> 7) + start
+    return mapping(kernel(body, "shared uint s[32];", "uint", "uint", optimise=True), x, _mirrored(hashed))
 
 
 def launches(scale: int) -> Case:
