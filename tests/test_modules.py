@@ -36,6 +36,13 @@ def test_friendly_ids_are_read_and_remembered():
     assert "float_2" in module.names.values()
 
 
+def test_pasted_assembly_may_have_colours_hard_spaces_and_a_fence():
+    original = spvdbg.load_module(SOFTMAX)
+    coloured = call("spirv-dis", "--raw-id", "--color", "-", stdin=original.binary).decode()
+    assert "\x1b" in coloured
+    assert read_module(f"```spirv\n{coloured}```\n".replace(" ", "\N{NO-BREAK SPACE}").encode()) == original
+
+
 @pytest.mark.parametrize(("target", "version"), [("vulkan1.0", "1.0"), ("vulkan1.1", "1.3"), ("vulkan1.2", "1.4")])
 def test_assembly_with_no_header_is_the_lowest_version_that_validates(target, version, caplog):
     listing = call("spirv-dis", "--no-header", "-", stdin=kernel("y[i] = x[i];", target=target).binary)

@@ -62,6 +62,8 @@ def _read_assembly(data: bytes, source: str) -> Module:
             f"{source} is neither a SPIR-V binary nor SPIR-V assembly in UTF-8. "
             "Compile GLSL with glslc first, and save assembly as UTF-8."
         )
+    # What a terminal, a web page and a bug tracker add to pasted assembly.
+    text = re.sub(r"\x1b\[[\d;]*m|^```\w*", "", text.replace("\N{NO-BREAK SPACE}", " "), flags=re.MULTILINE)
     if stated := re.search(r"^\s*; Version: (\d{1,3})\.(\d{1,3})", text, re.MULTILINE):
         version = _check_version((int(stated[1]), int(stated[2])), source)
         return _assemble(text, version, source)

@@ -99,7 +99,7 @@ def _place_of_use(module: Module, position: int, value: int) -> int | None:
 
 
 def _is_available(module: Module, value: int, place: int) -> bool:
-    defined = module.positions[value]
+    defined = module.positions.get(value, 0)  # what is defined nowhere can't be computed again
     if defined < module.body_start or module.instructions[defined].opcode in ("OpFunctionParameter", "OpFunction"):
         return True
     (function, home), (_, block) = flow_of(module).locate(defined), flow_of(module).locate(place)
