@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fuzz_readers import READERS, assembly, is_read
+from tests.fuzz_readers import READERS, archive, assembly, is_read
 
 
 @pytest.mark.parametrize("reader", READERS)
@@ -11,3 +11,7 @@ def test_a_spoilt_file_is_read_or_refused(reader, tmp_path):
 
 def test_a_misplaced_value_whose_own_operand_is_defined_nowhere(tmp_path):
     assert is_read(assembly, 2695, tmp_path)
+
+
+def test_a_zip_entry_with_no_name(tmp_path):
+    assert not is_read(archive, 3837, tmp_path)

@@ -17,7 +17,7 @@ from spvdbg.errors import SpvdbgError, did_you_mean
 # What zipfile and NumPy raise for a damaged, encrypted or oddly packed file.
 DAMAGED = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
-    *(EOFError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
+    *(EOFError, IndexError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
 )
 
 
