@@ -17,8 +17,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.measure import spvdbg
+
 ROOT = Path(__file__).parent.parent
-COMMAND = [sys.executable, "-c", "import sys; from spvdbg.cli.main import main; sys.exit(main())"]
 
 
 class Result(NamedTuple):
@@ -50,7 +51,7 @@ def is_interesting(folder: Path, device: str, candidate: Path) -> bool:
 def with_spvdbg(case: Path, device: str, scratch: Path) -> tuple[Result, int]:
     started = time.perf_counter()
     done = subprocess.run(
-        [*COMMAND, "reduce", case, "--device", device, "--out", scratch / "reduced", "--json"],
+        spvdbg("reduce", case, "--device", device, "--out", scratch / "reduced", "--json"),
         capture_output=True,
         text=True,
     )

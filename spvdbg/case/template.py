@@ -5,7 +5,7 @@ import re
 from spvdbg.case.arrays import DTYPES, is_float, numpy_dtype
 from spvdbg.case.manifest import FORMAT, BufferEntry, LaunchEntry, Manifest
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.reflect import Binding, laid_out_bytes, reflect
+from spvdbg.spirv.reflect import Binding, laid_out_bytes, reflect, whole_words
 
 _MOST_BINDINGS = 1024
 
@@ -20,7 +20,7 @@ def template(module: Module, shader_file: str, entry: str | None = None) -> Mani
         name = re.sub(r"_ptr$|\W", "", module.names.get(binding.variable, "")) if binding else ""
         name = name if name and name not in buffers else f"{name or 'buffer'}{slot}"
         buffers[name] = _buffer(module, binding, interface.invocations) if binding else BufferEntry("uint32", (1,), 0)
-    push_constants = bytes(-(-interface.push_constant_bytes // 4) * 4).hex()
+    push_constants = bytes(whole_words(interface.push_constant_bytes)).hex()
     return Manifest(
         FORMAT, buffers, [LaunchEntry(shader_file, interface.entry, (1, 1, 1), tuple(buffers), push_constants)]
     )

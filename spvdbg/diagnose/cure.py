@@ -42,6 +42,11 @@ FINDERS: dict[str, Finder] = {
 }
 
 
+def toward(good: Module) -> dict[str, Finder]:
+    """The differences from a shader that is right, as one more kind of edit."""
+    return {"toward": lambda module, _: edits_toward(module, good)}
+
+
 @dataclass(frozen=True)
 class Cure:
     original: Module

@@ -1,19 +1,17 @@
 """Finds the launches that a driver gets wrong by more than Vulkan permits, and a way round each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Outcome
-from spvdbg.diagnose.cure import FINDERS, Cure, find_cures
+from spvdbg.diagnose.cure import FINDERS, Cure, toward
 from spvdbg.diagnose.edit import apply_to_case
-from spvdbg.diagnose.edits.toward import edits_toward
 from spvdbg.diagnose.expectation import expecting
 from spvdbg.diagnose.investigation import Investigation, Mending
 from spvdbg.diagnose.isolate import suspect_launches
 from spvdbg.diagnose.judge import compare_with_expected
 from spvdbg.diagnose.permitted.allowance import Allowance
-from spvdbg.diagnose.search import Answer
 
 # Edits that leave every float operation alone, so that no freedom over NaN or infinity can explain their effect.
 _INTEGER_ONLY = {"unsigned-compare", "narrow-integer", "widen-integer", "extend-by-hand", "unsigned-division"}
@@ -79,15 +77,10 @@ def _judge_alone(inquiry: Investigation, launch: int, alone: Case) -> Miscompile
 
 
 def _workaround(inquiry: Investigation, launch: int, alone: Case, integer_only: bool) -> Cure | None:
-    shader, entry = alone.launches[0].shader, alone.launches[0].entry
     finders = {kind: each for kind, each in FINDERS.items() if kind in _INTEGER_ONLY or not integer_only}
     if not integer_only and (good := inquiry.good_for(launch)):
-        finders = {"toward": lambda module, _: edits_toward(module, good), **finders}
-
-    def judge(cures: Sequence[Cure]) -> Answer:
-        return inquiry.tries(launch, cures[0].edits, apply_to_case(alone, 0, cures[0].edits))
-
-    found = (cure for (cure,) in find_cures({shader: entry}, judge, finders, host_changes=True))
+        finders = toward(good) | finders
+    found = inquiry.cures(alone, 0, launch, finders)
     return next((cure for cure in found if _keeps_meaning(inquiry, alone, cure)), None)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import Outcome
+from spvdbg.diagnose.cure import Cure, Finder, find_cures
 from spvdbg.diagnose.diagnosis import Diagnosis, Step, Verdict, Violation
 from spvdbg.diagnose.edit import Edit, apply_to_case
 from spvdbg.diagnose.expectation import expecting
@@ -164,6 +165,15 @@ class Investigation:
         log.info("launch %d, try %d: %s", launch, len(self.steps), tried)
         self.steps.append(Step(launch, tried, self.judge(case)))
         return self.steps[-1].result
+
+    def cures(self, case: Case, index: int, launch: int, finders: Mapping[str, Finder]) -> Iterator[Cure]:
+        """Those that make `case` pass by editing its launch `index`, which is `launch` in the original."""
+
+        def judge(cures: Sequence[Cure]) -> Answer:
+            return self.tries(launch, cures[0].edits, apply_to_case(case, index, cures[0].edits))
+
+        entries = {case.launches[index].shader: case.launches[index].entry}
+        return (cure for (cure,) in find_cures(entries, judge, finders, host_changes=True))
 
     def comparison(self, case: Case) -> Comparison | None:
         return compare_with_expected(case, self.symptom) if self.symptom.ok and case.expected else None

@@ -15,6 +15,7 @@ from spvdbg.diagnose.rules.shader import SHADER_RULES
 from spvdbg.diagnose.rules.validator import validator_violations
 from spvdbg.errors import MalformedModule
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.reflect import whole_words
 
 
 def lint(subject: Module | Case, device: Device | None = None) -> list[Violation]:
@@ -27,7 +28,7 @@ def lint(subject: Module | Case, device: Device | None = None) -> list[Violation
         with suppress(MalformedModule):
             # A launch that supplies whatever is asked, so that only the device can fall short.
             launch = Launch(subject, entry, (1, 1, 1), ())
-            supplied = replace(launch, push_constants=bytes(-(-launch.interface.push_constant_bytes // 4) * 4))
+            supplied = replace(launch, push_constants=bytes(whole_words(launch.interface.push_constant_bytes)))
             found += [each for rule in LAUNCH_RULES for each in rule(Case({}, (supplied,)), supplied, info)]
     return found
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from spvdbg.diagnose.cure import is_acceptable
+from spvdbg.diagnose.cure import is_acceptable, toward
 from spvdbg.diagnose.edit import Edit, apply_to_case
-from spvdbg.diagnose.edits.toward import edits_toward
 from spvdbg.diagnose.expectation import expecting
 from spvdbg.diagnose.good import counterparts
 from spvdbg.diagnose.investigation import Examination, Investigation, Mending
@@ -100,18 +99,11 @@ def _mend_plain_violation(inquiry: Investigation, suspect: Suspect) -> Mending |
 
 def toward_good_shader(inquiry: Investigation, launch: int | None = None) -> tuple[int, Mending] | None:
     """The fewest differences from `--good` with which the case passes."""
+    launches = inquiry.case.launches
     for index, good in counterparts(inquiry.case, inquiry.good) if inquiry.good and inquiry.case.expected else ():
-        shader = inquiry.case.launches[index].shader
-
-        def judge(edits: Sequence[Edit], index: int = index) -> Answer:
-            if not is_acceptable(inquiry.case.launches[index].shader, edits):
-                return "can't tell"
-            return inquiry.tries(index, edits, apply_to_case(inquiry.case, index, edits))
-
-        if launch is None or inquiry.case.launches[launch].shader == shader:
-            edits = edits_toward(shader, good)
-            if edits and judge(edits) == "passes":
-                return index, inquiry.unmended.then(index, minimise(edits, judge))
+        is_wanted = launch is None or launches[launch].shader == launches[index].shader
+        if is_wanted and (cure := next(inquiry.cures(inquiry.case, index, index, toward(good)), None)):
+            return index, inquiry.unmended.then(index, cure.edits)
     return None
 
 

@@ -86,6 +86,11 @@ def reflect(module: Module, entry: str | None = None) -> Interface:
     )
 
 
+def whole_words(size: int) -> int:
+    """A size in bytes, rounded up to a multiple of 4."""
+    return -(-size // 4) * 4
+
+
 def laid_out_bytes(module: Module, type_: Type) -> int:
     """From a type's first byte to its last, going by Offset and ArrayStride. A runtime array counts as empty."""
     if type_.kind == "struct":

@@ -7,6 +7,7 @@ import vulkan as vk
 
 from spvdbg.case.arrays import Array
 from spvdbg.devices.vulkan.queue import Queue
+from spvdbg.spirv.reflect import whole_words
 
 _STAGING_BYTES = 4 << 20
 _USAGE = (
@@ -22,7 +23,7 @@ class DeviceBuffer:
     def __init__(self, queue: Queue, nbytes: int, preferences: tuple[int, ...] = ()) -> None:
         self._device = queue.device
         # Drivers read narrow types by whole words, and Vulkan has no empty buffers.
-        self.nbytes = max(4, -(-nbytes // 4) * 4)
+        self.nbytes = max(4, whole_words(nbytes))
         self.handle = vk.vkCreateBuffer(self._device, vk.VkBufferCreateInfo(size=self.nbytes, usage=_USAGE), None)
         needs = vk.vkGetBufferMemoryRequirements(self._device, self.handle)
         memory_type = next(

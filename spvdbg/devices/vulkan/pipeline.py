@@ -10,6 +10,7 @@ import vulkan as vk
 from spvdbg.case.model import Launch
 from spvdbg.devices.vulkan.memory import DeviceBuffer
 from spvdbg.devices.vulkan.queue import Queue
+from spvdbg.spirv.reflect import whole_words
 
 _COMPUTE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _DESCRIPTOR = {"storage": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, "uniform": vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER}
@@ -21,7 +22,7 @@ class Pipeline:
         self._made = ExitStack()
         interface = launch.interface
         self._kinds = {each.binding or 0: _DESCRIPTOR[each.kind] for each in interface.bindings}
-        self._push_bytes = -(-interface.push_constant_bytes // 4) * 4
+        self._push_bytes = whole_words(interface.push_constant_bytes)
 
         slots = [
             vk.VkDescriptorSetLayoutBinding(binding=slot, descriptorType=kind, descriptorCount=1, stageFlags=_COMPUTE)

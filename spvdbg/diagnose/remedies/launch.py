@@ -9,7 +9,7 @@ import numpy as np
 
 from spvdbg.case.model import Buffer, Case
 from spvdbg.diagnose.edit import Edit
-from spvdbg.spirv.reflect import Triple
+from spvdbg.spirv.reflect import Triple, whole_words
 
 
 def _launch_with(field: str, value: Any, case: Case, index: int) -> Case:
@@ -36,7 +36,7 @@ def fold_groups(groups: Triple, most: Triple) -> tuple[Edit, ...]:
 
 
 def pack_push_constants(values: Sequence[tuple[int, bytes]]) -> Edit:
-    packed = bytearray(-(-max(offset + len(value) for offset, value in values) // 4) * 4)
+    packed = bytearray(whole_words(max(offset + len(value) for offset, value in values)))
     for offset, value in values:
         packed[offset : offset + len(value)] = value
     change = partial(_launch_with, "push_constants", bytes(packed))
