@@ -83,6 +83,7 @@ def test_out_replaces_its_own_files_and_never_the_user_s(faulty, tmp_path):
     (out / "notes.txt").write_text("mine")
     assert command("bisect", faulty, "--out", out).returncode == 1
     assert command("bisect", out / "fixed", "--out", out).returncode == 2
+    assert "would replace the case itself" in command("reduce", out / "fixed", "--out", out).stderr
     spvdbg.save_case(DOUBLING, tmp_path / "clean")
     assert command("bisect", tmp_path / "clean", "--out", out).returncode == 0
     assert not (out / "fixed").exists() and (out / "notes.txt").read_text() == "mine"

@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, default_folder, print_json
+from spvdbg.cli.common import add_case, add_device, add_json, check_apart, chosen_device, default_folder, print_json
 from spvdbg.devices.device import Device, Reference
 from spvdbg.errors import SpvdbgError
 
@@ -38,6 +38,7 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
     case, folder = load_case(arguments.case), arguments.out or default_folder(arguments.case, "-reduced")
     if arguments.case.resolve() in (folder.resolve(), folder.resolve() / "case.json"):
         raise SpvdbgError(f"{folder} is the case itself, which would be lost. Name another folder with --out.")
+    check_apart(folder, arguments.case)
     check_free(folder, [*CASE_FILES, *shader_files(case).values()])
     best, finished, saved_at = None, False, float("-inf")
     try:
