@@ -72,10 +72,17 @@ def mend_alone(inquiry: Investigation, suspect: Suspect, *, minimal: bool) -> Me
     start = inquiry.unmended
     if minimal and suspect.keeps_meaning and inquiry.case.expected:
         return _mend_plain_violation(inquiry, suspect)
-    for mending, _ in islice(cures_of(inquiry, start, inquiry.examination, suspect), _MOST_CURES_FOR_A_SUSPECT):
+    for mending, after in islice(cures_of(inquiry, start, inquiry.examination, suspect), _MOST_CURES_FOR_A_SUSPECT):
+        if minimal and _may_pass_by_luck(after, suspect):
+            continue
         if mending.case.expected and _passes(inquiry, suspect.launch, mending):
             return mending
     return _mend_by_good_shader(inquiry, suspect)
+
+
+def _may_pass_by_luck(after: Examination, cured: Suspect) -> bool:
+    """While its shader still races, a right result doesn't show that the cured finding was the cause."""
+    return bool(cured.findings) and after.suspect((cured.key[0], "race")) is not None
 
 
 def _passes(inquiry: Investigation, launch: int, mending: Mending) -> bool:
@@ -134,7 +141,9 @@ def prove_cause(inquiry: Investigation) -> tuple[Suspect, Mending] | None:
     mendings: dict[tuple[tuple[int, str], ...], Mending] = {}
 
     def judge(some: Sequence[Suspect]) -> Answer:
-        mending, _, cured = mend_together(inquiry, some)
+        mending, after, cured = mend_together(inquiry, some)
+        if any(_may_pass_by_luck(after, each) for each in cured):
+            return "can't tell"
         mendings[tuple(each.key for each in some)] = mending
         return "passes" if cured and mending.case.expected and _passes(inquiry, cured[0].launch, mending) else "fails"
 
