@@ -40,6 +40,10 @@ def check_free(folder: Path, names: Iterable[str]) -> None:
             _refuse_foreign(folder, wanted, own_files(folder))
 
 
+def is_free(folder: Path, name: str) -> bool:
+    return not (files := _files(folder / name)) or own_files(folder).issuperset(files)
+
+
 def check_writable(folder: Path) -> None:
     """Tries it, since permissions don't tell of a read-only disk. The folder need not exist yet."""
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))

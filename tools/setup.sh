@@ -73,7 +73,19 @@ set_up() {
     [[ $home == "$root" ]] || rm -rf "$venv"
     find_missing
     install_missing
+    for source in "$root"/layer/*.[ch]; do # installing builds the layer
+        [[ $source -nt $venv/installed-pyproject.toml ]] && rm -f "$venv/installed-pyproject.toml"
+    done
     pip_install pyproject.toml --editable "$root"
+    [[ -e $venv/tried-current-tools || $bin != */bin ]] || install_current_tools ||
+        say "going on with the system's tools, which may not read the newest shaders. tools/test tries again."
+}
+
+# Distributions lag behind the SPIR-V that kernels use.
+install_current_tools() {
+    say "installing current SPIRV-Tools, shaderc and lavapipe from conda-forge into $venv/current"
+    touch "$venv/tried-current-tools"
+    "$bin/python" -m pip install --quiet py-rattler >&2 </dev/null && "$bin/python" "$root/tools/current_tools.py" >&2
 }
 
 set_up_tests() {
@@ -82,6 +94,7 @@ set_up_tests() {
     has cc || missing+=(gcc libc6-dev) # TVM links the libraries that it exports
     has c++ || missing+=(g++)
     set_up
+    [[ -x $bin/glslc ]] || install_current_tools || give_up "the tests need those tools: see the message above."
     pip_install requirements-test.txt --requirement "$root/requirements-test.txt"
     pip_install requirements-newest-tvm.txt --no-deps --upgrade --target "$venv/newest-tvm" --requirement "$root/requirements-newest-tvm.txt"
 }

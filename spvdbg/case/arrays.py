@@ -17,7 +17,7 @@ _FLOAT_POISON = {"float16": 0x7EA5, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401 (teaches NumPy the name; slow to import, and seldom needed)
     return np.dtype(name)
 
@@ -56,3 +56,17 @@ def random_fill(dtype: np.dtype[Any], shape: tuple[int, ...], seed: int) -> Arra
         piece = flat[start : start + (1 << 16)]
         piece[:] = generator.random(piece.size)
     return filled
+
+
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """NumPy's `finfo`, for any float type."""
+    if dtype.name in ("float16", "float32", "float64"):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def largest_of(dtype: np.dtype[Any]) -> float:
+    """The largest finite number of a float type."""
+    return float(float_limits(dtype).max)

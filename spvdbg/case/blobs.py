@@ -53,6 +53,12 @@ def locate(array: Array) -> tuple[Path, int] | None:
     return (mapping.path, array.ctypes.data - mapping.address) if is_same else None
 
 
+def let_go(array: Array) -> None:
+    """A mapped array's pages need not stay resident."""
+    if (mapping := _mapping_of(array)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
 def digest(array: Array) -> str:
     """The SHA-256 of an array's bytes, in hex. That of a mapped one is worked out once."""
     if (mapping := _mapping_of(array)) is None:
@@ -75,6 +81,19 @@ def store(array: Array, folder: Path) -> str:
     if not file.exists():
         file.write_bytes(raw(np.ascontiguousarray(array)).data)
     return file.name
+
+
+def store_whole_file(array: Array, folder: Path) -> tuple[str, tuple[int, int]] | None:
+    """For part of a mapped file: links all of it as a blob, and gives its name and the part. It takes no room."""
+    if (mapping := _mapping_of(array)) is None:
+        return None
+    whole, start = np.frombuffer(mapping, np.uint8), array.ctypes.data - mapping.address
+    if not (file := folder / digest(whole)).exists():
+        folder.mkdir(exist_ok=True)
+        with suppress(OSError):  # then it is copied
+            os.link(mapping.path, file) if locate(array) else None
+        store(whole, folder)
+    return file.name, (start, start + array.nbytes)
 
 
 def _mapping_of(array: Array) -> _MappedFile | None:

@@ -25,6 +25,7 @@ from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import load_module
 
 MANIFEST, INPUTS, EXPECTED, ORIGINS, STAGES = "case.json", "inputs.npz", "expected.npz", "origins.json", "stages.bin"
+RECORDING = "recording.json"
 
 log = logging.getLogger(__name__)
 

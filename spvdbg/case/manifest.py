@@ -1,7 +1,7 @@
 """case.json, in formats 1 and 2."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -110,6 +110,7 @@ class HostWriteStep(_Step, tag="host-write"):
     hex: str | None = None
     blob: _Digest | None = None
     addresses: tuple[AddressEntry, ...] = ()
+    part: tuple[_Count, _Count] | None = None
 
 
 class BarrierStep(_Step, tag="barrier"):
@@ -137,6 +138,21 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
     enabled: EnabledEntry | None = None
     rtol: _Tolerance = 1e-5
     atol: _Tolerance = 1e-6
+
+
+class RecordedEntry(_Entry):
+    number: _Count
+    results: list[HostWriteStep] | None = None
+    indirect: str | None = None
+    overlong: tuple[tuple[_Count, _Count, _Count], ...] = ()
+
+
+class RecordingFile(_Entry):
+    device: dict[str, Any]
+    launches: list[RecordedEntry]
+    commands: tuple[str, ...]
+    gaps: dict[str, tuple[_Count, ...]] = {}
+    remarks: tuple[str, ...] = ()
 
 
 class _AnyFormat(msgspec.Struct):

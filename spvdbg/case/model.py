@@ -8,7 +8,8 @@ from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, Span, span_of, with_contents
-from spvdbg.case.steps import Command, Launch, Step
+from spvdbg.case.recording import Recording
+from spvdbg.case.steps import Command, HostWrite, Launch, Step
 from spvdbg.spirv.module import Module
 
 
@@ -34,6 +35,8 @@ class Case:
     """None means all that the device has for compute shaders, except robustBufferAccess."""
     stages: bytes = field(default=b"", repr=False)
     """The program as its compiler's passes left it, which `spvdbg.stages` reads."""
+    recording: Recording | None = field(default=None, init=False, repr=False)
+    """It is true of these very steps and inputs, so no changed copy of the case has it."""
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -87,6 +90,13 @@ class Case:
             first.setdefault(launch.shader, index)
         return first
 
+    @cached_property
+    def held_addresses(self) -> list[str]:
+        """The buffers whose addresses a shader may find in memory."""
+        held = [each.addresses for each in self.buffers.values()]
+        held += [each.addresses for each in self.steps if isinstance(each, HostWrite)]
+        return list(dict.fromkeys(address.buffer for each in held for address in each))
+
     def with_steps(self, steps: Iterable[Step]) -> "Case":
         launches: list[Launch] = []
         commands: dict[int, list[Command]] = defaultdict(list)
@@ -96,6 +106,11 @@ class Case:
             else:
                 commands[len(launches)].append(step)
         return replace(self, launches=tuple(launches), commands={at: tuple(each) for at, each in commands.items()})
+
+    def with_recording(self, recording: Recording | None) -> "Case":
+        case = replace(self)
+        object.__setattr__(case, "recording", recording)
+        return case
 
     def with_launch(self, index: int, **changes: Any) -> "Case":
         launches = list(self.launches)

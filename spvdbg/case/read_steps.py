@@ -44,7 +44,7 @@ class StepReader:
             case FillStep():
                 return self._fill(entry, subject)
             case HostWriteStep():
-                return self._host_write(entry, subject)
+                return self.host_write(entry, subject)
             case BarrierStep():
                 self._check_names(entry.buffers, subject)
                 return Barrier(
@@ -128,11 +128,15 @@ class StepReader:
             raise SpvdbgError(f"{subject}: a fill repeats 4 bytes, and {entry.value} takes 8. Use a host-write.")
         return Fill(entry.target, size, low, entry.offset)
 
-    def _host_write(self, entry: HostWriteStep, subject: str) -> HostWrite:
+    def host_write(self, entry: HostWriteStep, subject: str) -> HostWrite:
         target = named(self._buffers, entry.target, subject)
         _check_one_of(subject, values=entry.values, hex=entry.hex, blob=entry.blob)
         if entry.blob is not None:
             data = self._folder.blob(entry.blob, subject)
+            start, stop = entry.part or (0, data.size)
+            if not start <= stop <= data.size:
+                raise SpvdbgError(f"{subject}: [{start}, {stop}] is no part of its blob's {data.size:,} bytes.")
+            data = data[start:stop]
         elif entry.values is not None:
             data = raw(typed(entry.values, target.dtype, f"{subject}: {entry.target!r}"))
         else:

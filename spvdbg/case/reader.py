@@ -10,11 +10,12 @@ from pathlib import Path
 import msgspec
 
 from spvdbg import limits
-from spvdbg.case.folder import MANIFEST, ORIGINS, STAGES, CaseFolder, Unpacked
-from spvdbg.case.manifest import parse_manifest
+from spvdbg.case.folder import MANIFEST, ORIGINS, RECORDING, STAGES, CaseFolder, Unpacked
+from spvdbg.case.manifest import RecordingFile, parse_manifest
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.read_buffers import declared_buffers, expected_values, filled_buffers
 from spvdbg.case.read_steps import StepReader
+from spvdbg.case.recording import Recorded, Recording
 from spvdbg.case.steps import Launch
 from spvdbg.errors import SpvdbgError
 
@@ -74,7 +75,31 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
         enabled=None if enabled is None else Enabled(frozenset(enabled.features), frozenset(enabled.extensions)),
         stages=folder.read(STAGES, limits.STAGES_BYTES) or b"",
     ).with_steps(steps)
-    return replace(case, launches=_with_origins(case.launches, folder))
+    case = replace(case, launches=_with_origins(case.launches, folder))
+    return case.with_recording(_recording(case, StepReader(buffers, folder), folder))
+
+
+def _recording(case: Case, reader: StepReader, folder: CaseFolder) -> Recording | None:
+    if (text := folder.read(RECORDING, limits.MANIFEST_BYTES)) is None:
+        return None
+    source, advice = folder.path / RECORDING, "Copy the recording again, or remove that file to use it as a plain case."
+    try:
+        found = msgspec.json.decode(text, type=RecordingFile)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise SpvdbgError(f"{source}: {error}. {advice}") from None
+    is_known = all(each.indirect is None or each.indirect in case.buffers for each in found.launches)
+    if (len(found.launches), len(found.commands)) != (len(case.launches), len(case.steps)) or not is_known:
+        raise SpvdbgError(f"{source} is of other steps than {MANIFEST} has. {advice}")
+    launches = (
+        Recorded(
+            each.number,
+            None if each.results is None else tuple(reader.host_write(write, str(source)) for write in each.results),
+            each.indirect,
+            each.overlong,
+        )
+        for each in found.launches
+    )
+    return Recording(found.device, tuple(launches), found.commands, found.gaps, found.remarks)
 
 
 def _check_spelling(features: Iterable[str], source: Path) -> None:

@@ -4,7 +4,8 @@ import re
 
 from spvdbg.case.arrays import DTYPES, is_float, numpy_dtype
 from spvdbg.case.manifest import BufferEntry2, LaunchStep, Manifest, ViewEntry
-from spvdbg.case.values import constant_types
+from spvdbg.case.steps import Launch
+from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Binding, laid_out_bytes, reflect, whole_words
 from spvdbg.spirv.types import Type
@@ -36,8 +37,12 @@ def template(module: Module, shader_file: str, entry: str | None = None) -> Mani
     return Manifest(2, buffers, [launch])
 
 
-def specialization_hint(module: Module) -> str:
-    return ", ".join(f"{spec_id} ({dtype})" for spec_id, dtype in sorted(constant_types(module).items()))
+def specialization_hint(module: Module, entry: str) -> str:
+    defaults = defaulted_constants(Launch(module, entry, (1, 1, 1), ()))
+    types = constant_types(module)
+    return ", ".join(
+        f"{spec_id} ({types.get(spec_id, 'bytes')}, by default {each})" for spec_id, each in defaults.items()
+    )
 
 
 def _buffer(module: Module, binding: Binding, block: Type, invocations: int) -> BufferEntry2:

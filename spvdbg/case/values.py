@@ -8,10 +8,12 @@ import numpy as np
 
 from spvdbg.case.arrays import DTYPES, Array, is_float, numpy_dtype
 from spvdbg.case.manifest import HexValue
+from spvdbg.case.steps import Launch
 from spvdbg.errors import SpvdbgError
-from spvdbg.spirv.module import Module
+from spvdbg.spirv.module import DECORATING, NAMING, Module
 
 _BOOL_BYTES = 4  # VkBool32
+_ANNOTATING = DECORATING | NAMING
 
 
 def typed(numbers: Sequence[float], dtype: str, subject: str) -> Array:
@@ -58,14 +60,25 @@ def specialization_value(shader: Module, spec_id: int, data: bytes) -> float | H
 
 
 @lru_cache(maxsize=1024)
+def _constants(shader: Module) -> dict[int, int]:
+    """The id of each specialization constant, by its SpecId."""
+    ids = (each.result or 0 for _, each in shader.find("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse"))
+    return dict(
+        sorted((number, each) for each in ids if (number := shader.decoration_number(each, "SpecId")) is not None)
+    )
+
+
 def constant_types(shader: Module) -> dict[int, str]:
     """The dtype of each specialization constant, by its SpecId."""
-    constants = (
-        each.result or 0 for _, each in shader.find("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse")
-    )
+    dtypes = {spec_id: shader.type_of(each).dtype for spec_id, each in _constants(shader).items()}
+    return {spec_id: dtype for spec_id, dtype in dtypes.items() if dtype in DTYPES}
+
+
+def defaulted_constants(launch: Launch) -> dict[int, float | None]:
+    """By SpecId, the default of each that the shader uses and the launch gives no value."""
+    shader, given = launch.shader, dict(launch.specialization)
     return {
-        spec_id: dtype
-        for each in constants
-        if (spec_id := shader.decoration_number(each, "SpecId")) is not None
-        and (dtype := shader.type_of(each).dtype) in DTYPES
+        spec_id: shader.constant(each)
+        for spec_id, each in _constants(shader).items()
+        if spec_id not in given and not all(shader.instructions[at].opcode in _ANNOTATING for at in shader.uses[each])
     }

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from spvdbg.case.arrays import Array, random_fill
-from spvdbg.case.blobs import SMALLEST_MAPPED, store
+from spvdbg.case.blobs import SMALLEST_MAPPED, store, store_whole_file
 from spvdbg.case.buffers import Address, Buffer
-from spvdbg.case.folder import EXPECTED, INPUTS, MANIFEST, ORIGINS, STAGES
+from spvdbg.case.folder import EXPECTED, INPUTS, MANIFEST, ORIGINS, RECORDING, STAGES
 from spvdbg.case.manifest import (
     AddressEntry,
     BarrierStep,
@@ -22,6 +22,8 @@ from spvdbg.case.manifest import (
     HostWriteStep,
     LaunchStep,
     Manifest,
+    RecordedEntry,
+    RecordingFile,
     StepEntry,
     ViewEntry,
     format_manifest,
@@ -29,12 +31,13 @@ from spvdbg.case.manifest import (
 )
 from spvdbg.case.model import Case
 from spvdbg.case.npz import LARGE_FILE, write_arrays
+from spvdbg.case.recording import Recording
 from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step
 from spvdbg.case.values import specialization_value
 from spvdbg.output import BLOBS, publishing
 from spvdbg.spirv.module import Module
 
-CASE_FILES = (MANIFEST, INPUTS, EXPECTED, ORIGINS, STAGES, BLOBS)
+CASE_FILES = (MANIFEST, INPUTS, EXPECTED, ORIGINS, RECORDING, STAGES, BLOBS)
 _MOST_HEX_BYTES = 256
 
 
@@ -51,7 +54,7 @@ def write_case(case: Case, folder: Path, *, prefer_format_1: bool = False) -> No
     for shader, name in files.items():
         (folder / name).write_bytes(shader.binary)
     buffers = {name: _buffer_entry(each, seed) for seed, (name, each) in enumerate(case.buffers.items())}
-    steps = [_step_entry(each, files, folder) for each in case.steps]
+    steps = [_step_entry(each, files, folder, bool(case.recording)) for each in case.steps]
     enabled = None
     if case.enabled:
         enabled = EnabledEntry(tuple(sorted(case.enabled.features)), tuple(sorted(case.enabled.extensions)))
@@ -77,6 +80,8 @@ def write_case(case: Case, folder: Path, *, prefer_format_1: bool = False) -> No
         (folder / ORIGINS).write_bytes(msgspec.json.encode([dict(each.origin) for each in case.launches]))
     if case.stages:
         (folder / STAGES).write_bytes(case.stages)
+    if case.recording:
+        (folder / RECORDING).write_bytes(msgspec.json.encode(_recording_file(case.recording, folder)))
 
 
 def shader_files(case: Case) -> dict[Module, str]:
@@ -123,7 +128,7 @@ def _address_entries(addresses: Iterable[Address]) -> tuple[AddressEntry, ...]:
     return tuple(AddressEntry(*each) for each in addresses)
 
 
-def _step_entry(step: Step, files: dict[Module, str], folder: Path) -> StepEntry:
+def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording: bool) -> StepEntry:
     match step:
         case Launch():
             return LaunchStep(
@@ -143,13 +148,32 @@ def _step_entry(step: Step, files: dict[Module, str], folder: Path) -> StepEntry
         case Fill():
             return FillStep(step.target, step.offset, step.size, word=step.word)
         case HostWrite():
-            entry = HostWriteStep(step.target, step.offset, addresses=_address_entries(step.addresses))
-            if step.data.nbytes <= _MOST_HEX_BYTES:
-                entry.hex = step.data.tobytes().hex()
-            else:
-                entry.blob = store(step.data, folder / BLOBS)
-            return entry
+            return _write_entry(step, folder, in_recording)
         case Barrier():
             return BarrierStep(
                 step.source_stages, step.source_access, step.target_stages, step.target_access, step.buffers
             )
+
+
+def _write_entry(write: HostWrite, folder: Path, in_recording: bool) -> HostWriteStep:
+    entry = HostWriteStep(write.target, write.offset, addresses=_address_entries(write.addresses))
+    if in_recording and (stored := store_whole_file(write.data, folder / BLOBS)):
+        entry.blob, entry.part = stored
+    elif write.data.nbytes <= _MOST_HEX_BYTES:
+        entry.hex = write.data.tobytes().hex()
+    else:
+        entry.blob = store(write.data, folder / BLOBS)
+    return entry
+
+
+def _recording_file(recording: Recording, folder: Path) -> RecordingFile:
+    launches = [
+        RecordedEntry(
+            each.number,
+            None if each.results is None else [_write_entry(write, folder, True) for write in each.results],
+            each.indirect,
+            each.overlong,
+        )
+        for each in recording.launches
+    ]
+    return RecordingFile(dict(recording.device), launches, recording.commands, dict(recording.gaps), recording.remarks)

@@ -13,6 +13,7 @@ class Permission(Enum):
     ROUNDING = "rounding, and the error that Vulkan allows each operation"
     INHERITED = "a function that Vulkan holds only to the precision of a formula, overflows included"
     NON_FINITE = "a NaN or an infinity, which Vulkan lets a driver assume away"
+    OVERFLOW = "a result too large for its type, which a driver may round to infinity or to the largest number"
     NO_BOUND = "an operand for which Vulkan promises no precision"
     UNDEFINED = "a result that is undefined"
     ATOMIC_ORDER = "the order of atomic operations, which Vulkan leaves open"
@@ -37,10 +38,14 @@ class Perturbation:
     """For a value that may be anything."""
     within: tuple[str, range] | None = None
     """The digest of the only shader to be perturbed, and the positions in it."""
+    sparing: str | None = None
+    """The digest of a shader that is left alone."""
     compiled_for: frozenset[Permission] = BOUNDED
     """Perturbations that have this in common share their machine code."""
 
 
+SATURATION = Perturbation(frozenset({Permission.OVERFLOW}), compiled_for=frozenset({Permission.OVERFLOW}))
+"""Whatever this changes depends on an overflow."""
 _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 FIRST_SAMPLES = 4
 

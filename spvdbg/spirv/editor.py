@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from spvdbg.spirv.instruction import Instruction, Operand, quote
 from spvdbg.spirv.module import DECORATING, NAMING, Module
-from spvdbg.spirv.types import Type
+from spvdbg.spirv.types import ENCODINGS, Type
 
 # The sections that come before types, constants and variables, in the order that SPIR-V demands.
 _SECTIONS = (
@@ -36,7 +36,9 @@ _Line = tuple[int | None, Instruction]
 
 def width_capability(declaration: Instruction) -> str | None:
     """The capability that arithmetic on this OpTypeInt or OpTypeFloat needs."""
-    return _WIDTH_CAPABILITY.get((declaration.opcode, str(declaration.operands[0]))) if declaration.operands else None
+    if not declaration.operands or declaration.operands[-1] in ENCODINGS:
+        return None
+    return _WIDTH_CAPABILITY.get((declaration.opcode, str(declaration.operands[0])))
 
 
 class Code:

@@ -38,7 +38,7 @@ def in_bounds(editor: Editor, code: Code, pointer: int) -> int:
     for depth, (index, type_) in enumerate(indices):
         is_runtime = type_.kind == "runtime-array"
         # A runtime array's length can be asked only of the block around it.
-        if type_.kind == "struct" or (is_runtime and not depth):
+        if type_.kind in ("struct", "cooperative-matrix") or (is_runtime and not depth):
             continue
         uint, width = editor.int_type(), module.type_of(index).width
         length = array_length(editor, code, variable, indices[:depth]) if is_runtime else editor.uint(type_.length)

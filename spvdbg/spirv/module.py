@@ -5,14 +5,16 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from spvdbg import limits
 from spvdbg.display import Displayed
 from spvdbg.errors import MalformedModule
+from spvdbg.spirv.folding import folded
 from spvdbg.spirv.instruction import Instruction, Operand, parse_listing, unquote
-from spvdbg.spirv.types import Kind, Type
+from spvdbg.spirv.types import ENCODINGS, Kind, Tile, Type
 from spvdbg.toolchain import spirv_tools
 from spvdbg.toolchain.spirv_tools import Version
 
@@ -192,6 +194,8 @@ class Module(Displayed):
     def constant(self, id_: int) -> int | float | None:
         """A scalar constant's value (a specialisation constant's default), or None for anything else."""
         defined = self.definition(id_)
+        if defined.opcode == "OpSpecConstantOp":
+            return self._folded.get(id_)
         opcode = defined.opcode.replace("OpSpec", "Op")
         if opcode in ("OpConstantTrue", "OpConstantFalse"):
             return opcode == "OpConstantTrue"
@@ -200,7 +204,22 @@ class Module(Displayed):
         if opcode != "OpConstant":
             return None
         literal, type_ = defined.literal_at(0), self.type_of(id_)
-        return _parse_float(literal, type_.width) if type_.kind == "float" else int(literal, 0)
+        return _parse_float(literal, type_.dtype) if type_.kind.endswith("float") else int(literal, 0)
+
+    @cached_property
+    def _folded(self) -> dict[int, int | float | None]:
+        """In order, so that no chain of operations is followed by recursion."""
+        found = self.__dict__["_folded"] = {}
+        for _, each in self.find("OpSpecConstantOp"):
+            operation, ids, result = each.literal_at(0), each.ids, each.result or 0
+            if operation == "CompositeExtract" and len(each.operands) == 3:
+                whole, index = self.definition(each.id_at(1)), int(each.literal_at(2))
+                is_listed = whole.opcode.endswith("ConstantComposite") and index < len(whole.ids)
+                found[result] = self.constant(whole.ids[index]) if is_listed else None
+            elif all(isinstance(self.constant(id_), int) for id_ in ids):
+                operands = [(int(self.constant(id_) or 0), self.type_of(id_)) for id_ in ids]
+                found[result] = folded(operation, operands, self.type_of(result))
+        return found
 
     def type_of(self, id_: int) -> Type:
         """The type of a value."""
@@ -239,36 +258,51 @@ class Module(Displayed):
                 return Type(id_, "int", int(width), signed == "1", packed_bytes=int(width) // 8)
             case "OpTypeFloat", (width,):
                 return Type(id_, "float", int(width), packed_bytes=int(width) // 8)
+            case "OpTypeFloat", (width, str(encoding)) if encoding in ENCODINGS:
+                return Type(
+                    id_, "encoded-float", int(width), packed_bytes=int(width) // 8, encoding=ENCODINGS[encoding]
+                )
+            case "OpTypeCooperativeMatrixKHR" | "OpTypeCooperativeMatrixNV", (int(element), int(), int(), int(), *_):
+                scope, rows, columns, *use = (self._count(each, depth) for each in declared.ids[1:])
+                tile = Tile(rows, columns, scope, use[0] if use else None)
+                return replace(holding("cooperative-matrix", [element]), tile=tile)
+            case "OpTypeTensorLayoutNV" | "OpTypeTensorViewNV", (int(count), *_):
+                rank, integer = self._count(count, depth), self.type_of(count).id
+                return holding("tensor", [integer], 5 * rank + 1 if "Layout" in declared.opcode else 2 * rank + 4)
             case "OpTypeVector", (int(element), count):
                 return holding("vector", [element], int(count))
+            case "OpTypeVectorIdEXT", (int(element), int(count)):
+                return holding("vector", [element], self._count(count, depth))
             case "OpTypeMatrix", (int(column), count):
                 return holding("matrix", [column], int(count))
             case "OpTypeArray", (int(element), int(count)):
-                return holding("array", [element], self._array_length(count, depth))
+                return holding("array", [element], self._count(count, depth))
             case "OpTypeRuntimeArray", (int(element),):
                 return holding("runtime-array", [element])
             case "OpTypeStruct", _:
                 return holding("struct", declared.ids)
             case "OpTypePointer", ("PhysicalStorageBuffer", _):  # may point to itself
-                return Type(id_, "other", packed_bytes=8)
+                return Type(id_, "address", 64, storage="PhysicalStorageBuffer", packed_bytes=8)
             case "OpTypePointer", (str(storage), int(pointee)):
                 return holding("pointer", [pointee], storage=storage)
         if not declared.opcode.startswith("OpType"):
             raise MalformedModule(f"%{id_} is used as a type, but is none. Run `spvdbg lint` on the shader.")
         return Type(id_, "other")
 
-    def _array_length(self, count: int, depth: int) -> int:
-        """0 when an OpSpecConstantOp computes it."""
+    def _count(self, count: int, depth: int) -> int:
+        """0 when an OpSpecConstantOp on vectors computes it."""
         if self.type(self.definition(count).type_id or count, depth).kind != "int":
-            raise MalformedModule(f"The array length %{count} is no integer. Run `spvdbg lint` on the shader.")
+            raise MalformedModule(f"The size %{count} is no integer. Run `spvdbg lint` on the shader.")
         return int(self.constant(count) or 0)
 
 
-def _parse_float(literal: str, width: int) -> float:
+def _parse_float(literal: str, dtype: str) -> float:
     if "x" not in literal:
         return float(literal)
     # spirv-dis spells inf and NaN as hex floats with the exponent just past the type's largest.
     mantissa, _, exponent = literal.partition("p")
-    if int(exponent) < {16: 16, 32: 128}.get(width, 1024):
+    if dtype == "float8_e4m3fn":  # It has no infinity.
+        return float.fromhex(literal) if abs(float.fromhex(literal)) <= 448 else math.nan
+    if int(exponent) < {"float16": 16, "float8_e5m2": 16, "float64": 1024}.get(dtype, 128):
         return float.fromhex(literal)
     return math.nan if "." in mantissa else math.copysign(math.inf, float.fromhex(mantissa))

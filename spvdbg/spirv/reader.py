@@ -18,7 +18,10 @@ MAGIC = b"\x03\x02\x23\x07"
 _HEADER_BYTES = 20
 _FUNCTION_END = b"\x38\x00\x01\x00"
 _TOO_NEW = "has something that the installed SPIRV-Tools don't know"
-_UPGRADE = "If it is newer than they are, put those of a current Vulkan SDK or of conda-forge first on PATH."
+_UPGRADE = (
+    "The newest extensions need SPIRV-Tools 2026.4 or later: "
+    "put those of a current Vulkan SDK or of conda-forge first on PATH."
+)
 
 log = logging.getLogger(__name__)
 

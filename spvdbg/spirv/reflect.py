@@ -7,7 +7,7 @@ from typing import Literal
 
 from spvdbg.errors import MalformedModule, SpvdbgError, did_you_mean
 from spvdbg.spirv.analysis.flow import flow_of
-from spvdbg.spirv.analysis.pointers import accesses, parts_used
+from spvdbg.spirv.analysis.pointers import accesses, escapes, parts_used
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.types import Type
 
@@ -87,6 +87,11 @@ def reflect(module: Module, entry: str | None = None) -> Interface:
     )
 
 
+def unflattened(index: int, extents: Triple) -> Triple:
+    row, x = divmod(index, extents[0])
+    return x, row % extents[1], row // extents[1]
+
+
 def whole_words(size: int) -> int:
     """A size in bytes, rounded up to a multiple of 4."""
     return -(-size // 4) * 4
@@ -111,15 +116,17 @@ def laid_out_bytes(module: Module, type_: Type, member: tuple[int, int] | None =
 
 
 def _binding(module: Module, variable: int, storage: str) -> Binding:
-    is_storage = storage == "StorageBuffer" or module.decoration(module.pointee(variable).id, "BufferBlock") is not None
+    block = type_.element if (type_ := module.pointee(variable)).kind in ("array", "runtime-array") else type_
+    is_storage = storage == "StorageBuffer" or module.decoration(block.id, "BufferBlock") is not None
     opcodes = {module.instructions[position].opcode for position in accesses(module, variable)} - {"OpArrayLength"}
+    is_anything = "OpStore" in opcodes and escapes(module, variable)
     return Binding(
         variable,
         module.decoration_number(variable, "DescriptorSet"),
         module.decoration_number(variable, "Binding"),
         "storage" if is_storage else "uniform",
-        read=bool(opcodes - {"OpStore", "OpAtomicStore"}),
-        written=is_storage and bool(opcodes - {"OpLoad", "OpAtomicLoad"}),
+        read=is_anything or any("Store" not in each for each in opcodes),
+        written=is_storage and any("Load" not in each for each in opcodes),
     )
 
 

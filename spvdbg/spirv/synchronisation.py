@@ -72,7 +72,7 @@ def synchronisations(module: Module) -> tuple[Synchronisation, ...]:
             found.append(Synchronisation(at, each, None, memory_scope, (semantics,)))
         elif each.opcode.startswith("OpAtomic"):
             memory_scope, *both = _constants(module, each, 1, 2, *[3] * ("CompareExchange" in each.opcode))
-            storage = module.type_of(each.id_at(0)).storage or "PhysicalStorageBuffer"
+            storage = module.type_of(each.id_at(0)).storage
             found.append(Synchronisation(at, each, None, memory_scope, tuple(both), storage))
         elif each.opcode.startswith("OpGroupNonUniform") and not each.opcode.startswith(_UNSCOPED):
             found.append(Synchronisation(at, each, _constants(module, each, 0)[0]))

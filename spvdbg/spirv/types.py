@@ -1,11 +1,36 @@
 """SPIR-V types as plain values."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Kind = Literal[
-    "void", "bool", "int", "float", "vector", "matrix", "array", "runtime-array", "struct", "pointer", "other"
+    "void",
+    "bool",
+    "int",
+    "float",
+    "encoded-float",  # bfloat16 and float8, which have no arithmetic of their own
+    "vector",
+    "matrix",
+    "cooperative-matrix",
+    "tensor",  # a tensor layout or view, as a row of integers
+    "array",
+    "runtime-array",
+    "struct",
+    "pointer",
+    "address",  # a pointer to PhysicalStorageBuffer
+    "other",
 ]
+ENCODINGS = {"BFloat16KHR": "bfloat16", "Float8E4M3EXT": "float8_e4m3fn", "Float8E5M2EXT": "float8_e5m2"}
+
+
+class Tile(NamedTuple):
+    """The shape of a cooperative matrix."""
+
+    rows: int
+    columns: int
+    scope: int
+    use: int | None
+    """0, 1 and 2 for A, B and the accumulator. SPV_NV_cooperative_matrix has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +49,9 @@ class Type:
     depth: int = 0
     packed_bytes: int = 0
     """Size with no padding, and 4 bytes for a bool."""
+    encoding: str = ""
+    """NumPy's name for an encoded float."""
+    tile: Tile | None = None
 
     @property
     def element(self) -> "Type":
@@ -35,6 +63,11 @@ class Type:
         return self.element if self.kind == "vector" else self
 
     @property
+    def component(self) -> "Type":
+        """The same, or a cooperative matrix's."""
+        return self.element if self.tile else self.scalar
+
+    @property
     def lanes(self) -> int:
         return self.length if self.kind == "vector" else 1
 
@@ -42,6 +75,6 @@ class Type:
     def dtype(self) -> str:
         """NumPy's name for a scalar type, or for a vector's components."""
         scalar = self.scalar
-        if scalar.kind == "int":
+        if scalar.kind in ("int", "address"):
             return f"{'int' if scalar.signed else 'uint'}{scalar.width}"
-        return f"float{scalar.width}" if scalar.kind == "float" else scalar.kind
+        return f"float{scalar.width}" if scalar.kind == "float" else scalar.encoding or scalar.kind

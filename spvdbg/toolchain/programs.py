@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sysconfig
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ DEBIAN_PACKAGE = {
     "spirv-cross": "spirv-cross",
     "glslc": "glslc",
 }
+OWN_FOLDER = sysconfig.get_path("scripts")
 _TIMEOUT_SECONDS = 120
 
 
@@ -44,11 +46,11 @@ class Completed(NamedTuple):
 
 @cache
 def find(program: str) -> str:
-    """The program's path: from PATH, else from the Vulkan SDK."""
-    folders = [os.environ.get("PATH", os.defpath)]
+    """The program's path: from this Python environment, else PATH, else the Vulkan SDK."""
+    folders = [OWN_FOLDER, os.environ.get("PATH", os.defpath)]
     if sdk := os.environ.get("VULKAN_SDK"):
         folders += [str(Path(sdk, "bin")), str(Path(sdk, "Bin"))]
-    search = os.pathsep.join(folders)
+    search = os.pathsep.join(filter(None, folders))
     if path := shutil.which(program, path=search) or shutil.which(f"{program}.exe", path=search):
         return path
     raise MissingProgram(

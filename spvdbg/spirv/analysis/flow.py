@@ -158,7 +158,7 @@ def culprit_id(module: Module, position: int) -> int | None:
     instruction = module.instructions[position]
     if instruction.result is not None:
         return instruction.result
-    if position < module.body_start or instruction.opcode in ("OpStore", "OpAtomicStore", "OpCopyMemory"):
+    if position < module.body_start or "Store" in instruction.opcode or instruction.opcode == "OpCopyMemory":
         return next(iter(instruction.ids), None)
     return next((each.result for each in module.instructions[position::-1] if each.opcode == "OpLabel"), None)
 

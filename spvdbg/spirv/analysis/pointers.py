@@ -82,6 +82,15 @@ def accesses(module: Module, variable: int) -> list[int]:
     return sorted(found)
 
 
+def escapes(module: Module, variable: int) -> bool:
+    """Whether a pointer into it becomes a variable pointer."""
+    return any(
+        user.opcode in ("OpSelect", "OpPhi", "OpPtrAccessChain", "OpReturnValue", "OpFunctionCall")
+        or (user.opcode == "OpStore" and is_pointer(module, user.id_at(1)))
+        for user in (module.instructions[at] for at in accesses(module, variable))
+    )
+
+
 def parts_used(module: Module, variable: int) -> set[int]:
     """The members of a struct, or the components of a vector, that the shader may reach."""
     users = (module.instructions[at] for at in module.uses[variable] if at > module.body_start)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
@@ -51,6 +52,8 @@ class Diff(Displayed):
     """From b's ids to a's, for those that have a partner."""
     rows: tuple[Row, ...] = field(repr=False)
     """Both modules side by side, section by section."""
+    is_literal: bool = False
+    """Each side has its own ids."""
 
     @cached_property
     def changes(self) -> tuple[Row, ...]:
@@ -70,8 +73,29 @@ def diff(a: Module, b: Module) -> Diff:
         *(writer.row(sides) for sides in writer.declarations()),
         *(writer.row(sides, "code") for sides in alignment.code),
     ]
+    return Diff(a, b, alignment.ids, _by_section(rows))
+
+
+def literal_diff(a: Module, b: Module) -> Diff:
+    """For a module and an edit of it, which has kept its ids. Applying the rows to the one gives the other."""
+    rows = []
+    for _, start, stop, new_start, new_stop in SequenceMatcher(
+        None, a.instructions, b.instructions, False
+    ).get_opcodes():
+        left, right = range(start, stop), range(new_start, new_stop)
+        is_paired = [a.instructions[each].result for each in left] == [b.instructions[each].result for each in right]
+        apart: list[Sides] = [*((each, None) for each in left), *((None, each) for each in right)]
+        for old, new in zip(left, right, strict=True) if is_paired else apart:
+            module, position = (a, old) if old is not None else (b, new or 0)
+            section = "code" if position >= module.body_start else _section(module.instructions[position])
+            sides = (None if at is None else each.instructions[at] for each, at in ((a, old), (b, new)))
+            rows.append(Row(section, next(sides), next(sides), old, new))
+    return Diff(a, b, {each: each for each in b.positions if each in a.positions}, _by_section(rows), is_literal=True)
+
+
+def _by_section(rows: list[Row]) -> tuple[Row, ...]:
     rank = {section: index for index, section in enumerate(get_args(Section))}
-    return Diff(a, b, alignment.ids, tuple(sorted(rows, key=lambda row: rank[row.section])))
+    return tuple(sorted(rows, key=lambda row: rank[row.section]))
 
 
 class _RowWriter:

@@ -68,10 +68,6 @@ def round_trip(module: Module, entry: str | None = None, glsl: str | None = None
     return RoundTrip(result, glsl, tuple(repairs), (*losses(module), *needs), stages)
 
 
-def to_glsl(module: Module, entry: str | None = None) -> str:
-    return _written_out(_repaired(module)[0], reflect(module, entry).entry)
-
-
 def _capabilities_gained(before: Module, after: Module) -> frozenset[str]:
     """Each is a feature that the host may not have enabled. Any subgroup capability implies the basic one."""
     implied = {"GroupNonUniform"} if any(each.startswith("GroupNonUniform") for each in before.capabilities) else set()

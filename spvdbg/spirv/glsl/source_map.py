@@ -1,7 +1,9 @@
 """Which line of a shader's GLSL each instruction became."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 
 from spvdbg.spirv.analysis.flow import flow_of
 from spvdbg.spirv.editor import Editor
@@ -29,6 +31,7 @@ class SourceMap:
                 if line.strip(" {}"):
                     self._statements.append((origin, len(self.lines)))
                 self.lines.append(line)
+        self._statements.sort()
 
     def lines_of(self, position: int) -> list[int]:
         """Indices into `lines`."""
@@ -37,9 +40,10 @@ class SourceMap:
         if position in self._in_for:
             entered = self._in_for[position]
             loops = (each for each in self._statements if re.match(r"\s*(for|while|do)\b", self.lines[each[1]]))
-            return [index for _, index in sorted(each for each in loops if each[0] >= entered)[:1]]
+            return [index for _, index in islice((each for each in loops if each[0] >= entered), 1)]
         # An expression is written out in the first statement that follows it.
-        return [index for _, index in sorted(each for each in self._statements if each[0] >= position)[:1]]
+        first = bisect_left(self._statements, (position, 0))
+        return [index for _, index in self._statements[first : first + 1]]
 
     def _mentions(self, position: int) -> list[int]:
         instruction = self._module.instructions[position]
