@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import tempfile
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -43,12 +45,15 @@ class Device:
     def info(self) -> DeviceInfo:
         raise NotImplementedError
 
-    def run(self, case: Case, *, checks: bool = True, timeout: float | None = None) -> Outcome:
+    def run(
+        self, case: Case, *, checks: bool = True, timeout: float | None = None, kept: Iterable[str] | None = None
+    ) -> Outcome:
+        """With `kept`, the outcome has only those buffers, which saves the memory of the others."""
         refusal = self._refusals(case)
         for index, launch in enumerate(case.launches):
             if why := refusal(launch):
                 return Outcome(why.status, launch=index, message=why.message, device_lost=why.device_lost)
-        return self._session(case, checks, timeout, refusal).run()
+        return self._session(case, checks, timeout, refusal, None if kept is None else frozenset(kept)).run()
 
     def stream(
         self, case: Case, *, checks: bool = True, timeout: float | None = None
@@ -65,11 +70,13 @@ class Device:
         """
         return self._session(case, checks, timeout, self._refusals(case)).follow(leader)
 
-    def _session(self, case: Case, checks: bool, timeout: float | None, refusal: Refusal) -> Session:
+    def _session(
+        self, case: Case, checks: bool, timeout: float | None, refusal: Refusal, kept: frozenset[str] | None = None
+    ) -> Session:
         from spvdbg.devices.session import Session
 
         self.worker.runs += 1
-        options = RunOptions(checks, self.info.quirks, self.info.subgroup_size, timeout or self.timeout)
+        options = RunOptions(checks, self.info.quirks, self.info.subgroup_size, timeout or self.timeout, kept=kept)
         return Session(self.worker, case, *self._handed(replace(case, expected={}, stages=b""), options), refusal)
 
     def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
@@ -141,11 +148,11 @@ class Reference(Device):
 class Driver(Device):
     def __init__(self, selector: str = "", timeout: float = DEFAULT_TIMEOUT) -> None:
         self._is_manifest = selector.lower().endswith(".json")
-        environment = {}
+        environment = {"XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()}  # for lavapipe 26
         if self._is_manifest:
             if not Path(selector).is_file():
                 raise SpvdbgError(f"{selector} does not exist. Name a driver's ICD manifest, or see `spvdbg devices`.")
-            environment = dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(Path(selector).resolve()))
+            environment |= dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(Path(selector).resolve()))
         super().__init__(Worker("vulkan", environment), selector, timeout)
 
     @cached_property

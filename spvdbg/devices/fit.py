@@ -1,13 +1,15 @@
 """What must not be handed to a driver, because it would answer with a crash and no explanation."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.steps import HostWrite, Launch
-from spvdbg.devices.needs import KNOWN_FEATURES, needs
-from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.case.steps import Launch
+from spvdbg.devices.needs import KNOWN_FEATURES, matrix_products, needs
+from spvdbg.devices.outcome import DeviceInfo, MatrixProduct
 from spvdbg.devices.stepper import Report
 from spvdbg.errors import MalformedModule, did_you_mean
+
+_MOST_CHOICES = 8
 
 
 def unsupported(launch: Launch, enabled: Enabled | None, device: DeviceInfo) -> Iterator[str]:
@@ -19,6 +21,8 @@ def unsupported(launch: Launch, enabled: Enabled | None, device: DeviceInfo) -> 
         yield f"the case enables {' and '.join(missing)}, which {device.name} lacks"
     if launch.subgroup_size and device.limits and launch.subgroup_size not in (sizes := device.limits.subgroup_sizes):
         yield f"the launch requires subgroups of {launch.subgroup_size}, and {device.name} can give {list(sizes)}"
+    if device.limits:
+        yield from _unsupported_products(launch, enabled, device, device.limits.matrix_products)
     sets = 1 + max((each.set or 0 for each in launch.interface.bindings), default=0)
     if device.limits and sets > device.limits.descriptor_sets:
         yield f"the shader needs {sets} descriptor sets, and {device.name} allows {device.limits.descriptor_sets}"
@@ -26,6 +30,17 @@ def unsupported(launch: Launch, enabled: Enabled | None, device: DeviceInfo) -> 
         yield "the shader is SPIR-V {}.{}, and {} takes up to {}.{}".format(
             *module.version, device.name, *device.spirv_version
         )
+
+
+def _unsupported_products(
+    launch: Launch, enabled: Enabled | None, device: DeviceInfo, offered: Sequence[MatrixProduct]
+) -> Iterator[str]:
+    may_be_flexible = enabled is None or "cooperativeMatrixFlexibleDimensions" in enabled.features
+    for wanted in matrix_products(launch.specialised) if offered else ():
+        alike = [each for each in offered if each.vendor == wanted.vendor and (may_be_flexible or not each.is_flexible)]
+        if not any(map(wanted.is_among, alike)):
+            choices = ", ".join(list(dict.fromkeys(map(str, alike)))[:_MOST_CHOICES])
+            yield f"the shader multiplies cooperative matrices of {wanted}, and {device.name} has only {choices}"
 
 
 def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
@@ -56,8 +71,7 @@ def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
 
 
 def has_addresses(case: Case) -> bool:
-    steps = (each for each in case.steps if isinstance(each, Launch | HostWrite))
-    return any(each.addresses for each in case.buffers.values()) or any(each.addresses for each in steps)
+    return bool(case.held_addresses) or any(each.addresses for each in case.launches)
 
 
 class Refusals:

@@ -1,11 +1,13 @@
 """What a shader needs of a device, after the Vulkan specification's tables of SPIR-V capabilities and extensions."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from spvdbg.case.model import Enabled
 from spvdbg.case.steps import Launch
+from spvdbg.devices.outcome import MatrixProduct
 from spvdbg.spirv.editor import width_capability
 from spvdbg.spirv.instruction import Instruction, unquote
 from spvdbg.spirv.module import Module
@@ -19,6 +21,7 @@ FLOAT_CONTROLS = (
     "RoundingModeRTE",
     "RoundingModeRTZ",
 )
+MATRIX_OPERATIONS = ("Reductions", "Conversions", "PerElementOperations")
 OFF_UNLESS_ASKED_FOR = frozenset(
     {
         *("robustBufferAccess", "robustBufferAccess2", "robustImageAccess2", "nullDescriptor", "maintenance8"),
@@ -36,7 +39,7 @@ def _atomics(operation: str) -> tuple[str, str]:
 
 def _lowered(*capabilities: str) -> dict[str, tuple[str, ...]]:
     """Those whose feature has their own name."""
-    return {each: (each[0].lower() + each[1:].replace("KHR", "").replace("NV", ""),) for each in capabilities}
+    return {each: (each[0].lower() + re.sub("(KHR|NV|EXT)$", "", each[1:]),) for each in capabilities}
 
 
 # Any one of a row's features, properties or extensions gives the capability.
@@ -48,7 +51,7 @@ _CAPABILITIES: dict[str, tuple[str, ...]] = {
     **_lowered("StoragePushConstant8", "StoragePushConstant16", "VariablePointers", "VariablePointersStorageBuffer"),
     **_lowered("VulkanMemoryModel", "VulkanMemoryModelDeviceScope", "RuntimeDescriptorArray"),
     **_lowered(*(f"WorkgroupMemoryExplicitLayout{each}KHR" for each in ("", "8BitAccess", "16BitAccess"))),
-    **_lowered(*(f"CooperativeMatrix{each}NV" for each in ("Reductions", "Conversions", "PerElementOperations"))),
+    **_lowered(*(f"CooperativeMatrix{each}{by}" for each in MATRIX_OPERATIONS for by in ("NV", "EXT"))),
     **_lowered("CooperativeMatrixTensorAddressingNV", "CooperativeMatrixBlockLoadsNV", "CooperativeMatrixKHR"),
     **{f"GroupNonUniform{each}": (f"GroupNonUniform{each}",) for each in SUBGROUP_OPERATIONS},
     **{each: tuple(f"shader{each}Float{width}" for width in (16, 32, 64)) for each in FLOAT_CONTROLS},
@@ -65,6 +68,7 @@ _CAPABILITIES: dict[str, tuple[str, ...]] = {
         for how in ("Dynamic", "NonUniform")
     },
     **{f"BFloat16{each}KHR": (f"shaderBFloat16{each}",) for each in ("Type", "DotProduct", "CooperativeMatrix")},
+    **{f"Float8{each}EXT": (f"shaderFloat8{each}",) for each in ("", "CooperativeMatrix")},
     "Int64Atomics": _atomics("Int64Atomics"),
     "CooperativeMatrixNV": ("VK_NV_cooperative_matrix",),
     "PhysicalStorageBufferAddresses": ("bufferDeviceAddress",),
@@ -96,6 +100,7 @@ EXTENSIONS: dict[str, str] = {
     **{f"SPV_{each}": f"VK_{each}" for each in _SAME_NAME},
     **{f"SPV_KHR_{each}": f"VK_KHR_shader_{each}" for each in _WITH_SHADER},
     "SPV_KHR_physical_storage_buffer": "VK_KHR_buffer_device_address",
+    "SPV_EXT_float8": "VK_EXT_shader_float8",
     "SPV_KHR_shader_ballot": "VK_EXT_shader_subgroup_ballot",
     "SPV_KHR_subgroup_vote": "VK_EXT_shader_subgroup_vote",
     "SPV_EXT_shader_atomic_float_add": "VK_EXT_shader_atomic_float",
@@ -131,6 +136,7 @@ _NEEDS_NO_ENABLING = frozenset(
 )
 KNOWN_FEATURES = frozenset(
     {*OFF_UNLESS_ASKED_FOR, *_EXECUTION_MODES.values(), "subgroupSizeControl", "computeFullSubgroups"}
+    | {"cooperativeMatrixFlexibleDimensions", "cooperativeMatrixWorkgroupScope"}
     | {name for row in _CAPABILITIES.values() for name in row if name[0].islower()}
 )
 
@@ -158,6 +164,17 @@ def needed_capabilities(module: Module) -> set[str]:
     }
     declared = " ".join(module.capabilities)
     return {*module.capabilities, *(each for each in implied if _STORAGE_ONLY.get(each, "\0") not in declared)}
+
+
+def matrix_products(module: Module) -> list[MatrixProduct]:
+    found = []
+    for _, each in module.find("OpCooperativeMatrixMulAddKHR", "OpCooperativeMatrixMulAddNV"):
+        types = [module.type_of(id_) for id_ in (*each.ids, each.result or 0)]
+        if (a := types[0].tile) and (result := types[-1].tile):
+            dtypes = tuple(type_.component.dtype.removeprefix("u") for type_ in types)
+            vendor = each.opcode.partition("MulAdd")[2]
+            found.append(MatrixProduct(vendor, result.scope, dtypes, (result.rows, result.columns, a.columns)))
+    return list(dict.fromkeys(found))
 
 
 def needs(launch: Launch) -> Iterator[Need]:

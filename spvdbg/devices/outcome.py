@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from spvdbg.precision.permission import Permission, Perturbation
 
@@ -25,14 +25,36 @@ FindingKind = Literal[
     "undefined-result",
     "divergent-barrier",
     "endless-loop",
+    "fragment-dependence",
     "never-written",
 ]
 
 
+class MatrixProduct(NamedTuple):
+    """A multiplication of cooperative matrices."""
+
+    vendor: str
+    """The suffix of its instruction."""
+    scope: int
+    dtypes: tuple[str, ...]
+    """Of A, B, C and the result, without their signs."""
+    sizes: tuple[int, ...]
+    """M, N and K."""
+    is_flexible: bool = False
+    """Multiples of those sizes will do too."""
+
+    def is_among(self, offered: MatrixProduct) -> bool:
+        multiples = all(size % unit == 0 for size, unit in zip(self.sizes, offered.sizes, strict=True))
+        return self[:3] == offered[:3] and (multiples if offered.is_flexible else self.sizes == offered.sizes)
+
+    def __str__(self) -> str:
+        return f"{'×'.join(map(str, self.sizes))} of {self.dtypes[0]} into {self.dtypes[3]}"
+
+
 @dataclass(frozen=True)
 class DeviceLimits:
-    workgroup_count: Triple
-    workgroup_size: Triple
+    workgroup_count: tuple[int, int, int]
+    workgroup_size: tuple[int, int, int]
     invocations: int
     shared_bytes: int
     push_constant_bytes: int
@@ -45,6 +67,7 @@ class DeviceLimits:
     uniform_alignment: int
     subgroup_sizes: tuple[int, ...]
     """Those that a pipeline can require."""
+    matrix_products: tuple[MatrixProduct, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,9 +78,9 @@ class DeviceInfo:
     subgroup_size: int
     spirv_version: tuple[int, int] = (1, 6)
     """The newest that it takes."""
-    offered: frozenset[str] | None = None
+    offered: frozenset[str] | None = field(default=None, repr=False)
     """Its features, extensions and properties, as `spvdbg.devices.needs` names them. None means all."""
-    limits: DeviceLimits | None = None
+    limits: DeviceLimits | None = field(default=None, repr=False)
     quirks: frozenset[str] = frozenset()
 
     @property
@@ -84,6 +107,8 @@ class RunOptions:
     """Among those that a Vulkan worker lists."""
     perturbation: Perturbation | None = None
     """For the reference executor."""
+    kept: frozenset[str] | None = None
+    """The only buffers whose final contents are wanted. Other memories may be freed after their last step."""
 
     @property
     def any_size(self) -> bool:
@@ -137,6 +162,8 @@ class StepOutcome:
     """The device's own time for a launch, if it has a clock."""
     device_lost: bool = False
     """The crash was VK_ERROR_DEVICE_LOST, which is also how a watchdog ends a launch that is merely long."""
+    may_overflow: bool = False
+    """The reference executor has had a float overflow, though perhaps in a value that nothing uses."""
 
     @property
     def ok(self) -> bool:
@@ -161,7 +188,8 @@ class Outcome:
     seconds: tuple[float, ...] = ()
     """The device's own time for each launch. Empty if it has no clock."""
     device_lost: bool = False
-    """As for a step."""
+    may_overflow: bool = False
+    """Both as for a step."""
 
     @property
     def ok(self) -> bool:

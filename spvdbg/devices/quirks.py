@@ -9,6 +9,7 @@ QUIRKS = {
     "alias-blocks": "shared variables whose type is a Block overlap",
     "subgroup-N": "subgroups have N invocations (a power of two up to 128)",
     "row-subgroups": "each row of a workgroup starts a new subgroup",
+    "other-fragments": "other invocations hold a cooperative matrix's elements",
     "reverse-order": "invocations and workgroups run last to first",
     "flush-denormals": "denormal operands and results become zero",
     "round-to-zero": "float results are rounded toward zero",

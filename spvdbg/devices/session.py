@@ -102,6 +102,7 @@ class Session:
         outcome = Outcome(
             "ok",
             findings=tuple(finding for each in reports for finding in each.findings),
+            may_overflow=any(each.may_overflow for each in reports),
             seconds=tuple(each.seconds for each in reports if each.seconds is not None),
         )
         if reports and (last := reports[-1]).status != "ok":
@@ -124,13 +125,15 @@ class Session:
 
     def _with_contents(self, outcome: Outcome, final: Final) -> Outcome:
         case = self._case
+        buffers = {name: case.buffers[name] for name in self._options.kept or case.buffers}
         memories = {
-            name: final.changed[name] if name in final.changed else self._start.contents(name) for name in case.memories
+            name: final.changed[name] if name in final.changed else self._start.contents(name)
+            for name in {each.memory or name for name, each in buffers.items()}
         }
-        masks = {name: unwritten_elements(case, final.unwritten, name) for name in case.buffers if final.unwritten}
+        masks = {name: unwritten_elements(case, final.unwritten, name) for name in buffers if final.unwritten}
         return replace(
             outcome,
-            buffers={name: each.within(memories[each.memory or name]) for name, each in case.buffers.items()},
+            buffers={name: each.within(memories[each.memory or name]) for name, each in buffers.items()},
             findings=(*outcome.findings, *never_written(case, final.unwritten)),
             unwritten={name: mask for name, mask in masks.items() if mask is not None},
         )
@@ -162,6 +165,7 @@ class Session:
             report.findings,
             report.seconds,
             report.device_lost,
+            report.may_overflow,
         )
 
     def _move_on(self, changes: Iterable[HostWrite], written: Iterable[HostWrite]) -> None:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +10,7 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
+from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import in_memory, stretches
 from spvdbg.devices.outcome import DeviceInfo, Finding, RunOptions, Status
 from spvdbg.devices.worker import SessionGone
@@ -31,6 +31,7 @@ class Report(NamedTuple):
     changes: Sequence[Change] | None = ()
     """None if the parent has them already: those of a host write, or the leader's."""
     written: Sequence[Change] = ()
+    may_overflow: bool = False
 
 
 class Lead(NamedTuple):
@@ -48,13 +49,31 @@ class Final(NamedTuple):
 class Machine(ABC):
     """A case's memories on one device."""
 
+    addresses: Addresses
+
     @abstractmethod
-    def read(self, span: Span) -> Array:
+    def raw(self, span: Span) -> Array:
         """Bytes that are good until the next write or launch."""
 
     @abstractmethod
+    def put(self, memory: str, offset: int, data: Array) -> None: ...
+
+    def read(self, span: Span) -> Array:
+        """With the case's own bytes in place of addresses."""
+        data = self.raw(span)
+        return self.addresses.hidden(data, span.memory, span.start) if self.addresses else data
+
     def write(self, write: HostWrite) -> None:
         """Its target is a memory."""
+        data = write.data
+        if write.addresses:
+            data = self.addresses.filled_in(data, write.addresses, write.target, write.offset)
+        self.put(write.target, write.offset, data)
+
+    def push_constants(self, launch: Launch) -> bytes:
+        if not launch.addresses:
+            return launch.push_constants
+        return self.addresses.filled_in(np.frombuffer(launch.push_constants, np.uint8), launch.addresses).tobytes()
 
     @abstractmethod
     def launch(self, index: int, launch: Launch) -> Report: ...
@@ -65,14 +84,23 @@ class Machine(ABC):
 
     def restore(self, write: HostWrite) -> None:
         """Writes bytes that `read` gave, here or on another device."""
+        if self.addresses:  # those that it leaves as they are stay real
+            span = Span(write.target, write.offset, write.offset + write.data.size)
+            kept = np.where(write.data == self.read(span), self.raw(span), write.data)
+            for each in write.addresses:
+                kept[each.at : each.at + 8] = write.data[each.at : each.at + 8]
+            write = HostWrite(write.target, kept, write.offset, write.addresses)
         self.write(write)
 
     def copy(self, source: Span, target: Span) -> None:
-        self.write(HostWrite(target.memory, self.read(source), target.start))
+        self.put(target.memory, target.start, self.raw(source))
 
     def written(self, memory: str) -> Array | None:
         """The record of which bytes have been written, if one is kept. It may be changed."""
         return None
+
+    def free(self, memory: str) -> None:  # noqa: B027 (it may as well be kept)
+        """No later step uses it."""
 
     def close(self) -> None:  # noqa: B027 (not all have something to free)
         pass
@@ -99,7 +127,7 @@ class Sessions:
     ) -> None:
         """The changes bring it to where an earlier worker had got."""
         machine = self._backend.open(case, options)
-        self._open[key] = _Stepper(case, machine)
+        self._open[key] = _Stepper(case, machine, options.kept)
         for each in changes:
             machine.restore(each)
         for each in written:
@@ -108,7 +136,7 @@ class Sessions:
 
     def run(self, key: int, steps: range) -> Iterator[Report]:
         """Without looking for changes."""
-        return _batch(map(self._stepper(key).take, steps))
+        return _batch(map(self._stepper(key).take_and_free, steps))
 
     def stream(self, key: int, steps: range) -> Iterator[Report]:
         return _batch(map(self._stepper(key).observe, steps))
@@ -140,9 +168,19 @@ def _batch(reports: Iterator[Report]) -> Iterator[Report]:
 
 
 class _Stepper:
-    def __init__(self, case: Case, machine: Machine) -> None:
+    def __init__(self, case: Case, machine: Machine, kept: frozenset[str] | None) -> None:
         self._case, self.machine = case, machine
+        self._kept = {case.span(name).memory for name in kept or case.memories}
+        used = ((name, index) for index, step in enumerate(case.steps if kept else ()) for name in step.buffers)
+        self._last_steps = {case.span(name).memory: index for name, index in used}
         self._launch_at = {step: index for index, step in enumerate(case.launch_steps)}
+
+    def take_and_free(self, index: int) -> Report:
+        report = self.take(index)
+        for name in self._case.steps[index].buffers if self._last_steps else ():
+            if (memory := self._case.span(name).memory) not in self._kept and self._last_steps[memory] == index:
+                self.machine.free(memory)
+        return report
 
     def take(self, index: int) -> Report:
         step, machine = self._case.steps[index], self.machine
@@ -203,7 +241,7 @@ class _Stepper:
             self.machine.restore(each)
 
     def final(self) -> Final:
-        records = {name: self.machine.written(name) for name in self._case.memories}
+        records = {name: self.machine.written(name) for name in self._kept}
         unwritten = {name: each == 0 for name, each in records.items() if each is not None and not each.all()}
         return Final(self.machine.changed(), unwritten)
 
@@ -224,7 +262,7 @@ class _Stepper:
                 except SpvdbgError:  # a misfit, which a follower passes over
                     names = step.buffers
                 if "PhysicalStorageBufferAddresses" in step.shader.capabilities:
-                    names = [*names, *self._addressed]
+                    names = [*names, *self._case.held_addresses]
                 return joined([self._case.span(name) for name in names])
             case Copy():
                 return [self._part(step.target, step.target_offset, step.size)]
@@ -233,13 +271,6 @@ class _Stepper:
             case HostWrite():
                 return [self._part(step.target, step.offset, step.data.size)]
         return []
-
-    @cached_property
-    def _addressed(self) -> set[str]:
-        """The buffers whose addresses a shader may find in memory."""
-        held = [each.addresses for each in self._case.buffers.values()]
-        held += [each.addresses for each in self._case.steps if isinstance(each, HostWrite)]
-        return {address.buffer for each in held for address in each}
 
 
 def joined(spans: list[Span]) -> list[Span]:

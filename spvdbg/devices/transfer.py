@@ -3,6 +3,7 @@
 import dataclasses
 import mmap
 import pickle
+import weakref
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +19,7 @@ from spvdbg.spirv.module import Module
 _LARGE_BYTES = 64 << 10
 _KEPT_BYTES = 256 << 20
 _INSTRUCTION_BYTES = 1000  # with the analyses that a module gathers
-_FIELDS = {kind: [each.name for each in dataclasses.fields(kind)] for kind in (Case, Launch)}
+_FIELDS = {kind: [each.name for each in dataclasses.fields(kind) if each.init] for kind in (Case, Launch)}
 
 
 class Sender:
@@ -69,13 +70,12 @@ class _Pickler(pickle.Pickler):
 
 _KEPT: dict[str, Any] = {}
 """In a worker."""
-_FILES: dict[str, mmap.mmap] = {}
-"""Those that the request being read has mapped."""
+_FILES: weakref.WeakValueDictionary[tuple[str, int], mmap.mmap] = weakref.WeakValueDictionary()
+"""By path and inode. Cases that are open at once share their weights."""
 
 
 def receive(stream: IO[bytes]) -> Any:
     request = pickle.load(stream)
-    _FILES.clear()
     for key in pickle.load(stream):
         del _KEPT[key]
     return request
@@ -97,9 +97,9 @@ def _array(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
 
 def _mapped(path: str, offset: int, size: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     try:
-        if path not in _FILES:
+        if (mapping := _FILES.get(key := (path, Path(path).stat().st_ino))) is None:
             with Path(path).open("rb") as file:
-                _FILES[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(_FILES[path], np.uint8, size, offset).view(dtype).reshape(shape)
+                _FILES[key] = mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.frombuffer(mapping, np.uint8, size, offset).view(dtype).reshape(shape)
     except (OSError, ValueError) as error:
         raise SpvdbgError(f"{path} can no longer be read ({error})") from None

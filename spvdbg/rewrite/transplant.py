@@ -19,6 +19,12 @@ class Transplant:
         self._decorations = defaultdict(list)
         for _, each in difference.b.find(*DECORATING):
             self._decorations[each.id_at(0)].append(each)
+        # Another edit gives these constants new values, so they can't be reused for their old ones.
+        self._changed = {
+            row.old._replace(result=None)
+            for row in difference.changes
+            if row.section == "constants" and row.old and row.new
+        }
         self._homes = _variable_homes(difference)
         self._anchors = _anchors(difference)
 
@@ -108,7 +114,7 @@ class Transplant:
         if id_ in self._homes:
             return editor.after(self._homes[id_]).value(ours.opcode, ours.type_id or 0, *ours.operands)
         distinct = ours.opcode in ("OpVariable", "OpTypeStruct") or ours.opcode.startswith("OpSpec")
-        fresh = distinct or ours.opcode.endswith("Array") or bool(self._decorations[id_])
+        fresh = distinct or ours.opcode.endswith("Array") or bool(self._decorations[id_]) or ours in self._changed
         declared = editor.declare(ours.opcode, *ours.operands, type_id=ours.type_id, fresh=fresh)
         if ours.opcode == "OpVariable" and any(id_ in each.ids for _, each in other.find("OpEntryPoint")):
             for position, _ in editor.module.find("OpEntryPoint"):

@@ -15,6 +15,7 @@ from spvdbg.rules.validator import first_use
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.reflect import block_members
+from spvdbg.spirv.synchronisation import Scope
 
 _SLOT_BYTES = 8  # TVM gives each scalar this much
 
@@ -102,7 +103,7 @@ def misaligned_views(case: Case, launch: Launch, device: DeviceInfo | None) -> I
         if offset % (alignment := device.limits.storage_alignment if is_storage else device.limits.uniform_alignment):
             yield broken(
                 f"VUID-VkWriteDescriptorSet-descriptorType-0032{8 if is_storage else 7}",
-                f"{name} is bound at byte {offset:,} of its memory, and the device needs a multiple of {alignment}.",
+                f"The device needs {name} at a multiple of {alignment}, and it is {offset % alignment} bytes past one.",
                 "Align each range as the device's limits demand.",
                 ids=(binding.variable,),
                 position=launch.shader.positions[binding.variable],
@@ -118,6 +119,34 @@ def partial_subgroups(case: Case, launch: Launch, device: DeviceInfo | None) -> 
             f"The pipeline asks for full subgroups of {size}, and the workgroup is {width} invocations wide.",
             "Make its width a multiple of the subgroup size.",
         )
+
+
+def split_matrices(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
+    size, width = launch.subgroup_size or (device.subgroup_size if device else None), launch.interface.workgroup_size[0]
+    shader = launch.specialised
+    for position, each in shader.find("OpTypeCooperativeMatrixKHR"):
+        if size and width % size and (tile := shader.type(each.result or 0).tile) and tile.scope == Scope.Subgroup:
+            yield broken(
+                "VUID-VkPipelineShaderStageCreateInfo-module-08987",
+                f"Subgroups of {size} share its cooperative matrices, and the workgroup is {width} invocations wide.",
+                "Make its width a multiple of the subgroup size.",
+                ids=(each.result or 0,),
+                position=position,
+            )
+            return
+
+
+def empty_arrays(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
+    shader = launch.specialised
+    for position, each in shader.find("OpTypeArray") if launch.specialization else ():
+        if (length := shader.constant(each.id_at(1))) is not None and length < 1:
+            yield broken(
+                "VUID-VkPipelineShaderStageCreateInfo-pSpecializationInfo-06849",
+                f"With the host's specialization constants, the array type %{each.result} has {length} elements.",
+                "Give values with which the shader is valid.",
+                ids=each.ids[1:],
+                position=position,
+            )
 
 
 def device_limits(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
@@ -172,5 +201,19 @@ LAUNCH_RULES: tuple[Callable[[Case, Launch, DeviceInfo | None], Iterator[Violati
     short_uniform_buffers,
     misaligned_views,
     partial_subgroups,
+    split_matrices,
+    empty_arrays,
     device_limits,
 )
+
+
+def overlong_ranges(case: Case) -> Iterator[Violation]:
+    """Only a recording knows where the program's own buffers end."""
+    for index, recorded in enumerate(case.recording.launches if case.recording else ()):
+        for set_, binding, excess in recorded.overlong:
+            yield broken(
+                "VUID-VkDescriptorBufferInfo-range-00342",
+                f"The range at set {set_}, binding {binding} ends {excess:,} bytes past its buffer.",
+                "Correct its offset, its dynamic offset or its size.",
+                launch=index,
+            )

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import Launch
+from spvdbg.case.values import constant_types
 from spvdbg.devices.device import Device
 from spvdbg.devices.fit import misfits
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.errors import MalformedModule
-from spvdbg.rules.launch import LAUNCH_RULES, broken
+from spvdbg.rules.launch import LAUNCH_RULES, broken, missing_features
 from spvdbg.rules.shader import SHADER_RULES
 from spvdbg.rules.validator import OPTIONS, validator_violations
 from spvdbg.rules.violation import Violation
@@ -24,13 +25,15 @@ def lint(subject: Module | Case, device: Device | None = None) -> list[Violation
     info = device.info if device else None
     if isinstance(subject, Case):
         return lint_case(subject, info)
-    found = lint_module(subject)
+    found, rules = lint_module(subject), LAUNCH_RULES
+    if info and constant_types(subject):  # Its sizes are the host's to choose.
+        info, rules = replace(info, limits=None), (missing_features,)
     for entry in subject.entry_points if info else ():
         with suppress(MalformedModule):
             # A launch that supplies whatever is asked, so that only the device can fall short.
             launch = Launch(subject, entry, (1, 1, 1), ())
             supplied = replace(launch, push_constants=bytes(whole_words(launch.interface.push_constant_bytes)))
-            found += [each for rule in LAUNCH_RULES for each in rule(Case({}, (supplied,)), supplied, info)]
+            found += [each for rule in rules for each in rule(Case({}, (supplied,)), supplied, info)]
     return found
 
 

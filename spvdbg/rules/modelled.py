@@ -9,11 +9,11 @@ from itertools import combinations
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.devices.needs import SUBGROUP_OPERATIONS
+from spvdbg.devices.needs import MATRIX_OPERATIONS, SUBGROUP_OPERATIONS
 from spvdbg.spirv.analysis.pointers import accesses
 from spvdbg.spirv.instruction import unquote
 from spvdbg.spirv.layout import variables_in
-from spvdbg.spirv.module import Module
+from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.spirv.synchronisation import Scope, Semantics, synchronisations
 
 _DOT_PRODUCTS = ("", "InputAll", "Input4x8Bit", "Input4x8BitPacked")
@@ -28,6 +28,11 @@ MODELLED: dict[str, frozenset[str]] = {
             *("StorageBuffer8BitAccess", "UniformAndStorageBuffer8BitAccess", "StoragePushConstant8"),
             *("DenormPreserve", "DenormFlushToZero", "RoundingModeRTE", "RoundingModeRTZ", "SignedZeroInfNanPreserve"),
             *(f"GroupNonUniform{each}" for each in SUBGROUP_OPERATIONS),
+            *("VariablePointers", "VariablePointersStorageBuffer", "PhysicalStorageBufferAddresses"),
+            *("CooperativeMatrix", "CooperativeMatrixNV", "TensorAddressingNV", "CooperativeMatrixTensorAddressingNV"),
+            *(f"CooperativeMatrix{each}{vendor}" for each in MATRIX_OPERATIONS for vendor in ("NV", "EXT")),
+            *("BFloat16Type", "BFloat16CooperativeMatrix", "Float8EXT", "Float8CooperativeMatrixEXT"),
+            *("ShaderNonUniform", "RuntimeDescriptorArray", "StorageBufferArrayNonUniformIndexing"),
             *(f"DotProduct{each}" for each in _DOT_PRODUCTS),
             *(f"AtomicFloat{width}{each}EXT" for width in (16, 32, 64) for each in ("Add", "MinMax")),
         }
@@ -40,21 +45,25 @@ MODELLED: dict[str, frozenset[str]] = {
             *("SPV_EXT_shader_atomic_float_min_max", "SPV_GOOGLE_decorate_string"),
             *("SPV_GOOGLE_hlsl_functionality1", "SPV_GOOGLE_user_type"),
             *("SPV_KHR_vulkan_memory_model", "SPV_KHR_no_integer_wrap_decoration", "SPV_KHR_subgroup_rotate"),
+            *("SPV_KHR_variable_pointers", "SPV_KHR_physical_storage_buffer", "SPV_EXT_descriptor_indexing"),
+            *("SPV_KHR_cooperative_matrix", "SPV_NV_cooperative_matrix", "SPV_NV_cooperative_matrix2"),
+            *("SPV_NV_tensor_addressing", "SPV_KHR_bfloat16", "SPV_EXT_float8"),
+            *("SPV_KHR_subgroup_uniform_control_flow", "SPV_KHR_maximal_reconvergence"),
         }
     ),
     "instruction set": frozenset({"GLSL.std.450"}),
-    "addressing model": frozenset({"Logical"}),
+    "addressing model": frozenset({"Logical", "PhysicalStorageBuffer64"}),
     "memory model": frozenset({"GLSL450", "Simple", "Vulkan"}),
     "execution mode": frozenset(
         {
-            *("LocalSize", "LocalSizeId"),
+            *("LocalSize", "LocalSizeId", "SubgroupUniformControlFlow", "MaximallyReconverges"),
             *("DenormPreserve", "DenormFlushToZero", "RoundingModeRTE", "RoundingModeRTZ", "SignedZeroInfNanPreserve"),
         }
     ),
     "decoration": frozenset(
         {
             *("Block", "BufferBlock", "Offset", "ArrayStride", "DescriptorSet", "Binding", "BuiltIn", "SpecId"),
-            *("NonWritable", "NonReadable", "Coherent", "Volatile", "Aliased"),
+            *("NonWritable", "NonReadable", "Coherent", "Volatile", "Aliased", "AliasedPointer", "NonUniform"),
             *("NoContraction", "RelaxedPrecision", "FPRoundingMode", "NoSignedWrap", "NoUnsignedWrap"),
             *("MatrixStride", "ColMajor", "RowMajor"),
             *("UserSemantic", "UserTypeGOOGLE", "HlslSemanticGOOGLE", "CounterBuffer", "HlslCounterBufferGOOGLE"),
@@ -94,6 +103,7 @@ MODELLED: dict[str, frozenset[str]] = {
         }
     ),
 }
+_ON_SHARED = {"MakePointerAvailable", "MakePointerVisible"}  # Elsewhere their scope matters.
 _COMPUTED = "that is computed"
 _SCOPES, _SEMANTICS = ({int(each): each.name for each in names} for names in (Scope, Semantics))
 
@@ -107,7 +117,16 @@ def unmodelled(module: Module) -> list[str]:
 def _unmodelled(module: Module) -> tuple[str, ...]:
     used = dict.fromkeys([*_declared(module), *_synchronising(module)])
     named = (f"the {kind} {name}" for kind, name in used if {name, name.removesuffix("KHR")}.isdisjoint(MODELLED[kind]))
-    return *named, *_incoherent(module)
+    return *named, *_incoherent(module), *_picked_descriptors(module)
+
+
+def _picked_descriptors(module: Module) -> Iterator[str]:
+    """Without the decoration, the index must be the same for all invocations, and nothing checks that."""
+    for variable in variables_in(module, "StorageBuffer", "Uniform"):
+        chains = (module.instructions[at] for at in module.uses[variable] if module.pointee(variable).kind != "struct")
+        indices = (each.ids[1] for each in chains if each.opcode in ACCESS_CHAINS and each.ids[1:])
+        if any(module.constant(each) is None and module.decoration(each, "NonUniform") is None for each in indices):
+            yield f"a computed index into the descriptors {module.label(variable)}, which has to be uniform"
 
 
 def _incoherent(module: Module) -> Iterator[str]:
@@ -159,7 +178,10 @@ def _declared(module: Module) -> Iterator[tuple[str, str]]:
                 yield "storage class", name
             case "OpLoad" | "OpStore" | "OpCopyMemory", operands:
                 masks = (mask for mask in operands if isinstance(mask, str) and not mask.isdigit())
-                yield from (("memory operand", name) for mask in masks for name in mask.split("|"))
+                names = {name for mask in masks for name in mask.split("|")}
+                if names & _ON_SHARED and module.type_of(each.id_at(0)).storage == "Workgroup":
+                    names -= _ON_SHARED
+                yield from (("memory operand", name) for name in sorted(names))
             case "OpLoopMerge", (_, _, str(mask), *_):
                 yield from (("loop control", name) for name in mask.split("|"))
             case "OpFunction", (str(mask), _):

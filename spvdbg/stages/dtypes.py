@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvdbg.case.arrays import DTYPES, numpy_dtype
+from spvdbg.case.arrays import DTYPES, float_limits, numpy_dtype
 from spvdbg.stages.nodes import CannotRun
 
 
@@ -28,9 +28,7 @@ class NarrowFloat(NamedTuple):
 def narrow_float(dtype: str) -> NarrowFloat | None:
     if dtype != "bfloat16" and not re.fullmatch(r"float8_(e3m4|e4m3|e4m3fn|e4m3fnuz|e4m3b11fnuz|e5m2|e5m2fnuz)", dtype):
         return None
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(dtype)
+    info = float_limits(numpy_dtype(dtype))
     codes = np.array([info.max, np.inf, np.nan], np.float32).astype(dtype).view(f"u{info.bits // 8}").tolist()
     largest, infinity, nan = codes
     return NarrowFloat(info.bits, info.nmant, info.minexp, largest, infinity, nan, not dtype.endswith("uz"))

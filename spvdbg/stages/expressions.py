@@ -25,6 +25,8 @@ class Expressions:
         self.values: dict[Node, Lanes] = {}
         self.matches: dict[Node, tuple[Node, list[Value]]] = {}
         """For a buffer that is a region of another: that one, and the region's corner."""
+        self.held: dict[Node, int] = {}
+        """For a buffer of which a thread uses one element: the variable that stands in for it."""
         self.bindings: list[str] = []
         self.array_bytes = {"Workgroup": 0, "Private": 0}
 
@@ -39,6 +41,8 @@ class Expressions:
             return self.values[node]
         if node.kind in ("Const", "Var"):
             return (s.constant(node.dtype, self.scope.evaluate(node)),)
+        if node.kind == "Load" and children[0] in self.held:
+            return (s.op("OpLoad", node.dtype, self.held[children[0]]),)
         if node.kind == "Load":
             return tuple(self.load(*each) for each in self.elements(children[0], children[1:]))
         if node.kind == "Let":

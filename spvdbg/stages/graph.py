@@ -133,7 +133,7 @@ class Graph:
             last = self._bytes_hold.get(storage, owner)
             if tensor.buffer in written:
                 self._bytes_hold[storage] = owner
-            elif last != owner and program.case.span(last.buffer).overlaps(program.case.span(owner.buffer)):
+            elif last != owner and program.span(last.buffer).overlaps(program.span(owner.buffer)):
                 program.clobbers.append(Clobber(owner.buffer, last.buffer, storage, name))
         return None
 

@@ -1,7 +1,8 @@
 """Translates one kernel's statements into a shader for the reference executor.
 
 Threads run in lock-step, with a barrier around each store to shared memory, until TVM has inserted its own barriers.
-Loops run in order if none is bound to threads, or if a reduction is and has yet to be lowered.
+Loops run in order if none is bound to threads, or if a reduction is and has yet to be lowered. Only those that can't
+tell the difference are then spread over threads.
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from spvdbg.case.steps import Launch
 from spvdbg.stages.dtypes import is_float
 from spvdbg.stages.expressions import Expressions
+from spvdbg.stages.independence import accumulators, independent_loops
 from spvdbg.stages.nodes import REDUCTION_AXIS, CannotRun, Node
 from spvdbg.stages.scope import Allocation, Scope
 from spvdbg.stages.shader import Value
@@ -21,6 +23,7 @@ from spvdbg.stages.text import as_text
 _ALLREDUCE, _SYNC = "tvm_thread_allreduce", "tvm_storage_sync"
 _SUBGROUP = 3
 _MOST_ARRAY_BYTES = 4 << 20
+_SPREAD_THREADS = 64
 
 
 class Statement(NamedTuple):
@@ -83,15 +86,40 @@ class Kernel(Expressions):
         self.statements: dict[int, Statement] = {}
         """By the first id after the code of each."""
         self._body = body
+        self._spread = independent_loops(body, scope) if self._is_serial else {}
 
     def launch(self) -> Launch:
-        self._run(self._body)
+        with self.shader.only_if(self._spread_loops()):
+            starts = accumulators(self._body, self._spread)
+            for buffer in (each.children[0] for each in starts):
+                self.held[buffer] = self.shader.variable(self.shader.constant(buffer.dtype, 0))
+            self._run(self._body)
+            self._store_accumulators(starts)
         x, y, z, *threads = self._extents.values()
         if self.array_bytes["Workgroup"] + self.array_bytes["Private"] * math.prod(threads) > _MOST_ARRAY_BYTES:
             raise TooLarge("shared and local buffers of over 4 MB for a workgroup")
         if math.prod(threads) not in range(1, 1025) or min(x, y, z) < 0 or x * y * z >= 2**31:
             raise CannotRun(f"{(x, y, z)} workgroups of {tuple(threads)} threads")
         return Launch(self.shader.build(tuple(threads)), "main", (x, y, z), tuple(self.bindings))
+
+    def _spread_loops(self) -> Value | None:
+        """Gives each thread one iteration of the independent loops, and tells whether there is one for it."""
+        if not self._spread:
+            return None
+        s, count = self.shader, math.prod(self._spread.values())
+        self._extents |= {"blockIdx.x": -(-count // _SPREAD_THREADS), "threadIdx.x": _SPREAD_THREADS}
+        rest = thread = s.built_in("GlobalInvocationId", 0)
+        for loop, extent in reversed(self._spread.items()):
+            self.values[loop.children[0]] = (s.cast(s.apply("mod", rest, extent), loop.children[0].dtype),)
+            rest = s.apply("div", rest, extent)
+        return s.apply("lt", thread, count)
+
+    def _store_accumulators(self, starts: list[Node]) -> None:
+        axes = (each.children for each in self._body.within if each.kind == "Axis" and starts)
+        self.values |= {axis: self.values[value] for axis, _, value in axes}
+        for buffer, _, *indices in (each.children for each in starts):
+            (element,) = self.elements(buffer, indices)
+            self.store(*element, self.shader.op("OpLoad", buffer.dtype, self.held[buffer]))
 
     def _run(self, node: Node) -> None:
         self.scope.visit()
@@ -125,12 +153,9 @@ class Kernel(Expressions):
     def _under(self, condition: Value, body: Node, shown: Node | None = None) -> Iterator[None]:
         outer, self._guards = self._guards, (*self._guards, *filter(None, [shown]))
         condition = self.shader.both(self._mask, condition)
-        with self._masked(condition) if self._waits(body) else self.shader.only_if(condition):
-            if self._waits(body):
-                yield
-            else:
-                with self._masked(None):
-                    yield
+        waits = self._waits(body)
+        with self._masked(condition if waits else None), self.shader.only_if(None if waits else condition):
+            yield
         self._guards = outer
 
     def _sequence(self, _: Node, *statements: Node) -> None:
@@ -174,7 +199,7 @@ class Kernel(Expressions):
                     inside.enter_context(self._under(s.apply("lt", index, count), body))
             elif extent.value == 1:
                 self.values[variable] = (first,)
-            else:
+            elif loop not in self._spread:
                 stop = s.apply("add", first, self.scalar(extent, dtype))
                 self.values[variable] = (inside.enter_context(s.counting(first, stop, self.scalar(step, dtype))),)
             self._run(body)
@@ -218,15 +243,20 @@ class Kernel(Expressions):
             s.barrier()
         with s.only_if(self._mask):
             values = self.lanes(value)
-            for element, each in zip(self.elements(buffer, indices), values, strict=True):
-                self.store(*element, each)
-                if self._log:
-                    self._add_to_log(self._log, each)
+            if buffer in self.held:
+                s.code.do("OpStore", self.held[buffer], values[0].id)
+            else:
+                for element, each in zip(self.elements(buffer, indices), values, strict=True):
+                    self.store(*element, each)
+            for each in values:
+                self._add_to_log(each)
         self.statements[s.editor.new_id()] = Statement(store, self._guards, self._bound)
         if waits:
             s.barrier()
 
-    def _add_to_log(self, log: Allocation, value: Value) -> None:
+    def _add_to_log(self, value: Value) -> None:
+        if (log := self._log) is None:
+            return
         s = self.shader
         number = s.cast(value, "float64")
         if is_float(value.dtype):  # so that a NaN, or the start of a maximum, doesn't drown the rest

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg import limits
-from spvdbg.case.buffers import Buffer, linked
+from spvdbg.case.buffers import Buffer, Span, linked, span_of
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.spirv.reflect import Triple
 from spvdbg.stages.dtypes import lanes_of, stored_as
+from spvdbg.stages.independence import holds_large_nest
 from spvdbg.stages.kernel import Kernel, Statement, TooLarge, can_run_serially, must_run_serially, on_chip
 from spvdbg.stages.nodes import CannotRun, Node
 from spvdbg.stages.saved import Argument, Stage, Tensor
@@ -26,7 +27,6 @@ _LOGGED_STATEMENTS = 4096
 
 
 class Translated(NamedTuple):
-    function: str
     launch: Launch
     statements: Mapping[int, Statement]
     log: str | None
@@ -63,6 +63,7 @@ class Program:
         self.was_serialised = False
         """Some threads ran one after another, so a race between them would not show."""
         self._steps = 0
+        self._calls: dict[object, tuple[list[str], list[Translated]]] = {}
 
     @property
     def case(self) -> Case:
@@ -96,7 +97,26 @@ class Program:
     def memory_of(self, tensor: Tensor) -> Buffer:
         return self._buffers[tensor.buffer]
 
+    def span(self, buffer: str) -> Span:
+        return span_of(self._buffers, buffer)
+
     def call(self, name: str, arguments: Sequence[Argument]) -> None:
+        """A model calls one function on like tensors in every layer. It is translated once."""
+        names = [each.buffer for each in arguments if isinstance(each, Tensor)]
+        kinds = [replace(e, buffer=str(names.index(e.buffer))) if isinstance(e, Tensor) else e for e in arguments]
+        if self._logged or (key := (name, repr(kinds))) not in self._calls:
+            first = len(self.kernels)
+            self._translate_call(name, arguments)
+            self._calls[name, repr(kinds)] = names, self.kernels[first:]
+            return
+        earlier_names, kernels = self._calls[key]
+        renamed = dict(zip(earlier_names, names, strict=True))
+        for each in kernels:
+            self.step()
+            bindings = tuple(renamed.get(buffer, buffer) for buffer in each.launch.bindings)
+            self.kernels.append(each._replace(launch=replace(each.launch, bindings=bindings)))
+
+    def _translate_call(self, name: str, arguments: Sequence[Argument]) -> None:
         parameters, body = self.stage.functions[name].children
         scope, pairs = Scope(), list(zip(parameters.children, arguments, strict=True))
         for parameter, argument in pairs:
@@ -107,11 +127,9 @@ class Program:
                 scope.allocations[parameter] = Allocation(argument.buffer, "global", argument.dtype, 0)
             elif isinstance(argument, int | float):
                 scope.numbers[parameter] = argument
-        _Host(self, name, scope).run(body)
+        _Host(self, scope).run(body)
 
-    def launch(
-        self, function: str, body: Node, scope: Scope, outside: Sequence[Node] = (), groups: Triple | None = None
-    ) -> None:
+    def launch(self, body: Node, scope: Scope, outside: Sequence[Node] = (), groups: Triple | None = None) -> None:
         """`outside` has the shared and local buffers declared around it. `groups` are those that a host asks for."""
         log = None
         if self._logged:
@@ -126,7 +144,7 @@ class Program:
             launch = kernel.launch()
             launch = replace(launch, groups=groups) if groups and not allocate else launch
             if math.prod(launch.groups):
-                self.kernels.append(Translated(function, launch, kernel.statements, log.name if log else None))
+                self.kernels.append(Translated(launch, kernel.statements, log.name if log else None))
             self.epsilon = max(self.epsilon, kernel.shader.epsilon)
 
         try:
@@ -159,8 +177,8 @@ def _strides(shape: tuple[int, ...]) -> list[int]:
 
 
 class _Host:
-    def __init__(self, program: Program, function: str, scope: Scope) -> None:
-        self._program, self._function, self._scope = program, function, scope
+    def __init__(self, program: Program, scope: Scope) -> None:
+        self._program, self._scope = program, scope
         self._on_chip: list[Node] = []
         """Shared and local buffers that are declared outside the kernels that use them."""
 
@@ -185,8 +203,9 @@ class _Host:
 
     def _run_nest(self, node: Node) -> None:
         scope, children = self._scope, node.children
-        if node.thread_axis or not any(each.thread_axis or each.calls(*LAUNCHING) for each in node.within):
-            self._program.launch(self._function, node, scope, self._on_chip)
+        has_kernels = any(each.thread_axis or each.calls(*LAUNCHING) for each in node.within)
+        if node.thread_axis or not (has_kernels or (node.kind == "Block" and holds_large_nest(node, scope))):
+            self._program.launch(node, scope, self._on_chip)
         elif node.kind == "If":
             for each in children[1:2] if scope.evaluate(children[0]) else children[2:]:
                 self.run(each)
@@ -214,4 +233,4 @@ class _Host:
         given = zip(kernel.name.split(), arguments[len(parameters.children) :], strict=False)
         extents = {axis: int(self._scope.evaluate(extent)) for axis, extent in given}
         x, y, z = (max(extents.get(f"blockIdx.{axis}", 1), 1) for axis in "xyz")  # as TVM's runtime has it
-        self._program.launch(name, body, inner, groups=(x, y, z) if extents else None)
+        self._program.launch(body, inner, groups=(x, y, z) if extents else None)

@@ -19,8 +19,8 @@ class Tensor:
     shape: tuple[int, ...]
 
 
-Argument = Tensor | int | float | list[Tensor | int]
-"""A list is a tuple of tensors, or a shape."""
+Argument = Tensor | int | float | list[Tensor | int | list[Tensor | int]]
+"""A list is a tuple of tensors, such as a cache for each layer, or a shape."""
 
 
 @dataclass(frozen=True, eq=False)

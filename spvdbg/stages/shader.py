@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg.spirv.editor import Editor
-from spvdbg.spirv.instruction import Operand, parse_listing
+from spvdbg.spirv.instruction import Instruction, Operand, parse_listing
 from spvdbg.spirv.module import Module
 from spvdbg.stages.dtypes import bytes_of, is_float, stored_as
 from spvdbg.stages.nodes import CannotRun
@@ -99,10 +99,27 @@ class Shader:
 
     @contextmanager
     def repeating(self, condition: Callable[[], Value]) -> Iterator[None]:
-        header, body, latch, merge = (self.editor.new_id() for _ in range(4))
-        code, test = self.code, self.editor.new_id()
-        code.do("OpBranch", header)
-        code.label(header)
+        header, latch = self.editor.new_id(), self.editor.new_id()
+        self.code.do("OpBranch", header)
+        self.code.label(header)
+        with self._loop(header, latch, condition):
+            yield
+
+    @contextmanager
+    def counting(self, start: Value, stop: Value, step: Value) -> Iterator[Value]:
+        """With a phi, by which the executor knows that the loop ends, and that all threads count alike."""
+        code, (before, header, latch, following) = self.code, (self.editor.new_id() for _ in range(4))
+        for label in (before, header):
+            code.do("OpBranch", label)
+            code.label(label)
+        counter = self.op("OpPhi", start.dtype, start, before, following, latch)
+        advance = Instruction("OpIAdd", following, self.type(start.dtype), (counter.id, step.id))
+        with self._loop(header, latch, lambda: self.op("OpSLessThan", "bool", counter, stop), advance):
+            yield counter
+
+    @contextmanager
+    def _loop(self, header: int, latch: int, condition: Callable[[], Value], *in_latch: Instruction) -> Iterator[None]:
+        code, (test, body, merge) = self.code, (self.editor.new_id() for _ in range(3))
         code.do("OpLoopMerge", merge, latch, "None")
         code.do("OpBranch", test)
         code.label(test)
@@ -111,15 +128,9 @@ class Shader:
         yield
         code.do("OpBranch", latch)
         code.label(latch)
+        code.instructions += in_latch
         code.do("OpBranch", header)
         code.label(merge)
-
-    @contextmanager
-    def counting(self, start: Value, stop: Value, step: Value) -> Iterator[Value]:
-        counter = self.variable(start)
-        with self.repeating(lambda: self.op("OpSLessThan", "bool", self.op("OpLoad", start.dtype, counter), stop)):
-            yield (current := self.op("OpLoad", start.dtype, counter))
-            self.code.do("OpStore", counter, self.op("OpIAdd", start.dtype, current, step).id)
 
     def barrier(self, scope: int = 2) -> None:
         """On shared memory. The scope is Workgroup unless it is given."""

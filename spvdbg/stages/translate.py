@@ -8,7 +8,7 @@ from spvdbg.errors import SpvdbgError
 from spvdbg.stages.graph import Graph, tensors_in
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Program
-from spvdbg.stages.saved import Argument, Stage, Stages, Tensor
+from spvdbg.stages.saved import Stage, Stages, Tensor
 
 # What follows from a node that lacks a child or has the wrong type, as one in a stranger's case may.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -37,7 +37,7 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
     return program
 
 
-def _passed(program: Program, name: str, argument: Argument) -> Any:
-    if isinstance(argument, list) and any(isinstance(each, Tensor) for each in argument):
+def _passed(program: Program, name: str, argument: Any) -> Any:
+    if isinstance(argument, list) and any(isinstance(each, Tensor | list) for each in argument):
         return tuple(_passed(program, f"{name}{at}", each) for at, each in enumerate(argument))
     return program.view(name, argument) if isinstance(argument, Tensor) else argument

@@ -1,7 +1,7 @@
 """Keeps a case's memories for the reference executor, and runs its launches."""
 
 import gc
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from spvdbg import limits
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.steps import HostWrite, Launch
+from spvdbg.case.steps import Launch, View
+from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import Start
 from spvdbg.devices.outcome import DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
@@ -18,11 +19,23 @@ from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import shared_runtime
 from spvdbg.devices.reference.lowering.perturber import perturbation_fields
-from spvdbg.devices.reference.plan import MEANINGFUL_FEATURES, PUSH_CONSTANTS, Placement, Plan, Shape
+from spvdbg.devices.reference.plan import (
+    ADDRESSED,
+    MEANINGFUL_FEATURES,
+    NOWHERE,
+    PUSH_CONSTANTS,
+    Placement,
+    Plan,
+    Shape,
+    window_middle,
+)
 from spvdbg.devices.reference.tiers import Runner, kernel_for
 from spvdbg.devices.stepper import Machine, Report, joined
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
+
+_MOST_ADDRESSED = 64
+_RUNS_OF_A_SAMPLING = 16  # What rounding permits is sampled in about so many runs of the same code.
 
 
 class ReferenceBackend:
@@ -44,20 +57,35 @@ class _Executor(Machine):
         self._memories: dict[str, Memory] = {}
         self._spans = {name: case.span(name) for name in case.buffers}
         self._shapes: dict[Module, set[Shape]] = defaultdict(set)
+        self._runs = _RUNS_OF_A_SAMPLING if options.perturbation and not options.any_size else 1
+        self._repeats = Counter(each.shader for each in case.launches)
+        self._perturbed = {
+            shader: perturbation_fields(options.perturbation, shader) if options.perturbation else {}
+            for shader in self._repeats
+        }
+        self._windows: dict[str, int] = {}
+        self.addresses = Addresses(self._address)
         for launch in case.launches:
             self._shapes[launch.shader].add(self._shape(launch))
 
     def _memory(self, name: str) -> Memory:
         if name not in self._memories:
             written = self._start.written(name) if self._options.checks else None
-            self._memories[name] = Memory(self._start.contents(name), written, self._case.buffers[name].data is None)
+            buffer, contents = self._case.buffers[name], self._start.contents(name)
+            if buffer.addresses:
+                contents = self.addresses.filled_in(contents, buffer.addresses, name)
+            self._memories[name] = Memory(contents, written, buffer.data is None)
         return self._memories[name]
 
-    def read(self, span: Span) -> Array:
+    def _address(self, buffer: str) -> int:
+        """It is as aligned as the buffer's place in its memory."""
+        return window_middle(self._windows.setdefault(buffer, len(self._windows))) + self._spans[buffer].start
+
+    def raw(self, span: Span) -> Array:
         return self._memory(span.memory).data[span.start : span.stop]
 
-    def write(self, write: HostWrite) -> None:
-        self._memory(write.target).for_writing()[write.offset :][: write.data.size] = write.data
+    def put(self, memory: str, offset: int, data: Array) -> None:
+        self._memory(memory).for_writing()[offset:][: data.size] = data
 
     def copy(self, source: Span, target: Span) -> None:
         super().copy(source, target)
@@ -66,17 +94,25 @@ class _Executor(Machine):
     def written(self, memory: str) -> Array | None:
         return self._memory(memory).written
 
+    def free(self, memory: str) -> None:
+        self._memories.pop(memory, None)
+
     def changed(self) -> dict[str, Array]:
-        return {name: each.data for name, each in self._memories.items() if each.is_changed}
+        return {name: self.read(self._spans[name]) for name, each in self._memories.items() if each.is_changed}
 
     def launch(self, index: int, launch: Launch) -> Report:
         try:
             plan, buffers = self._prepare(launch)
             fields = {f"size{view}": size for view, size in enumerate(self._shape(launch).sizes)}
-            if self._options.perturbation:
-                fields |= perturbation_fields(self._options.perturbation, launch.shader)
-            dispatch = Runner(plan, launch.groups, buffers, fields, self._options.timeout).run()
-            findings = tuple(Describer(dispatch, launch, index).findings())
+            views = self._views(launch)
+            fields |= {
+                f"base{at}": self._address(each.buffer) for at, each in enumerate(views) if each.set == ADDRESSED
+            }
+            fields |= self._perturbed[launch.shader]
+            runner = Runner(plan, launch.groups, buffers, fields, self._options.timeout)
+            dispatch, names = runner.run(self._runs * self._repeats[launch.shader]), [each.buffer for each in views]
+            found = (Describer(each, launch, index, names).findings() for each in (runner.sample, dispatch) if each)
+            findings = tuple({(e.kind, e.position, e.other): e for each in found for e in each}.values())
         except (Unsupported, SpvdbgError) as error:
             return Report("unsupported", str(error))
         if dispatch.stop == Stop.CLOCK_OVERFLOW:
@@ -87,10 +123,17 @@ class _Executor(Machine):
         if dispatch.stop != Stop.DONE:
             return Report("hang", f"no result after {self._options.timeout:g} s", findings)
         dispatch.settle_written()
-        return Report("ok", "", findings, dispatch.seconds)
+        return Report("ok", "", findings, dispatch.seconds, may_overflow=dispatch.overflowed)
+
+    def _views(self, launch: Launch) -> tuple[View, ...]:
+        """The launch's own, and one for each buffer that it may have the address of."""
+        if "PhysicalStorageBufferAddresses" not in launch.shader.capabilities:
+            return launch.views
+        names = dict.fromkeys([*(each.buffer for each in launch.addresses), *self._case.held_addresses])
+        return *launch.views, *(View(name, 0, ADDRESSED) for name in names)
 
     def _shape(self, launch: Launch) -> Shape:
-        spans = (self._spans[each.buffer] for each in launch.views)
+        spans = (self._spans[each.buffer] for each in self._views(launch))
         return Shape(launch.groups, tuple(stop - start for _, start, stop in spans))
 
     def _slots(self, launch: Launch) -> tuple[tuple[Placement, ...], dict[int, Span]]:
@@ -98,24 +141,27 @@ class _Executor(Machine):
 
         Views share a slot if they are the same bytes, or if they overlap and one of them is written.
         """
-        spans = [self._spans[each.buffer] for each in launch.views]
+        views = self._views(launch)
+        spans, addressed = [self._spans[each.buffer] for each in views], [e.buffer for e in views[len(launch.views) :]]
         covers = spans
         if len({each.memory for each in spans}) < len(set(spans)):
             used, written = (
-                {self._spans[name] for name in names}
-                for names in (dict.fromkeys(name for _, name in launch.bound), launch.writes)
+                {self._spans[name] for name in (*names, *addressed)}
+                for names in ([name for _, name in launch.bound], launch.writes)
             )
             shared = [each for each in joined(list(used)) if any(map(each.overlaps, written))]
             covers = [next((each for each in shared if span in used and each.overlaps(span)), span) for span in spans]
         placements = tuple(
-            Placement(view.set, view.binding, covers.index(cover), span.start - cover.start)
-            for view, span, cover in zip(launch.views, spans, covers, strict=True)
+            Placement(view.set, view.binding, covers.index(cover), span.start - cover.start, view.element)
+            for view, span, cover in zip(views, spans, covers, strict=True)
         )
         return placements, {each.slot: covers[each.slot] for each in placements}
 
     def _prepare(self, launch: Launch) -> tuple[Plan, dict[int, Bytes]]:
-        if any(each.element for each in launch.other_views) and len(launch.bound) > len(launch.interface.bindings):
-            raise Unsupported("the reference executor does not run arrays of descriptors")
+        views = self._views(launch)
+        if len(views) - len(launch.views) > _MOST_ADDRESSED:
+            raise Unsupported(f"the launch may reach over {_MOST_ADDRESSED} buffers by their addresses")
+        pushed = ((each.at, View(each.buffer, 0, ADDRESSED)) for each in launch.addresses)
         placements, covers = self._slots(launch)
         records = {slot: self._memory(memory).record(start, stop) for slot, (memory, start, stop) in covers.items()}
         constants = self._push_constants(launch)
@@ -131,16 +177,17 @@ class _Executor(Machine):
             self._shape(launch) if len(self._shapes[launch.shader]) == 1 and not self._options.any_size else None,
             features=MEANINGFUL_FEATURES & (self._case.enabled or Enabled()).features,
             perturbed=self._options.perturbation.compiled_for if self._options.perturbation else frozenset(),
+            pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
         )
         for slot, region in kernel_for(plan).buffers.items():
-            if region.written and slot != PUSH_CONSTANTS:
+            if region.written and slot in covers:
                 self._memory(covers[slot].memory).for_writing()
-        buffers = {slot: Bytes(self.read(span), records[slot]) for slot, span in covers.items()}
-        return plan, buffers | {PUSH_CONSTANTS: constants}
+        buffers = {slot: Bytes(self.raw(span), records[slot]) for slot, span in covers.items()}
+        return plan, buffers | {PUSH_CONSTANTS: constants, NOWHERE: Bytes(np.empty(0, np.uint8))}
 
     def _push_constants(self, launch: Launch) -> Bytes:
         """Those that the host doesn't pass are unwritten, and all ones."""
-        needed, passed = launch.interface.push_constant_bytes, launch.push_constants
+        needed, passed = launch.interface.push_constant_bytes, self.push_constants(launch)
         limits.PUSH_CONSTANT_BYTES.check(needed, "The shader")
         data = np.frombuffer(bytearray(passed.ljust(needed, b"\xff")), np.uint8)
         if needed <= len(passed) or not self._options.checks:

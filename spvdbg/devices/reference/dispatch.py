@@ -4,7 +4,8 @@ import math
 import mmap
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -18,10 +19,9 @@ from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.spirv.reflect import Triple
 
 NO_LIMIT = 1 << 62
-ENOUGH_RACES = 100_000
-"""With so many on shared memory in its first workgroups, a heavy launch looks for no more: each takes long to count."""
 _BATCHES_PER_THREAD = 16
 _ALARM = Alarm()
+_CALL = np.frompyfunc(lambda run: run(), 1, 1)
 
 
 class Dispatch:
@@ -38,6 +38,7 @@ class Dispatch:
         self._shadows: dict[str, Array] = {}
         self._arenas = [_new_arena(kernel.arena) for _ in range(threads)]
         self.stop, self.timed_out, self.seconds = Stop.DONE, False, 0.0
+        self.overflowed = False
         self.started = 0
         """How many workgroups have been handed to the threads."""
         numbers = {f"groups_{axis}": count for axis, count in zip("xyz", groups, strict=True)}
@@ -73,8 +74,6 @@ class Dispatch:
         """Goes on up to an ordinal. Each thread takes its batches in rising order, which the stamps rely on."""
         if past <= self.started:
             return
-        if self.started and self.kernel.plan.optimised:
-            self._set("enough_races", self._has_enough_races())
         size = -((self.started - past) // (len(self._arenas) * _BATCHES_PER_THREAD if len(self._arenas) > 1 else 1))
         starts, self.started = iter(range(self.started, past, size)), past
         self._set("limit", work_limit)
@@ -98,15 +97,16 @@ class Dispatch:
 
     def _work(self, arena: Array, starts: Iterator[int], size: int, past: int) -> None:
         for start in starts:
-            self._run(arena.ctypes.data, start, min(start + size, past))
+            if _overflows(partial(self._run, arena.ctypes.data, start, min(start + size, past))):
+                self.overflowed = True
             if self._stop_of(arena) != Stop.DONE:
                 self._set("limit", -1)
                 return
 
-    def _has_enough_races(self) -> bool:
-        records = (each for each in self.records() if not each["key"] & NOTE)
-        sites = ((self.kernel.sites[each["key"] >> 32], each["count"]) for each in records)
-        return sum(count for site, count in sites if site.kind == "access" and site.slot is None) > ENOUGH_RACES
+    def racing_regions(self) -> frozenset[str]:
+        """Their kinds."""
+        sites = (self.kernel.sites[each["key"] >> 32] for each in self.records() if not each["key"] & NOTE)
+        return frozenset(site.access.region.kind for site in sites if site.kind == "access" and site.access)
 
     def settle_written(self) -> None:
         """Brings the buffers' records of what is written up to date."""
@@ -126,6 +126,14 @@ class Dispatch:
             if (first := merged.setdefault(record["key"], record)) is not record:
                 first["count"] += record["count"]
         return list(merged.values())
+
+
+def _overflows(run: Callable[[], None]) -> bool:
+    """The processor keeps a flag for that at no cost, and a ufunc is the portable way to read it."""
+    raised: list[str] = []
+    with np.errstate(all="ignore", over="call", call=lambda kind, _: raised.append(kind)):
+        _CALL(run)
+    return bool(raised)
 
 
 def _zeros(size: int, sparse: bool) -> Array:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from spvdbg.case.arrays import numpy_dtype
 from spvdbg.case.steps import Launch
 from spvdbg.devices.outcome import Finding, FindingKind
 from spvdbg.devices.reference.checking import endless, taint
@@ -11,15 +12,16 @@ from spvdbg.devices.reference.codegen.emit import FINISHED
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.dispatch import Dispatch
 from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Site, Trait
-from spvdbg.spirv.reflect import Triple
+from spvdbg.spirv.reflect import Triple, unflattened
 
 MOST_FINDINGS = 100
 Record = dict[str, int]
 
 
 class Describer:
-    def __init__(self, dispatch: Dispatch, launch: Launch, index: int) -> None:
-        self._dispatch, self._launch, self._index = dispatch, launch, index
+    def __init__(self, dispatch: Dispatch, launch: Launch, index: int, buffers: list[str]) -> None:
+        """`buffers` names each view's."""
+        self._dispatch, self._launch, self._index, self._buffers = dispatch, launch, index, buffers
         self._kernel, self._module = dispatch.kernel, launch.shader
         self._reversed = "reverse-order" in self._kernel.plan.quirks
         self._records = {each["key"]: each for each in dispatch.records()}
@@ -40,32 +42,32 @@ class Describer:
         return [each for each in kept if each in foremost]
 
     def _workgroup(self, ordinal: int) -> Triple:
-        return _unflattened(
+        return unflattened(
             self._dispatch.workgroups - 1 - ordinal if self._reversed else ordinal, self._dispatch.groups
         )
 
     def _invocation(self, index: int) -> Triple:
-        return _unflattened(index, self._launch.interface.workgroup_size)
+        return unflattened(index, self._launch.interface.workgroup_size)
 
     def _who(self, record: Record) -> str:
         return f"invocation {self._invocation(record['invocation'])} of workgroup {self._workgroup(record['ordinal'])}"
 
     def _buffer(self, site: Site) -> str | None:
-        view = None if site.variable is None else self._kernel.plan.view_of(site.variable)
-        return None if view is None else self._launch.views[view].buffer
+        return None if site.view is None else self._buffers[site.view]
 
     def _memory(self, site: Site) -> str:
         label = self._module.label(site.variable or 0)
         if site.slot == PUSH_CONSTANTS:
             return f"the push constants {label}"
-        return f"buffer {self._buffer(site)} (%{site.variable})" if self._buffer(site) else label
+        way = "by its address" if site.variable is None else f"%{site.variable}"
+        return f"buffer {self._buffer(site)} ({way})" if self._buffer(site) else label
 
     def _name(self, position: int) -> str:
         instruction = self._module.instructions[position]
         name = instruction.literal_at(1) if instruction.opcode == "OpExtInst" else instruction.opcode
         if instruction.result is not None:
             return f"{name} %{instruction.result}"
-        return f"{name} to %{instruction.ids[0]}" if name in ("OpStore", "OpAtomicStore", "OpCopyMemory") else name
+        return f"{name} to %{instruction.ids[0]}" if "Store" in name or name == "OpCopyMemory" else name
 
     def _located(self, site: Site, record: Record) -> Finding:
         """All that the kinds have in common."""
@@ -88,6 +90,12 @@ class Describer:
         found = self._located(site, record)
         kind: FindingKind = "robust-overrun" if site.kind == "robust" else "out-of-bounds"
         return replace(found, kind=kind, message=f"{message}, in {self._who(record)}", index=index)
+
+    def _stray(self, site: Site, record: Record, _: int) -> Finding:
+        message = (
+            f"{self._name(site.position)} {site.text} through a pointer that leads into none of the launch's buffers"
+        )
+        return replace(self._located(site, record), kind="out-of-bounds", message=f"{message}, in {self._who(record)}")
 
     def _race(self, site: Site, record: Record, other_key: int) -> Finding:
         earlier, index, stamp = self._kernel.sites[other_key & ~NOTE], _element(site, record["a"]), record["b"]
@@ -176,6 +184,7 @@ class Describer:
 _DESCRIPTIONS = {
     "bounds": Describer._out_of_bounds,
     "robust": Describer._out_of_bounds,
+    "stray": Describer._stray,
     "access": Describer._race,
     "behaviour": Describer._undefined_behaviour,
     "sink": Describer._undefined,
@@ -184,16 +193,11 @@ _DESCRIPTIONS = {
 }
 
 
-def _unflattened(index: int, extents: Triple) -> Triple:
-    row, x = divmod(index, extents[0])
-    return x, row % extents[1], row // extents[1]
-
-
 def _element(site: Site, index: int) -> int:
     """Counted in scalars from the start of the variable."""
     assert site.access
-    return (index * site.access.stride + site.access.offset) // np.dtype(site.access.dtype).itemsize
+    return (index * site.access.stride + site.access.offset) // numpy_dtype(site.access.dtype).itemsize
 
 
 def _shown(bits: int, dtype: str) -> str:
-    return str(np.array(bits).astype(f"u{np.dtype(dtype).itemsize}").view(dtype)[()])
+    return str(np.array(bits).astype(f"u{numpy_dtype(dtype).itemsize}").view(dtype)[()])

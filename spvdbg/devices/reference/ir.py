@@ -312,11 +312,11 @@ class Builder:
 
     def _simplified(self, op: str, type_: str, args: tuple[Node, ...]) -> Node | None:
         neutral = (1 if type_ == "i1" else -1) if op == "and" else _NEUTRAL.get(op)
-        if neutral is None:
-            return None
-        if args[1].is_always(neutral):
+        if neutral is not None and args[1].is_always(neutral):
             return args[0]
-        return args[1] if op in _COMMUTATIVE and args[0].is_always(neutral) else None
+        if neutral is not None and op in _COMMUTATIVE and args[0].is_always(neutral):
+            return args[1]
+        return None
 
     def _computed(self, op: str, type_: str, args: tuple[Node, ...], detail: object) -> Node:
         bounds = range_of(op, type_, args)

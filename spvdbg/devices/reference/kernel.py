@@ -10,6 +10,7 @@ from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.checking.checks import Checks
 from spvdbg.devices.reference.checking.forwarding import forward_writes
 from spvdbg.devices.reference.checking.metering import meter_loops
+from spvdbg.devices.reference.checking.promotion import promote_variables
 from spvdbg.devices.reference.checking.screening import Screening
 from spvdbg.devices.reference.codegen import runtime
 from spvdbg.devices.reference.codegen.emit import Emitter
@@ -38,6 +39,8 @@ class Kernel:
         self.has_watched_loops = not all(each.counted for each in c.builder.loops)
         self.work_is_known = all(each.trips is not None for each in c.builder.loops)
         forward_writes(c.builder)
+        if plan.optimised:
+            promote_variables(c.builder)
         endless.watch_loops(c, self.arena)
         (Screening if plan.screened else Checks if plan.checks else Accesses)(c, self.arena).rewrite()
         if len(c.sites) > taint.MOST_SITES:

@@ -10,8 +10,20 @@ from spvdbg.spirv.reflect import Triple
 
 PUSH_CONSTANTS = -1
 """The slot of the push constants. Buffers that overlap share a slot, and any other has its own."""
-MEANINGFUL_FEATURES = frozenset({"robustBufferAccess", "robustBufferAccess2", "maintenance8"})
+NOWHERE = -2
+"""A slot with no bytes, for a pointer that can lead into no buffer."""
+ADDRESSED = -1
+"""The set of the views that a shader reaches by their addresses."""
+WINDOW_BITS = 40
+"""Each buffer's addresses lie in a window of their own, so one that strays far still tells where it came from."""
+MEANINGFUL_FEATURES = frozenset(
+    {"robustBufferAccess", "robustBufferAccess2", "cooperativeMatrixRobustBufferAccess", "maintenance8"}
+)
 """They define what is otherwise undefined."""
+
+
+def window_middle(number: int) -> int:
+    return (2 * number + 3) << WINDOW_BITS - 1
 
 
 class Placement(NamedTuple):
@@ -22,6 +34,7 @@ class Placement(NamedTuple):
     slot: int
     offset: int = 0
     """Bytes from the start of the slot."""
+    element: int = 0
 
 
 class Shape(NamedTuple):
@@ -49,17 +62,21 @@ class Plan(NamedTuple):
     """How many invocations run together, as the lanes of vectors."""
     screened: bool = False
     """Whether the checks are the quick ones, which give up where the full ones might report."""
+    racing: frozenset[str] = frozenset()
+    """The kinds of region in which a race is already known, so that screening looks for no more."""
     features: frozenset[str] = frozenset()
     """Those of `MEANINGFUL_FEATURES` that the device was created with."""
     perturbed: frozenset[Permission] = frozenset()
     """The permissions that a launch can have it use."""
 
-    def view_of(self, variable: int) -> int | None:
-        """The index of a variable's view. None if it isn't a buffer that the launch binds."""
+    pushed_addresses: tuple[tuple[int, int], ...] = ()
+    """The offset of each address in the push constants, with its view."""
+
+    def views_of(self, variable: int) -> list[int]:
+        """The indices of a buffer variable's views: one, or those of an array of descriptors in order."""
         wanted = tuple(self.module.decoration_number(variable, each) or 0 for each in ("DescriptorSet", "Binding"))
-        if self.module.definition(variable).literal_at(0) not in ("StorageBuffer", "Uniform"):
-            return None
-        return next((index for index, view in enumerate(self.views) if view[:2] == wanted), None)
+        found = (index for index, view in enumerate(self.views) if view[:2] == wanted)
+        return sorted(found, key=lambda index: self.views[index].element)
 
 
 @dataclass(eq=False)
@@ -67,13 +84,14 @@ class Region:
     """The memory of a variable, or of several that overlap."""
 
     kind: Literal["buffer", "shared", "private", "exchange", "input"]
-    """Push constants are a buffer. Subgroup operations pass their values through an exchange."""
+    """Push constants are a buffer. Subgroup operations and cooperative matrices use an exchange."""
     size: int = 0
     """Bytes. A buffer's are known only at the launch."""
     slot: int | None = None
     starts_defined: bool = False
     overlaid: bool = False
-    """Its bytes may be accessed as more than one type."""
+    """It is laid out by its decorations."""
+    is_punned: bool = False
     volatile: bool = False
     is_renewed: bool = False
     """It is unwritten again each time that its function is called."""
@@ -81,6 +99,11 @@ class Region:
     """Divides the address and the size of every access. Shadow memory has a cell for each."""
     read: bool = False
     written: bool = False
+
+    @property
+    def has_one_type(self) -> bool:
+        """Whether each of its bytes is always accessed as the same type."""
+        return not (self.overlaid or self.is_punned)
 
     @property
     def cells(self) -> int:
@@ -108,6 +131,7 @@ class Access(NamedTuple):
     """The address is index * stride + offset."""
     position: int
     variable: int | None = None
+    view: int | None = None
     dtype: str = "uint32"
     atomic: bool = False
     volatile: bool = False
@@ -124,7 +148,9 @@ class Wait(NamedTuple):
     site: int = 0
 
 
-SiteKind = Literal["bounds", "robust", "access", "unwritten", "undefined", "behaviour", "sink", "barrier", "loop"]
+SiteKind = Literal[
+    "bounds", "robust", "stray", "access", "unwritten", "undefined", "behaviour", "sink", "barrier", "loop"
+]
 
 
 class Site(NamedTuple):
@@ -136,6 +162,7 @@ class Site(NamedTuple):
     """For the message: a verb, a reason, or what a value reaches."""
     variable: int | None = None
     slot: int | None = None
+    view: int | None = None
     access: Access | None = None
     formats: tuple[str, ...] = ()
     """NumPy's names for the types of the values in its records."""

@@ -12,6 +12,7 @@ from functools import lru_cache
 from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.codegen.jit import widest_vector
 from spvdbg.devices.reference.dispatch import NO_LIMIT, Dispatch
 from spvdbg.devices.reference.kernel import Kernel
 from spvdbg.devices.reference.plan import Plan
@@ -19,8 +20,7 @@ from spvdbg.spirv.reflect import Triple, reflect
 
 # Scalar code does about this many operations in the time that optimising takes: at all, and for each operation.
 QUICK_WORK, QUICK_WORK_PER_OPERATION = 60_000_000, 500_000
-_WIDEST = 16
-_MANY_WORKGROUPS = 32
+_MANY_WORKGROUPS, _SAMPLED_WORKGROUPS = 32, 2
 
 kernel_for = lru_cache(maxsize=1024)(Kernel)
 
@@ -36,11 +36,13 @@ class Runner:
         self._workgroups = math.prod(groups)
         self._quick = kernel_for(plan)
         self._saved: list[tuple[Array, Array]] = []
+        self.sample: Dispatch | None = None
+        """The first workgroups under the full checks, if the others had fewer."""
 
-    def run(self) -> Dispatch:
-        """Gives the attempt that counts."""
+    def run(self, repeats: int) -> Dispatch:
+        """Gives the attempt that counts. About `repeats` launches of the shader will share the optimising."""
         quick, workgroups = self._quick, self._workgroups
-        allowance = QUICK_WORK + QUICK_WORK_PER_OPERATION * quick.operations
+        allowance = (QUICK_WORK + QUICK_WORK_PER_OPERATION * quick.operations) // repeats
         looks_small = quick.estimated_work * self._invocations * workgroups <= allowance
         if looks_small and quick.work_is_known:
             stages = [(workgroups, NO_LIMIT)]
@@ -52,19 +54,34 @@ class Runner:
 
     def _run_optimised(self) -> Dispatch:
         threads = min(_cores(), self._workgroups)
-        width = 1 if self._quick.has_atomics else min(_WIDEST, 1 << (self._invocations - 1).bit_length())
+        width = 1 if self._quick.has_atomics else min(widest_vector(), 1 << (self._invocations - 1).bit_length())
+        if any(each.startswith("CooperativeMatrix") for each in self._plan.module.capabilities):
+            width = min(width, self._plan.subgroup_size)  # A row of a matrix then lies along a vector.
         plan = self._plan._replace(optimised=True, width=width)
         # A loop that never ends or a missing barrier mostly shows in the first workgroup, so that may go ahead alone.
         stages = [(1, NO_LIMIT), (self._workgroups, NO_LIMIT)]
         if self._workgroups < _MANY_WORKGROUPS and not self._quick.has_watched_loops:
             del stages[0]
-        dispatch = (
-            self._attempt(kernel_for(plan._replace(screened=True)), threads, stages) if self._can_screen() else None
-        )
+        dispatch = self._screened(plan, threads, stages) if self._can_screen() else None
         dispatch = (
             dispatch or self._attempt(kernel_for(plan), threads, stages) or self._attempt(kernel_for(plan), 1, stages)
         )
         assert dispatch, "one thread has nobody to clash with"
+        return dispatch
+
+    def _screened(self, plan: Plan, threads: int, stages: list[tuple[int, int]]) -> Dispatch | None:
+        """The first workgroups are enough to describe a race, which takes long to follow through all."""
+        dispatch = self._attempt(kernel_for(plan._replace(screened=True)), threads, stages)
+        if dispatch or self._workgroups < _MANY_WORKGROUPS:
+            return dispatch
+        sample = self._attempt(kernel_for(plan), 1, [(_SAMPLED_WORKGROUPS, NO_LIMIT)])
+        self._restore()
+        if not (sample and sample.stop == Stop.DONE and (racing := sample.racing_regions())):
+            return None
+        dispatch = self._attempt(
+            kernel_for(plan._replace(screened=True, racing=racing)), 1 if "buffer" in racing else threads, stages
+        )
+        self.sample = sample if dispatch else None
         return dispatch
 
     def _can_screen(self) -> bool:
@@ -93,9 +110,12 @@ class Runner:
             return dispatch
         if dispatch.stop == Stop.ENDLESS and in_order:
             return dispatch
+        self._restore()
+        return None
+
+    def _restore(self) -> None:
         for array, copy in self._saved:
             array[:] = copy
-        return None
 
 
 def _cores() -> int:

@@ -5,19 +5,18 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
 import vulkan as vk
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import HostWrite, Launch
+from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import Start, same_bytes
 from spvdbg.devices.fit import has_addresses
 from spvdbg.devices.outcome import DeviceInfo, RunOptions
 from spvdbg.devices.stepper import Machine, Report
 from spvdbg.devices.vulkan import memory
-from spvdbg.devices.vulkan.addresses import Addresses
 from spvdbg.devices.vulkan.calls import doing
 from spvdbg.devices.vulkan.features import Features, api_version
 from spvdbg.devices.vulkan.memory import PIECE_BYTES, Memories, Staging
@@ -34,12 +33,13 @@ class VulkanBackend:
         self._version = min(api_version(vk.vkEnumerateInstanceVersion()), (1, 3))
         self._devices: dict[tuple[int, Enabled | None], _LogicalDevice] = {}
         try:
-            self._physical = list(vk.vkEnumeratePhysicalDevices(_create_instance(self._version)))
+            self._instance = _create_instance(self._version)
+            self._physical = list(vk.vkEnumeratePhysicalDevices(self._instance))
         except vk.VkError:
             self._physical = []
 
     def describe(self) -> list[DeviceInfo]:
-        return [Features(each, self._version).describe() for each in self._physical]
+        return [Features(each, self._version).describe(self._instance) for each in self._physical]
 
     def open(self, case: Case, options: RunOptions) -> Machine:
         enabled = case.enabled
@@ -85,7 +85,7 @@ class _OnDriver(Machine):
         sizes = {name: each.nbytes for name, each in case.memories.items()}
         self._memories = memories = Memories(device.queue, sizes, memory.FOR_SHADERS, addressed=has_addresses(case))
         base = cache(memories.address)
-        self._addresses = Addresses(lambda name: base(case.span(name).memory) + case.span(name).start)
+        self.addresses = Addresses(lambda name: base(case.span(name).memory) + case.span(name).start)
         self._ranges: dict[str, Range] = {
             name: (memories.handles[each.memory or name], each.offset, each.nbytes)
             for name, each in case.buffers.items()
@@ -94,43 +94,20 @@ class _OnDriver(Machine):
             self.write(HostWrite(name, self._start.contents(name), 0, each.addresses))
         device.users += 1
 
-    def _raw(self, span: Span) -> Array:
+    def raw(self, span: Span) -> Array:
         if (mapped := self._memories.mapped.get(span.memory)) is not None:
             return mapped[span.start : span.stop]
         with doing("a buffer was being read"):
             return self._device.staging.read(self._memories, span)
 
-    def write(self, write: HostWrite) -> None:
-        data = write.data
-        if write.addresses:
-            data = self._addresses.filled_in(data, write.addresses, write.target, write.offset)
+    def put(self, memory: str, offset: int, data: Array) -> None:
         with doing("a buffer was being written"):
-            self._device.staging.write(self._memories, write.target, write.offset, data)
-
-    def read(self, span: Span) -> Array:
-        data = self._raw(span)
-        return self._addresses.hidden(data, span.memory, span.start) if self._addresses else data
-
-    def restore(self, write: HostWrite) -> None:
-        if self._addresses:  # those that it leaves as they are stay real
-            span = Span(write.target, write.offset, write.offset + write.data.size)
-            kept = np.where(write.data == self.read(span), self._raw(span), write.data)
-            for each in write.addresses:
-                kept[each.at : each.at + 8] = write.data[each.at : each.at + 8]
-            write = HostWrite(write.target, kept, write.offset, write.addresses)
-        self.write(write)
-
-    def copy(self, source: Span, target: Span) -> None:
-        self.write(HostWrite(target.memory, self._raw(source), target.start))
+            self._device.staging.write(self._memories, memory, offset, data)
 
     def launch(self, index: int, launch: Launch) -> Report:
-        constants = launch.push_constants
+        constants = self.push_constants(launch)
         with doing(f"launch {index} was being run"):
             try:
-                if launch.addresses:
-                    constants = self._addresses.filled_in(
-                        np.frombuffer(constants, np.uint8), launch.addresses
-                    ).tobytes()
                 pipeline = self._device.pipeline(launch, self._used)
                 return Report(seconds=pipeline.dispatch(launch, constants, self._ranges.__getitem__))
             except NotCompiled as error:

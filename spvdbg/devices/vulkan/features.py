@@ -9,6 +9,7 @@ from spvdbg.case.model import Enabled
 from spvdbg.devices.needs import EXTENSIONS, FLOAT_CONTROLS, IN_CORE_SINCE, OFF_UNLESS_ASKED_FOR, SUBGROUP_OPERATIONS
 from spvdbg.devices.outcome import DeviceInfo, DeviceLimits
 from spvdbg.devices.vulkan.calls import ffi
+from spvdbg.devices.vulkan.matrices import matrix_products
 
 
 class _FeatureStruct(NamedTuple):
@@ -64,10 +65,19 @@ _FEATURE_STRUCTS = (
         1000141000,
         tuple(f"shaderBFloat16{each}" for each in ("Type", "DotProduct", "CooperativeMatrix")),
     ),
+    _FeatureStruct("VK_EXT_shader_float8", 1000567000, ("shaderFloat8", "shaderFloat8CooperativeMatrix")),
     _FeatureStruct(
         "VK_NV_cooperative_matrix2",
         1000593000,
         tuple(f"cooperativeMatrix{each}" for each in (*_COOPERATIVE_MATRIX_2, "TensorAddressing", "BlockLoads")),
+    ),
+)
+_VULKAN_14 = _FeatureStruct(
+    "",
+    55,
+    (
+        *("globalPriorityQuery", "shaderSubgroupRotate", "shaderSubgroupRotateClustered"),
+        *("shaderFloatControls2", "shaderExpectAssume"),  # and more, which no shader needs
     ),
 )
 _CORE_FEATURES = (
@@ -118,7 +128,7 @@ class Features:
             link.pNext = following
         return links[0]
 
-    def describe(self) -> DeviceInfo:
+    def describe(self, instance: Any) -> DeviceInfo:
         subgroups, driver = vk.VkPhysicalDeviceSubgroupProperties(), vk.VkPhysicalDeviceDriverProperties()
         sizes, floats = vk.VkPhysicalDeviceSubgroupSizeControlProperties(), vk.VkPhysicalDeviceFloatControlsProperties()
         for struct, is_known in (
@@ -158,8 +168,19 @@ class Features:
                 limits.minStorageBufferOffsetAlignment,
                 limits.minUniformBufferOffsetAlignment,
                 tuple(each for each in required if each & (each - 1) == 0),
+                tuple(matrix_products(instance, self._physical, self._offered)),
             ),
         )
+
+
+def feature_names() -> dict[int, tuple[str, ...]]:
+    """By the type of each struct in which a program can enable features that spvdbg knows."""
+    versions = (_bound("", f"Vulkan1{minor}Features") for minor in (1, 2, 3))
+    core = tuple(name for name, _ in ffi.typeof("VkPhysicalDeviceFeatures").fields)
+    return {
+        vk.VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2: core,
+        **{each.type: each.names for each in (*versions, _VULKAN_14, *_FEATURE_STRUCTS)},
+    }
 
 
 def api_version(packed: int) -> tuple[int, int]:

@@ -14,7 +14,9 @@ _ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 class Queue:
     def __init__(self, physical: Any, features: Features) -> None:
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(physical)
-        family = next(index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT)
+        computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        # One that does no graphics, if there is one: that is TVM's choice.
+        family = min(computing, key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
         wanted = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, queueCount=1, pQueuePriorities=[1.0])
         request = vk.VkDeviceCreateInfo(
             pQueueCreateInfos=[wanted],

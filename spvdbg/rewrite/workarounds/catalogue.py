@@ -35,6 +35,7 @@ WORKAROUNDS: dict[str, Finder] = {
     "bypass-shared": variables.bypass_shared_memory,
     "spirv-opt": structure.run_optimiser,
 }
+INSTRUCTION_REWRITES = frozenset(each.kind for each in _REWRITES)
 INTEGER_ONLY = {"unsigned-compare", "narrow-integer", "widen-integer", "extend-by-hand", "unsigned-division"}
 """The kinds that leave every float operation alone, so that no freedom over NaN or infinity explains their effect."""
 

@@ -103,7 +103,7 @@ class Accesses:
         region = access.region
         memory = self._memory(region, part, region.cells * cell_bytes * planes, fill)
         stride = access.stride // region.granule * cell_bytes
-        offsets = range(access.offset, access.offset + (size if region.overlaid else 1), region.granule)
+        offsets = range(access.offset, access.offset + (1 if region.has_one_type else size), region.granule)
         return [Place(memory, stride, offset // region.granule * cell_bytes) for offset in offsets]
 
     def _memory(self, region: Region, part: str, size: int, fill: int | None) -> Memory:

@@ -93,12 +93,10 @@ class Checks(Accesses):
         site = c.sites.add(_site("access", access, f"atomically {verb}" if access.atomic else verb))
         tag = site << races.FLAG_BITS | races.WRITES * bool(stored) | races.ATOMIC * access.atomic
         tag |= races.IN_BUFFER * (region.kind == "buffer")
-        if region.kind == "shared" and c.plan.optimised:
-            guard &= c.field("enough_races").eq(0)
         plane: Node | int = 0
         if region in self._with_readers:
             plane = c.field(f"plane{region.slot}") if region.kind == "buffer" else region.cells * 8
-        width = region.granule if region.overlaid else size
+        width = size if region.has_one_type else region.granule
         for number, cell in enumerate(self._cells(access, size, "stamps", 8, planes=3 if plane else 1)):
             common = self._address(cell), cell.stride, plane, tag, c.invocation(), index
             if stored:
@@ -158,4 +156,4 @@ class Checks(Accesses):
 
 
 def _site(kind: SiteKind, access: Access, text: str) -> Site:
-    return Site(kind, access.position, text, access.variable, access.region.slot, access)
+    return Site(kind, access.position, text, access.variable, access.region.slot, access.view, access)

@@ -30,10 +30,10 @@ class Stamp(NamedTuple):
 
 
 def synchronises_finely(builder: Builder) -> bool:
-    """Whether there is more to the order of accesses than the workgroup's barriers."""
+    """Whether there is more to the order of accesses to shared memory than the workgroup's barriers."""
     return any(
         (node.op == "wait" and node.detail.scope == "subgroup")
-        or (node.op in ("read", "write") and _is_unordered(node))
+        or (node.op in ("read", "write") and node.detail.region.kind == "shared" and _is_unordered(node))
         for block in builder.blocks
         for node in block.nodes
     )

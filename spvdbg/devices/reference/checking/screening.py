@@ -18,8 +18,10 @@ class Screening(Accesses):
     def __init__(self, c: Context, arena: Arena) -> None:
         super().__init__(c, arena)
         self._unwritten = taint.maybe_unwritten(c.builder)
-        self._flagged = {each.detail.region for each in self._unwritten if not self._shows_unwritten(each)}
         self._racing = {each for each in races.may_race(c.builder) if each.detail.region.kind == "shared"}
+        if "shared" in c.plan.racing:
+            self._racing, self._unwritten = set(), {e for e in self._unwritten if e.detail.region.kind != "shared"}
+        self._flagged = {each.detail.region for each in self._unwritten if not self._shows_unwritten(each)}
         self._in_bulk = reads_in_bulk(c.builder, self._racing)
         bulky = {each.detail.region for each in self._in_bulk}
         self._spans = {each: Span(c.builder, arena, each) for each in c.regions.values() if each in bulky}
@@ -45,7 +47,7 @@ class Screening(Accesses):
     def _shows_unwritten(self, read: Node) -> bool:
         """Unwritten memory is all ones. No arithmetic makes that float, but -1 is a common integer."""
         region = read.detail.region
-        whole = (not region.overlaid or region.granule == read.bits // 8) and not region.is_renewed
+        whole = (region.has_one_type or region.granule == read.bits // 8) and not region.is_renewed
         return read.is_float and whole and region.kind != "buffer" and "zero-memory" not in self._context.plan.quirks
 
     def _renew(self, region: Region) -> None:
@@ -70,6 +72,8 @@ class Screening(Accesses):
 
     def _claim_cell(self, cell: Place, index: Node, guard: Node) -> None:
         c = self._context
+        if "buffer" in c.plan.racing:
+            return
         owner = c.field("ordinal").resized("i32") * c.interface.invocations + c.invocation() + 1
         self._take(cell, index, guard, owner)
         self._give_up(self._was_overwritten(cell, index, guard, owner))
@@ -102,7 +106,8 @@ class Screening(Accesses):
         if region in self._spans:
             self._spans[region].cover(node, value.bits // 8)
         if region.kind == "buffer":
-            if region.read and not region.starts_defined:  # otherwise the host can tell from the owners
+            has_owners = not (region.read or "buffer" in self._context.plan.racing)  # The host can tell from those.
+            if not (has_owners or region.starts_defined):
                 self._written(access).store(index, guard, value.as_int().like(-1))
         elif region in self._flagged:
             for flag in self._cells(access, value.bits // 8, "flags", 4, fill=0xFF):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from spvdbg.devices.reference.ir import Block, Builder, Node
+from spvdbg.devices.reference.lanes import start_of
 
 
 class Divergence:
@@ -22,6 +23,10 @@ class Divergence:
         """Values that are used after a loop which lanes leave at different times."""
         if width > 1:
             self._analyse()
+
+    def is_consecutive(self, index: Node) -> bool:
+        start = start_of(index)
+        return start is not None and start not in self.varying and index not in self.outliving
 
     def diverges(self, block: Block) -> bool:
         return not self.varying.isdisjoint(block.conditions)
@@ -79,4 +84,4 @@ class Divergence:
 
 
 def _starts_varying(node: Node) -> bool:
-    return node.op == "lane" or (node.op in ("load", "store") and node.detail.memory.lane_bytes > 0)
+    return node.op in ("lane", "lane_offset") or (node.op in ("load", "store") and node.detail.memory.lane_bytes > 0)

@@ -25,7 +25,7 @@ class Emitter:
         self._flow = Divergence(c.builder, c.plan.width)
         self._varying = self._flow.varying
         self._slots = Slots(self.out)
-        self.operations = Operations(self.out, arena, self._varying, self._use, helper)
+        self.operations = Operations(self.out, arena, self._flow, self._use, helper)
         self._operands: dict[Node, str] = {}
         self._splats: dict[Node, str] = {}
         self._kept = _used_elsewhere(c.builder.blocks)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from spvdbg.devices.reference.arena import Arena, Memory, Place
+from spvdbg.devices.reference.codegen.divergence import Divergence
 from spvdbg.devices.reference.codegen.writer import Writer
 from spvdbg.devices.reference.ir import Node
 
@@ -20,12 +21,12 @@ class Operations:
         self,
         out: Writer,
         arena: Arena,
-        varying: set[Node],
+        flow: Divergence,
         use: Callable[[Node, bool], str],
         helper: Callable[[str], str],
     ) -> None:
-        self._helper = helper
-        self._out, self._arena, self._varying, self._use = out, arena, varying, use
+        self._helper, self._is_consecutive = helper, flow.is_consecutive
+        self._out, self._arena, self._varying, self._use = out, arena, flow.varying, use
         self._scratch = arena.reserve(8 * out.width)
         """Where an access goes whose guard is false."""
         self.mask = ALL_LANES
@@ -69,6 +70,9 @@ class Operations:
 
     def _lane(self, _: Node, wide: bool) -> str:
         return "%lanes" if wide else "%first"
+
+    def _lane_offset(self, node: Node, _: bool) -> str:
+        return self._out.lane_numbers.replace("i32", node.type)
 
     def _most_of_lanes(self, node: Node, _: bool) -> str:
         """Unsigned, and whatever the mask."""
@@ -123,14 +127,33 @@ class Operations:
         place: Place = node.detail
         return wide and not (place.memory.lane_bytes and self._varying.isdisjoint(node.args[:2]))
 
+    def _first_of_row(self, node: Node, size: int) -> str | None:
+        """The first lane's pointer, if the others' elements follow its own."""
+        out, index, place = self._out, node.args[0], node.detail
+        if place.memory.lane_bytes or place.stride != size or not self._is_consecutive(index):
+            return None
+        start, first = (
+            self._start(place.memory, place.offset),
+            out.value(f"extractelement {self._typed(index, True)}, i32 0"),
+        )
+        return out.value(f"getelementptr [{size} x i8], ptr {start}, {index.type} {first}")
+
+    def _masked(self, node: Node, scalar: Node, verbs: tuple[str, str]) -> tuple[str, list[tuple[str, str]]]:
+        """The intrinsic for a row or for scattered elements, and its pointers, alignment and mask."""
+        out, size = self._out, scalar.bits // 8
+        if first := self._first_of_row(node, size):
+            verb, where, suffix = verbs[0], ("ptr", first), "p0"
+        else:
+            verb, where, suffix = verbs[1], (out.type("ptr", True), self._pointers(node, size)), f"v{out.width}p0"
+        name = f"llvm.masked.{verb}.{out.mangled(scalar.type, True)}.{suffix}"
+        return name, [where, ("i32", "1"), (out.mask_type, self._enabled(node.args[1]))]
+
     def _load(self, node: Node, wide: bool) -> str:
         out, guard, memory = self._out, node.args[1], node.detail.memory
         type_ = out.type(node.type, wide)
         if self._is_scattered(node, wide):
-            pointers = out.type("ptr", True), self._pointers(node, node.bits // 8)
-            arguments = [pointers, ("i32", "1"), (out.mask_type, self._enabled(guard)), (type_, "zeroinitializer")]
-            name = f"llvm.masked.gather.{out.mangled(node.type, True)}.v{out.width}p0"
-            return out.call(type_, name, arguments, out.tag(memory))
+            name, arguments = self._masked(node, node, ("load", "gather"))
+            return out.call(type_, name, [*arguments, (type_, "zeroinitializer")], out.tag(memory))
         value = out.value(
             f"load {'volatile ' * memory.volatile}{type_}, ptr {self._pointer(node)}, align 1{out.tag(memory)}"
         )
@@ -139,14 +162,11 @@ class Operations:
         return out.value(f"select {self._typed(guard, False)}, {type_} {value}, {type_} zeroinitializer")
 
     def _store(self, node: Node, wide: bool) -> str:
-        out, (_, guard, stored), tag = self._out, node.args, self._out.tag(node.detail.memory)
+        out, stored, tag = self._out, node.args[2], self._out.tag(node.detail.memory)
         type_, value = out.type(stored.type, wide), self._use(stored, wide)
         if self._is_scattered(node, wide):
-            pointers = out.type("ptr", True), self._pointers(node, stored.bits // 8)
-            arguments = [(type_, value), pointers, ("i32", "1"), (out.mask_type, self._enabled(guard))]
-            return out.call(
-                "void", f"llvm.masked.scatter.{out.mangled(stored.type, True)}.v{out.width}p0", arguments, tag
-            )
+            name, arguments = self._masked(node, stored, ("store", "scatter"))
+            return out.call("void", name, [(type_, value), *arguments], tag)
         pointer = self._pointer(node)
         if wide and self.lanes_matter:
             old = out.value(f"load {type_}, ptr {pointer}, align 1{tag}")
@@ -244,6 +264,7 @@ _SPECIAL: dict[str, Callable[[Operations, Node, bool], str]] = {
     "field": Operations._field,
     "lane": Operations._lane,
     "first_lane": Operations._lane,
+    "lane_offset": Operations._lane_offset,
     "most_of_lanes": Operations._most_of_lanes,
     "address": Operations._address,
     "load": Operations._load,

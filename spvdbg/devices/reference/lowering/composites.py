@@ -3,25 +3,47 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+import numpy as np
+
+from spvdbg.case.arrays import bits, numpy_dtype
 from spvdbg.devices.reference.ir import BITS, Node
 from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.encoded import converted, decoded, encoded
 from spvdbg.devices.reference.lowering.glsl import joined, split
+from spvdbg.devices.reference.lowering.tiles import Tile, with_tiles
 from spvdbg.spirv.instruction import Operand
 from spvdbg.spirv.types import Type
 
 
 def _constant(c: Context) -> Value:
-    return (c.builder.const(c.result_scalar, c.module.constant(c.instruction.result or 0) or 0),)
+    number = c.module.constant(c.instruction.result or 0) or 0
+    if encoding := c.result_type.encoding:
+        number = int(bits(np.array(number, numpy_dtype(encoding))))
+    return (c.builder.const(c.result_scalar, number),)
+
+
+def _zeros(c: Context) -> Value:
+    return with_tiles(c, c.result_type, c.zeros(c.result_type), lambda each: Tile(c, each.type))
 
 
 def _construct(c: Context) -> Value:
-    return tuple(scalar for id_ in c.instruction.ids for scalar in c.value(id_))
+    scalars = tuple(scalar for id_ in c.instruction.ids for scalar in c.value(id_))
+    if c.result_type.tile:
+        tile = Tile.of(c, c.result_type, lambda *_: scalars[0])
+        if scalars[0].op != "const":
+            tile.check_uniform(scalars)
+        return (tile.start,)
+    return scalars * (len(c.scalar_types(c.result_type)) // len(scalars) if "Replicate" in c.instruction.opcode else 1)
 
 
-def _span(c: Context, type_: Type, path: Sequence[Operand]) -> slice:
-    """Which of a composite's scalars the literal indices select."""
+def _span(c: Context, type_: Type, path: Sequence[Operand]) -> tuple[slice, Type | None]:
+    """Which of a composite's scalars the literal indices select, and the cooperative matrix that the last goes into."""
     start = 0
     for index in map(int, path):
+        if type_.tile:
+            has = f"each invocation has only {c.length(type_)} components"
+            c.undefined_behaviour(c.builder.zero, c.builder.const("i1", index >= c.length(type_)), has)
+            return slice(start, start + 1), type_
         if type_.kind == "struct":
             start += sum(len(c.scalar_types(each)) for each in type_.parts[:index])
             type_ = type_.parts[index]
@@ -30,16 +52,23 @@ def _span(c: Context, type_: Type, path: Sequence[Operand]) -> slice:
             start += index * len(c.scalar_types(type_))
         else:
             raise ValueError(f"there is no component {index}")
-    return slice(start, start + len(c.scalar_types(type_)))
+    return slice(start, start + len(c.scalar_types(type_))), None
 
 
 def _extract(c: Context) -> Value:
-    return c.operand(0)[_span(c, c.module.type_of(c.instruction.id_at(0)), c.instruction.operands[1:])]
+    span, matrix = _span(c, c.module.type_of(c.instruction.id_at(0)), c.instruction.operands[1:])
+    if matrix is None:
+        return c.operand(0)[span]
+    number = min(int(c.instruction.operands[-1]), c.length(matrix) - 1)
+    return (Tile(c, matrix, *c.operand(0)[span]).own(c.builder.const("i32", number)),)
 
 
 def _insert(c: Context) -> Value:
-    scalars = list(c.operand(1))
-    scalars[_span(c, c.result_type, c.instruction.operands[2:])] = c.operand(0)
+    scalars, new, (span, matrix) = list(c.operand(1)), c.operand(0), _span(c, c.result_type, c.instruction.operands[2:])
+    if matrix:
+        old, at = Tile(c, matrix, *scalars[span]), int(c.instruction.operands[-1])
+        new = (Tile.of(c, matrix, lambda number, *_: number.eq(at).choose(c.scalar(0), old.own(number))).start,)
+    scalars[span] = new
     return tuple(scalars)
 
 
@@ -86,7 +115,24 @@ def _bitcast(c: Context) -> Value:
 
 
 def _dot(c: Context) -> Value:
-    return (dot_product(c, c.operand(0), c.operand(1)),)
+    element = c.module.type_of(c.instruction.id_at(0)).scalar
+    total = dot_product(c, *(tuple(decoded(x, element) for x in c.operand(each)) for each in (0, 1)))
+    return (encoded(total, element) if element.encoding else total,)
+
+
+def _mixed_dot(c: Context) -> Value:
+    """SPV_VALVE_mixed_float_dot_product: narrow vectors, and an accumulator of the result's type."""
+
+    def wide(operand: int) -> Value:
+        type_ = c.module.type_of(c.instruction.id_at(operand)).scalar
+        return tuple(c.floats.converted(decoded(x, type_), "float") for x in c.operand(operand))
+
+    total = c.floats.add(dot_product(c, wide(0), wide(1)), *wide(2))
+    return (converted(c, total, Type(0, "float", 32), c.result_type),)
+
+
+def _assume(c: Context) -> None:
+    c.undefined_behaviour(c.scalar(0), ~c.scalar(0), "what it assumes is false")
 
 
 def dot_product(c: Context, left: Value, right: Value) -> Node:
@@ -143,12 +189,18 @@ def signed_product(a: Node, b: Node) -> tuple[Node, Node]:
 
 _DOTS = {"S": (True, True), "U": (False, False), "SU": (True, False)}
 
-INSTRUCTIONS: dict[str, Callable[[Context], Value]] = {
+INSTRUCTIONS: dict[str, Callable[[Context], Value | None]] = {
     **{f"Op{spec}Constant{kind}": _constant for spec in ("", "Spec") for kind in ("", "True", "False")},
     "OpConstantComposite": _construct,
     "OpSpecConstantComposite": _construct,
-    "OpConstantNull": lambda c: c.zeros(c.result_type),
-    "OpUndef": lambda c: c.zeros(c.result_type),
+    **{
+        f"Op{each}ReplicateEXT": _construct
+        for each in ("ConstantComposite", "SpecConstantComposite", "CompositeConstruct")
+    },
+    "OpConstantNull": _zeros,
+    "OpUndef": _zeros,
+    "OpAssumeTrueKHR": _assume,
+    **{f"OpFDot{each}VALVE": _mixed_dot for each in ("2MixAcc32", "2MixAcc16", "4MixAcc32")},
     "OpCompositeConstruct": _construct,
     "OpCompositeExtract": _extract,
     "OpCompositeInsert": _insert,

@@ -87,7 +87,7 @@ class Floats(NamedTuple):
         if result.bits >= x.bits:
             return result
         inexact = result.cast("fpext", x.type).ne(x)
-        return self.perturber.erring("convert", result, when=inexact)
+        return self.perturber.erring("convert", self.perturber.saturated(result, x), when=inexact)
 
     def _converted(self, x: Node, type_: str) -> Node:
         if not x.is_float or type_[0] == "i":
@@ -103,7 +103,7 @@ class Floats(NamedTuple):
     def from_integer(self, x: Node, type_: str, signed: bool) -> Node:
         if x.is_float or type_[0] == "i":
             raise ValueError("it needs an integer, and gives a float")
-        result = self._from_integer(x, type_, signed)
+        result = self.perturber.saturated(self._from_integer(x, type_, signed), x)
         return self.perturber.erring("convert", result, when=abs(result) >= 2 / ULP[result.bits])
 
     def _from_integer(self, x: Node, type_: str, signed: bool) -> Node:

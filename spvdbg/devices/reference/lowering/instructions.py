@@ -4,9 +4,23 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from spvdbg.devices.reference.ir import Node, Unsupported
-from spvdbg.devices.reference.lowering import composites, glsl, matrices, opcodes, pointers, subgroups, synchronisation
+from spvdbg.devices.reference.lowering import (
+    composites,
+    cooperative,
+    glsl,
+    matrices,
+    memory,
+    opcodes,
+    pointers,
+    subgroups,
+    synchronisation,
+    tensors,
+)
 from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.encoded import decoded
+from spvdbg.devices.reference.lowering.tiles import Tile
 from spvdbg.devices.reference.lowering.undefined_behaviour import Rule, rules_for
+from spvdbg.devices.reference.lowering.variables import lower_variable
 from spvdbg.precision.bounds import INHERITED
 from spvdbg.precision.permission import Permission
 from spvdbg.spirv.instruction import unquote
@@ -14,8 +28,10 @@ from spvdbg.spirv.instruction import unquote
 
 def lower_instruction(c: Context) -> None:
     opcode = c.instruction.opcode
-    if opcode in ("OpFAdd", "OpFSub") and "fuse" in c.plan.quirks and (fused := _fused(c)):
-        value: Value | None = fused
+    if opcode in _ON_TILES and c.result_type.tile:
+        value: Value | None = _on_tiles(c, _ON_TILES[opcode])
+    elif opcode in ("OpFAdd", "OpFSub") and "fuse" in c.plan.quirks and (fused := _fused(c)):
+        value = fused
     elif opcode in opcodes.COMPONENTWISE:
         value = _componentwise(c, opcodes.COMPONENTWISE[opcode], [c.value(id_) for id_ in c.instruction.ids])
     elif opcode in _WHOLE:
@@ -25,7 +41,22 @@ def lower_instruction(c: Context) -> None:
     if value is not None:
         if [each.type for each in value] != c.scalar_types(c.result_type):
             raise ValueError("its result is not of the type that it declares")
-        c.values[c.instruction.result or 0] = tuple(map(c.perturber.special, value)) if _brings_values(c) else value
+        c.define(c.instruction.result or 0, tuple(map(c.perturber.special, value)) if _brings_values(c) else value)
+
+
+def _on_tiles(c: Context, row: opcodes.Row) -> Value:
+    first = Tile.operand(c, 0)
+    if not (first.type.tile and c.result_type.tile and first.type.tile[:3] == c.result_type.tile[:3]):
+        raise ValueError("its result has another shape")
+    if first.type.tile != c.result_type.tile:  # For another use, other invocations may hold the elements.
+        return cooperative.gathered(c, first, lambda *place: _componentwise(c, row, [(first.at(*place),)])[0])
+    ids = c.instruction.ids
+    operands = [Tile.operand(c, at) if c.module.type_of(id_).tile else c.scalar(at) for at, id_ in enumerate(ids)]
+
+    def element(number: Node, *_: Node) -> Node:
+        return _componentwise(c, row, [(each.own(number) if isinstance(each, Tile) else each,) for each in operands])[0]
+
+    return (Tile.of(c, c.result_type, element).start,)
 
 
 def _brings_values(c: Context) -> bool:
@@ -33,11 +64,14 @@ def _brings_values(c: Context) -> bool:
     if not c.plan.perturbed or c.position < c.module.body_start:
         return False
     if c.instruction.opcode == "OpLoad":
-        return c.pointer(c.instruction.id_at(0)).region.kind == "buffer"
+        return c.module.type_of(c.instruction.id_at(0)).storage not in ("Function", "Private", "Workgroup", "Input")
     return c.instruction.opcode in ("OpExtInst", "OpBitcast", "OpFNegate", "OpFRem", "OpFMod", "OpFConvert")
 
 
 def _componentwise(c: Context, row: opcodes.Row, operands: Sequence[Value]) -> Value:
+    if c.instruction.opcode.startswith("OpConvertFTo"):
+        source = c.module.type_of(c.instruction.id_at(0)).component
+        operands = [tuple(decoded(x, source) for x in operands[0])]
     if c.plan.perturbed and (formula := INHERITED.get(c.instruction.operation)):
         row = partial(_inheriting, row, formula)
     if rules := rules_for(c):
@@ -82,10 +116,12 @@ def _extended(c: Context) -> Value | None:
     if library == "GLSL.std.450":
         if name in ("Modf", "Frexp"):  # the older forms, which store their second result
             both = glsl.WHOLE[f"{name}Struct"](c, c.operand(2))
-            pointers.store(c, pointers.address_at(c, 3, "writes"), both[len(both) // 2 :])
+            memory.store(c, memory.locate_operand(c, 3, "writes"), both[len(both) // 2 :])
             return both[: len(both) // 2]
         if name in glsl.COMPONENTWISE:
             return _componentwise(c, glsl.COMPONENTWISE[name], [c.value(id_) for id_ in c.instruction.ids[1:]])
+        if name in matrices.EXTENDED:
+            return matrices.EXTENDED[name](c)
         if name in glsl.WHOLE:
             return glsl.WHOLE[name](c, *map(c.value, c.instruction.ids[1:]))
     raise Unsupported(f"the reference executor does not run {name} of {library}")
@@ -98,10 +134,19 @@ def _specialised(c: Context) -> None:
     lower_instruction(c)
 
 
+_ON_TILES: dict[str, opcodes.Row] = {
+    **{opcode: row for opcode, row in opcodes.COMPONENTWISE.items() if opcode not in ("OpSelect", "OpCopyLogical")},
+    "OpMatrixTimesScalar": lambda c, a, b: c.floats.multiply(a, b) if a.is_float else a * b,
+    "OpBitcast": lambda c, x: x.reinterpreted(c.result_scalar),
+}
 _WHOLE: dict[str, Callable[[Context], Value | None]] = {
     **composites.INSTRUCTIONS,
     **matrices.INSTRUCTIONS,
     **pointers.INSTRUCTIONS,
+    **memory.INSTRUCTIONS,
+    **cooperative.INSTRUCTIONS,
+    **tensors.INSTRUCTIONS,
+    "OpVariable": lower_variable,
     **synchronisation.INSTRUCTIONS,
     **subgroups.INSTRUCTIONS,
     "OpExtInst": _extended,

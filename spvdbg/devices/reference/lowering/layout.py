@@ -8,6 +8,8 @@ from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.types import Type
 
+SEQUENCES = ("vector", "matrix", "array", "tensor")
+
 
 class Layout:
     """Goes by the decorations where they count, and packs tightly elsewhere."""
@@ -56,10 +58,11 @@ class Layout:
         return matrix
 
     def scalars(self, type_: Type, start: int = 0) -> Iterator[tuple[int, Type]]:
+        """A cooperative matrix counts as one."""
         if type_.kind == "struct":
             for offset, part in self.members(type_):
                 yield from self.scalars(part, start + offset)
-        elif type_.kind in ("vector", "matrix", "array"):
+        elif type_.kind in SEQUENCES:
             for index in range(self._length(type_)):
                 yield from self.scalars(type_.element, start + index * self.stride(type_))
         else:
@@ -68,8 +71,10 @@ class Layout:
     def _measure(self, type_: Type) -> int:
         if type_.kind == "struct":
             return max((at + self.size(part) for at, part in self.members(type_)), default=0)
-        if type_.kind in ("vector", "matrix", "array"):
+        if type_.kind in SEQUENCES or type_.tile:
             return self.stride(type_) * (self._length(type_) - 1) + self.size(type_.element)
-        if type_.kind not in ("bool", "int", "float", "runtime-array"):
+        if type_.kind == "pointer":
+            return 8
+        if type_.kind in ("void", "other"):
             raise Unsupported(f"the reference executor has no memory of type `{self._module.definition(type_.id)}`")
         return type_.packed_bytes

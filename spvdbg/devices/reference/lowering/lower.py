@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 from spvdbg import limits
 from spvdbg.devices.reference.ir import Block, Loop, Node, Unsupported
-from spvdbg.devices.reference.lowering.context import Context, Value
+from spvdbg.devices.reference.lowering.context import Argument, Context, Value
 from spvdbg.devices.reference.lowering.instructions import lower_instruction
 from spvdbg.devices.reference.lowering.structure import Counter, find_counter, structured_order
 from spvdbg.devices.reference.lowering.synchronisation import settle_fences
+from spvdbg.devices.reference.lowering.tiles import Tile, holds_tiles, with_tiles
 from spvdbg.devices.reference.plan import Plan, Wait
 from spvdbg.devices.reference.ranges import FULL_RANGE
 from spvdbg.spirv.analysis import flow
@@ -40,13 +41,14 @@ class _Program:
         self.context = c
         self.calls: list[_Call] = []
         self.instructions = 0
-        c.admit = self._admit
+        c.admit, c.call = self._admit, self._call_aside
 
     def lower(self) -> None:
         c = self.context
         # What takes code to make must be made first, where every use comes after it.
         for position, each in enumerate(c.module.instructions[: c.module.body_start]):
-            if each.opcode == "OpSpecConstantOp" or each.result in c.interface.variables:
+            is_tile = each.opcode != "OpVariable" and each.type_id and holds_tiles(c.module.type(each.type_id))
+            if each.opcode == "OpSpecConstantOp" or each.result in c.interface.variables or is_tile:
                 with self._aside():
                     self.lower_at(position)
         self.call(c.interface.function, [])
@@ -61,7 +63,7 @@ class _Program:
     def go_to(self, position: int) -> None:
         self.context.position, self.context.instruction = position, self.context.module.instructions[position]
 
-    def call(self, id_: int, arguments: list[int]) -> Value:
+    def call(self, id_: int, arguments: list[Argument]) -> Value:
         c = self.context
         function = flow.flow_of(c.module).functions[id_]
         self.instructions += function.end - function.start
@@ -72,10 +74,7 @@ class _Program:
         heading = c.module.instructions[function.start : function.entry.start]
         parameters = [each.result or 0 for each in heading if each.opcode == "OpFunctionParameter"]
         for parameter, argument in zip(parameters, arguments, strict=True):
-            if c.module.type_of(parameter).kind == "pointer":
-                c.pointers[parameter] = c.pointer(argument)
-            else:
-                c.values[parameter] = c.value(argument)
+            c.define(parameter, *argument)
         self.calls.append(_Call(self, function))
         result = self.calls[-1].lower()
         self.calls.pop()
@@ -84,7 +83,11 @@ class _Program:
     def _lower_call(self) -> None:
         callee, *arguments = self.context.instruction.ids
         result = self.context.instruction.result or 0
-        self.context.values[result] = self.call(callee, arguments)
+        self.context.values[result] = self.call(callee, list(map(self.context.argument, arguments)))
+
+    def _call_aside(self, function: int, arguments: list[Argument]) -> Value:
+        with self._aside():
+            return self.call(function, arguments)
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
@@ -166,6 +169,8 @@ class _Call:
             raise Unsupported(f"the control flow around block %{source.label} is not structured")
         for position, value in self._phis[source.label]:
             c.values[c.module.instructions[position].result or 0] = value
+        if source.is_loop_header:
+            self._keep_tiles([c.module.instructions[position].result or 0 for position, _ in self._phis[source.label]])
         self._track_counters()
         for position in range(source.start + 1, source.end):
             if c.module.instructions[position].opcode != "OpPhi":
@@ -174,6 +179,12 @@ class _Call:
         if source.merge and source.merge.id_at(0) in self.function.blocks:
             c.builder.block.merge = self._block(source.merge.id_at(0))
         self._lower_terminator()
+
+    def _keep_tiles(self, phis: list[int]) -> None:
+        """The loop's body is about to write over those that they came from. Twice, since one may come from another."""
+        c = self._context
+        for id_ in phis * 2:
+            c.values[id_] = with_tiles(c, c.module.type_of(id_), c.values[id_], Tile.copied)
 
     def _track_counters(self) -> None:
         """Inside its loop a counter has a range, which spares many checks."""

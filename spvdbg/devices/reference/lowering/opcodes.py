@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from spvdbg.devices.reference.ir import BITS, FLOATS, Node, Unsupported
 from spvdbg.devices.reference.lowering.context import Context
+from spvdbg.devices.reference.lowering.encoded import converted, decoded, encoded
 from spvdbg.devices.reference.lowering.floats import is_nan
 
 Row = Callable[..., Node]
@@ -26,7 +27,7 @@ def _comparison(predicate: str, swapped: bool = False) -> Row:
     return compare
 
 
-def _divided(op: str, a: Node, b: Node) -> Node:
+def divided(op: str, a: Node, b: Node) -> Node:
     """Never traps. A divisor's range is not relied on, because an idle lane may hold anything."""
     if b.op == "const" and b.low not in (0, -1):
         return a.apply(op, b)
@@ -51,7 +52,7 @@ def _checked_remainder(c: Context, result: Node, a: Node, b: Node) -> Node:
 
 def _remainder(c: Context, a: Node, b: Node) -> Node:
     is_unsigned = "unsigned-srem" in c.plan.quirks and "maintenance8" not in c.plan.features
-    return _checked_remainder(c, _divided("urem" if is_unsigned else "srem", a, b), a, b)
+    return _checked_remainder(c, divided("urem" if is_unsigned else "srem", a, b), a, b)
 
 
 def _with_sign_of(remainder: Node, b: Node) -> Node:
@@ -103,7 +104,21 @@ def _float_conversion(c: Context, x: Node) -> Node:
         floats = floats._replace(truncating=frozenset(FLOATS if mode == "RTZ" else ()))
     elif mode:
         raise Unsupported(f"the reference executor does not round by FPRoundingMode {mode}")
-    return floats.converted(x, c.result_scalar)
+    source, target = c.module.type_of(c.instruction.id_at(0)).component, c.result_type.component
+    if target.encoding and mode == "RTZ":
+        raise Unsupported(f"the reference executor does not round to {target.encoding} by FPRoundingMode RTZ")
+    if target.encoding:
+        return converted(c, x, source, target)
+    return floats.converted(decoded(x, source), c.result_scalar)
+
+
+def _to_float(signed: bool) -> Row:
+    def convert(c: Context, x: Node) -> Node:
+        if (target := c.result_type.component).encoding:
+            return encoded(c.floats.from_integer(x, "float", signed), target)
+        return c.floats.from_integer(x, c.result_scalar, signed)
+
+    return convert
 
 
 def _low_bits(count: Node) -> Node:
@@ -152,11 +167,11 @@ COMPONENTWISE: dict[str, Row] = {
     "OpISub": binary("sub"),
     "OpIMul": binary("mul"),
     "OpSNegate": lambda c, x: x.like(0).apply("sub", x),
-    "OpUDiv": lambda c, a, b: _divided("udiv", a, b),
-    "OpUMod": lambda c, a, b: _divided("urem", a, b),
-    "OpSDiv": lambda c, a, b: _divided("sdiv", a, b),
+    "OpUDiv": lambda c, a, b: divided("udiv", a, b),
+    "OpUMod": lambda c, a, b: divided("urem", a, b),
+    "OpSDiv": lambda c, a, b: divided("sdiv", a, b),
     "OpSRem": _remainder,
-    "OpSMod": lambda c, a, b: _checked_remainder(c, _with_sign_of(_divided("srem", a, b), b), a, b),
+    "OpSMod": lambda c, a, b: _checked_remainder(c, _with_sign_of(divided("srem", a, b), b), a, b),
     "OpFAdd": lambda c, a, b: c.floats.add(a, b),
     "OpFSub": lambda c, a, b: c.floats.subtract(a, b),
     "OpFMul": lambda c, a, b: c.floats.multiply(a, b),
@@ -200,10 +215,16 @@ COMPONENTWISE: dict[str, Row] = {
     "OpSConvert": lambda c, x: x.resized(c.result_scalar, signed=True),
     "OpUConvert": lambda c, x: x.resized(c.result_scalar),
     "OpFConvert": _float_conversion,
-    "OpConvertSToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=True),
-    "OpConvertUToF": lambda c, x: c.floats.from_integer(x, c.result_scalar, signed=False),
+    "OpConvertSToF": _to_float(signed=True),
+    "OpConvertUToF": _to_float(signed=False),
     "OpConvertFToS": _to_integer(signed=True),
     "OpConvertFToU": _to_integer(signed=False),
     "OpQuantizeToF16": _quantised,
+    "OpConvertPtrToU": lambda c, x: x.resized(c.result_scalar),
+    "OpConvertUToPtr": lambda c, x: x.resized("i64"),
+    "OpPtrEqual": _comparison("icmp eq"),
+    "OpPtrNotEqual": _comparison("icmp ne"),
+    "OpFmaKHR": lambda c, *operands: c.floats.fma(*operands),
+    "OpExpectKHR": lambda c, value, _: value,
     "OpCopyLogical": lambda c, x: x,
 }

@@ -24,7 +24,7 @@ def perturbation_fields(perturbation: Perturbation, shader: Module) -> dict[str,
         "factor": (perturbation.factor + 2**63) % 2**64 - 2**63,
         "replacement": int(np.float64(perturbation.replacement).view(np.int64)),
         "first_position": positions.start,
-        "positions": len(positions) if digest == shader.digest else 0,
+        "positions": len(positions) if digest == shader.digest != perturbation.sparing else 0,
     }
 
 
@@ -80,7 +80,8 @@ class Perturber:
 
     def erring(self, name: str, result: Node, *operands: Node, when: Node | None = None) -> Node:
         """The result of an operation in the tables, moved by its error bound, and then taken as `special`."""
-        if not self._permissions:
+        result = self.saturated(result, *operands) if operands and name != "atanh" else result
+        if self._permissions <= {Permission.OVERFLOW}:
             return result
         module = self._plan.module
         is_relaxed = module.decoration(module.instructions[self._position()].result or 0, "RelaxedPrecision") == ()
@@ -90,6 +91,29 @@ class Perturber:
         return self._apply(
             self._erring, (name, 16 if is_relaxed else result.bits), when or self._builder.true, result, x, y
         )
+
+    def neighbour(self, nearest: Node, other: Node) -> Node:
+        """One of the two encoded floats around an exact value."""
+        return self._apply(self._neighbour, (), nearest, other)
+
+    def _neighbour(self, switches: _Switches, nearest: Node, other: Node) -> Node:
+        is_larger = (other > nearest).resized("i64")
+        return (switches.uses(Permission.ROUNDING) & is_larger.ne((switches.field("sign") < 0).resized("i64"))).choose(
+            other, nearest
+        )
+
+    def saturated(self, result: Node, *operands: Node) -> Node:
+        """The largest number in place of an infinity, unless that came with an operand or is exact, as at a pole."""
+        return (
+            self._apply(self._saturated, (), result, *operands) if Permission.OVERFLOW in self._permissions else result
+        )
+
+    def _saturated(self, switches: _Switches, result: Node, *operands: Node) -> Node:
+        is_overflow = abs(result).eq(math.inf) & operands[0].ne(0) & operands[:2][-1].ne(0)
+        for each in (each for each in operands if each.is_float):
+            is_overflow &= abs(each) < math.inf
+        largest = result.like(bounds.LARGEST[result.bits]).apply("float.copysign", result)
+        return (switches.uses(Permission.OVERFLOW) & is_overflow).choose(largest, result)
 
     def _erring(self, name: str, width: int, switches: _Switches, when: Node, result: Node, x: Node, y: Node) -> Node:
         operation = bounds.Operation(result, x, y, width)
@@ -108,7 +132,7 @@ class Perturber:
 
     def special(self, x: Node) -> Node:
         """A value that may be a zero, a denormal, an infinity or a NaN."""
-        return self._apply(self._special, (), x) if self._permissions and x.is_float else x
+        return self._apply(self._special, (), x) if self._permissions - {Permission.OVERFLOW} and x.is_float else x
 
     def _special(self, switches: _Switches, x: Node) -> Node:
         keeps_special = ("SignedZeroInfNanPreserve", str(x.bits)) in self._modes

@@ -6,8 +6,9 @@ from functools import lru_cache
 from spvdbg.devices.reference.ir import Builder
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.glsl import greatest, least
+from spvdbg.devices.reference.lowering.memory import STORAGE_BITS, load, locate_operand, store
 from spvdbg.devices.reference.lowering.opcodes import Row, binary
-from spvdbg.devices.reference.lowering.pointers import STORAGE_BITS, address_at, load, store
+from spvdbg.devices.reference.lowering.pointers import choices_of
 from spvdbg.devices.reference.plan import Site, Wait
 from spvdbg.spirv.analysis.flow import flow_of
 from spvdbg.spirv.module import Module
@@ -86,7 +87,7 @@ def _acquire(c: Context) -> None:
     if not (c.plan.checks and any(at > c.module.body_start for at in c.module.uses[c.instruction.result or 0])):
         return
     own_scope, semantics = (c.number(c.instruction.id_at(each)) for each in (1, 2))
-    is_in_buffer = c.pointer(c.instruction.id_at(0)).region.kind == "buffer"
+    is_in_buffer = choices_of(c, c.instruction.id_at(0))[0].region.kind == "buffer"
     for scopes in (_WIDER_THAN_SUBGROUP, *[_WIDE] * is_in_buffer):
         acquired = _fenced(c.module, _ACQUIRING, scopes, c.position) | _kinds(semantics * bool(semantics & _ACQUIRING))
         for kind in sorted(acquired & _fenced(c.module, _RELEASING, scopes)) if own_scope in scopes else ():
@@ -94,7 +95,7 @@ def _acquire(c: Context) -> None:
 
 
 def _atomic_load(c: Context) -> Value:
-    value = load(c, address_at(c, 0, "reads"), atomic=True)
+    value = load(c, locate_operand(c, 0, "reads"), atomic=True)
     _acquire(c)
     return value
 
@@ -103,9 +104,11 @@ def _update(row: Row) -> Callable[[Context], Value]:
     """A kernel with atomics runs one invocation at a time, so nothing comes between the read and the write."""
 
     def update(c: Context) -> Value:
-        address = address_at(c, 0, "updates")
-        (old,) = load(c, address, atomic=True)
-        store(c, address, (row(c, old, *(c.scalar(index) for index in range(3, len(c.instruction.ids)))),), atomic=True)
+        locations = locate_operand(c, 0, "updates")
+        (old,) = load(c, locations, atomic=True)
+        store(
+            c, locations, (row(c, old, *(c.scalar(index) for index in range(3, len(c.instruction.ids)))),), atomic=True
+        )
         _acquire(c)
         return (old,)
 
@@ -135,6 +138,6 @@ INSTRUCTIONS: dict[str, Callable[[Context], Value | None]] = {
     "OpControlBarrier": _control_barrier,
     "OpMemoryBarrier": _memory_barrier,
     "OpAtomicLoad": _atomic_load,
-    "OpAtomicStore": lambda c: store(c, address_at(c, 0, "writes"), c.operand(3), atomic=True),
+    "OpAtomicStore": lambda c: store(c, locate_operand(c, 0, "writes"), c.operand(3), atomic=True),
     **{f"OpAtomic{name}": _update(row) for name, row in _UPDATES.items()},
 }
