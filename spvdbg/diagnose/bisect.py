@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
@@ -15,7 +17,9 @@ from spvdbg.diagnose.evidence import Evidence, Observed
 from spvdbg.diagnose.gather import gather
 from spvdbg.diagnose.ladder import climb
 from spvdbg.diagnose.observed import reproducing_quirks
+from spvdbg.diagnose.overview import faulty_kernels
 from spvdbg.diagnose.probe import Prober
+from spvdbg.diagnose.recorded.bisect import bisect_recording
 from spvdbg.errors import SpvdbgError
 from spvdbg.search.command import command_words
 from spvdbg.search.good_shader import counterparts
@@ -50,6 +54,11 @@ def bisect(
             reference = opened.enter_context(
                 Reference(timeout=device.timeout if isinstance(device, Device) else DEFAULT_TIMEOUT)
             )
+        if case.recording:
+            if observed is not None or command:
+                raise SpvdbgError("A recording is judged by its own values. Leave out --observed and --test.")
+            plain = partial(_bisect_part, good=good, repeats=repeats, reference=reference)
+            return bisect_recording(case, opened.enter_context(using(device)), reference, plain)
         quirks = None if observed is None else _quirks_for(case, observed, reference)
         tested = opened.enter_context(using(device)) if observed is None else reference.with_quirks(quirks or ())
         workers = {tested.worker, reference.worker}
@@ -59,10 +68,20 @@ def bisect(
         evidence = gather(case, tested, reference, good or (climbed.good if climbed else None), command, repeats)
         evidence = replace(evidence, observed=None if observed is None else Observed(quirks))
         diagnosis = decide(replace(evidence, probing=_probing(evidence, tested, reference)))
-        diagnosis = with_source(diagnosis, climbed) if climbed else diagnosis
+        diagnosis = replace(with_source(diagnosis, climbed), ladder=climbed.rungs) if climbed else diagnosis
+        diagnosis = replace(diagnosis, faulty=faulty_kernels(diagnosis, evidence))
         return replace(
             diagnosis, runs=sum(each.runs for each in workers) - runs_before, seconds=time.monotonic() - began
         )
+
+
+def _bisect_part(case: Case, device: Device, good: Module | None, **options: Any) -> Diagnosis:
+    """The good shader may be for another of the recording's kernels."""
+    try:
+        good and counterparts(case, good)
+    except SpvdbgError:
+        good = None
+    return bisect(case, device, good=good, **options)
 
 
 def _probing(evidence: Evidence, device: Device, reference: Reference) -> Probing | None:

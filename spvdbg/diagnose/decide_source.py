@@ -12,6 +12,8 @@ def with_source(found: Diagnosis, climb: Climb) -> Diagnosis:
     """`found` is the diagnosis of the SPIR-V alone. The stages have nothing to add about a driver or a rule."""
     if found.verdict == "invalid-launch" and climb.source and climb.source.stage == "pass":  # it wrote the host's code
         return _accusation(found, climb)
+    if found.verdict == "overflow" and climb.result == "found":  # The definition has no such values.
+        return _accusation(replace(found, verdict="wrong-codegen", ids=(), positions=()), climb)
     if found.verdict not in ("wrong-codegen", "undefined-behaviour"):
         return found
     if climb.result == "agrees":
@@ -21,12 +23,16 @@ def with_source(found: Diagnosis, climb: Climb) -> Diagnosis:
     gap = Note(f"The stages say no more, because the oracle can't run {climb.obstacle}.")
     if climb.result == "unchecked" and found.verdict == "wrong-codegen":
         summary = f"{climb.stages.entry} does not give the expected values, and its stages could not be checked."
-        return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), gap))
+        return unaccused(found, summary, gap)
     if climb.result == "unchecked":
         return replace(found, facts=(*found.facts, gap))
     span = f"right {_after(climb, climb.last_right)}, and wrong {_after(climb, climb.first_wrong)}"
     placed = _unplaced(found) if climb.stages.is_graph else found
     return replace(placed, summary=f"{climb.stages.entry} is {span}.", facts=(*_results(found), gap))
+
+
+def unaccused(found: Diagnosis, summary: str, note: Note) -> Diagnosis:
+    return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), note))
 
 
 def _results(found: Diagnosis) -> tuple[Fact, ...]:

@@ -22,6 +22,7 @@ Verdict = Literal[
     "undefined-behaviour",
     "wrong-codegen",
     "definition-mismatch",
+    "overflow",
     "permitted-difference",
     "driver-bug",
     "unknown",
@@ -34,6 +35,7 @@ WHO_FIXES: dict[Verdict, str] = {
     "undefined-behaviour": "the code generator or the schedule",
     "wrong-codegen": "the code generator, or the expected values",
     "definition-mismatch": "the model or the test",
+    "overflow": "the type or the scaling",
     "permitted-difference": "the tolerance or the algorithm",
     "driver-bug": "the driver's vendor",
 }
@@ -51,6 +53,8 @@ class Probe:
     expected: str = ""
     wrong: int = 0
     elements: int = 0
+    element: str = ""
+    """The one whose values are given, with its buffer's name."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,76 @@ class Source:
     """Of the first wrong stage."""
     scripts: tuple[str, str] = field(default=("", ""), repr=False)
     """The function before and after."""
+
+
+@dataclass(frozen=True)
+class Rung:
+    """A stage, on the case's inputs. The search halves the ladder, so it leaves most of them unrun."""
+
+    name: str
+    state: Literal["right", "wrong", "not run"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a launch lies in the program that it was recorded from."""
+
+    launch: int
+    call: str = ""
+    """The function of the Relax VM."""
+    call_index: int | None = None
+    layer: str = ""
+    binding: str = ""
+    weights: tuple[str, ...] = ()
+    """Those that it reads, or else that were last read before it."""
+    reads_weights: bool = False
+    name: str = ""
+    """What a recorded program calls the pipeline."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """One launch beside the reference executor, on the same inputs."""
+
+    launch: int
+    entry: str
+    layer: str = ""
+    error: float | None = None
+    """The largest difference over the largest result. None if the launch was not checked."""
+    magnitude: float = 0.0
+    """Of the largest finite value that it writes."""
+
+
+@dataclass(frozen=True)
+class FaultyKernel:
+    entry: str
+    place: Place
+    """Of its first launch that was seen to be at fault."""
+    verdict: Verdict
+    summary: str
+    latent: bool = False
+
+
+@dataclass(frozen=True)
+class Magnitude:
+    """The largest finite value that a layer writes, in the type that it comes nearest to filling."""
+
+    layer: str
+    largest: float
+    dtype: str
+    limit: float
+    overflows: bool = False
+
+
+@dataclass(frozen=True)
+class Intermediate:
+    """One that the test expects, beside the device's tensor that is most like it."""
+
+    name: str
+    error: float | None
+    """The norm of the difference over that of the expected values. None if no tensor has as many elements."""
+    launch: int | None = None
+    is_jump: bool = False
 
 
 class Fact(Protocol):
@@ -126,9 +200,19 @@ class Diagnosis(Displayed):
     tir: str | None = field(default=None, repr=False)
     context: Mapping[str, str] = field(default_factory=dict)
     """Further facts by heading, such as the Python line that launched the kernel."""
-    folder: Path | None = None
+    folder: Path | None = field(default=None, repr=False)
     """Where it was written, once it has been."""
     source: Source | None = None
+    place: Place | None = None
+    """If `case` was cut from a longer program."""
+    faulty: tuple[FaultyKernel, ...] = field(default=(), repr=False)
+    """Every kernel of that program that was found at fault."""
+    magnitudes: tuple[Magnitude, ...] = field(default=(), repr=False)
+    intermediates: tuple[Intermediate, ...] = field(default=(), repr=False)
+    timeline: tuple[Moment, ...] = field(default=(), repr=False)
+    ladder: tuple[Rung, ...] = field(default=(), repr=False)
+    portable: Case | None = field(default=None, repr=False)
+    """What goes in the report's folder, if that is not `case`."""
 
     @property
     def evidence(self) -> tuple[str, ...]:

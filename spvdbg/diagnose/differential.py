@@ -30,6 +30,7 @@ from spvdbg.trace.against_good import first_mismatch
 from spvdbg.trace.element import Element
 from spvdbg.trace.flip import first_flip
 from spvdbg.trace.non_finite import first_non_finite
+from spvdbg.trace.overflow import Overflow, overflow_behind
 from spvdbg.trace.result import Step
 from spvdbg.trace.subgroups import uses_subgroups
 
@@ -132,6 +133,8 @@ class Comparer:
         allowance = Allowance(case, {name: self._trusted.buffers[name] for name in case.expected}, self._reference)
         permission = None
         if not on_reference.passed:
+            if not self._good and (overflow := self._overflow(on_reference)):
+                return replace(found, miscomputed=Miscomputed(overflow.launch, overflow=overflow))
             permission = allowance.explain(case.expected)
             permission = permission or (Permission.ATOMIC_ORDER if allowance.depends_on_order(case.expected) else None)
             if permission is None:
@@ -177,6 +180,12 @@ class Comparer:
         right = case.expected.keys() - {each.buffer for each in on_reference.mismatches}
         feeding = tuple(each for each in case.launches_feeding([buffer], trusting=right) if each < launch)
         return replace(found, positions=self._differing(launch), feeding=feeding)
+
+    def _overflow(self, on_reference: Comparison) -> Overflow | None:
+        with suppress(SpvdbgError):
+            if self._trusted.may_overflow and not self._start.edits:
+                return overflow_behind(self._case, on_reference, self._reference)
+        return None
 
     def _non_finite(self, on_reference: Comparison) -> tuple[int, Step] | None:
         for each in (each for each in on_reference.mismatches if is_float(each.got.dtype)):

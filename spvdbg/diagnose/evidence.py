@@ -11,6 +11,7 @@ from spvdbg.precision.permission import Permission
 from spvdbg.search.cure import Cure
 from spvdbg.search.judge import Try
 from spvdbg.search.minimise import Answer
+from spvdbg.trace.overflow import Overflow
 from spvdbg.trace.result import Step
 from spvdbg.trace.witness import Witness
 
@@ -160,6 +161,7 @@ class Miscomputed:
     """Earlier launches that no expected values vouch for."""
     non_finite: Step | None = None
     """What first made a NaN or an infinity that is in the result."""
+    overflow: Overflow | None = None
     subgroup_size: int | None = None
     """Another, with which it is right."""
     cure: Cure | None = None
@@ -218,6 +220,8 @@ class Evidence:
     unsteady: Unsteady | None = None
     unchecked: tuple[Unchecked, ...] = ()
     unmodelled: tuple[Unmodelled, ...] = ()
+    failing_subgroup_sizes: tuple[int, ...] = ()
+    """Simulated, for a case that is right on the device."""
     proof: Proof | None = None
     differential: Differential | None = None
     unexplained_cure: Cure | None = None

@@ -9,6 +9,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.differential import Comparer
 from spvdbg.diagnose.evidence import Evidence, Proof, Result, Unchecked, Unmodelled, Unsteady
+from spvdbg.diagnose.open_choices import failing_subgroup_sizes, fragment_findings
 from spvdbg.diagnose.proof import Prover, cure_by_good_shader
 from spvdbg.diagnose.short_launch import short_launches
 from spvdbg.diagnose.suspects import Examination, bearing_suspects
@@ -70,6 +71,8 @@ def gather(
         evidence = _with_latent_cure(evidence, prover, on_device)
     elif answer == "fails" or evidence.result.status == "misfit":
         evidence = replace(evidence, proof=prover.prove_cause(suspects))
+    elif answer == "passes" and examination.outcome.ok:
+        evidence = replace(evidence, failing_subgroup_sizes=failing_subgroup_sizes(case, reference))
     if answer == "fails" and not evidence.proof:
         evidence = _beyond_suspects(evidence, prover, judge, reference, good)
     unsteady = Unsteady(judge.failures, judge.runs, judge.repeats) if judge.is_unsteady else None
@@ -91,6 +94,8 @@ def _examine(case: Case, device: Device, reference: Reference) -> tuple[Examinat
             if not each.on_oracle.ok:
                 unchecked.setdefault(each.launch.shader, Unchecked(each.index, each.on_oracle.message))
         trusted = replace(trusted, findings=tuple(findings))
+    if trusted.ok and not trusted.faults:
+        trusted = replace(trusted, findings=(*trusted.findings, *fragment_findings(case, reference)))
     log.info("looking for launches with too few workgroups")
     violations += short_launches(case, trusted, reference)
     return Examination.of(case, violations, trusted), tuple(unchecked.values())

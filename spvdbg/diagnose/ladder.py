@@ -9,7 +9,7 @@ from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
-from spvdbg.diagnose.diagnosis import Source
+from spvdbg.diagnose.diagnosis import Rung, Source
 from spvdbg.diagnose.statement import changed_binding, changed_statement, faulty_statement, wrong_instruction
 from spvdbg.search.stage_oracle import StageOracle, StageRun
 from spvdbg.spirv.module import Module
@@ -36,19 +36,30 @@ class Climb:
     notes: tuple[str, ...] = ()
     good: Module | None = None
     """The kernel with the generator's wrong instructions put right."""
+    states: Mapping[int, bool] = field(default_factory=dict)
+    """Whether each stage that was run is right, by its index."""
+
+    @property
+    def rungs(self) -> tuple[Rung, ...]:
+        names = ["definition", *(each.name or "code between passes" for each in self.stages.stages[1:]), "SPIR-V"]
+        return tuple(
+            Rung(name, "not run" if index not in self.states else "right" if self.states[index] else "wrong")
+            for index, name in enumerate(names)
+        )
 
 
 def climb(case: Case, reference: Reference) -> Climb:
     stages = decode(case.stages)
+    states: dict[int, bool] = {}
     try:
-        return _Ladder(case, stages, reference).climb()
+        return replace(_Ladder(case, stages, reference, states).climb(), states=states)
     except CannotRun as obstacle:
-        return Climb("unchecked", stages, obstacle=str(obstacle))
+        return Climb("unchecked", stages, obstacle=str(obstacle), states=states)
 
 
 class _Ladder:
-    def __init__(self, case: Case, stages: Stages, reference: Reference) -> None:
-        self._case, self._stages, self._reference = case, stages, reference
+    def __init__(self, case: Case, stages: Stages, reference: Reference, states: dict[int, bool]) -> None:
+        self._case, self._stages, self._reference, self._states = case, stages, reference, states
         self._oracle = StageOracle(stages, case.buffers, reference)
         self._compiled = reference.run(case)
 
@@ -58,9 +69,11 @@ class _Ladder:
             raise CannotRun(f"the SPIR-V: {compiled.message}")
         if definition.faults and not compiled.faults:
             raise CannotRun(f"a definition that is itself undefined: {definition.faults[0].message}")
+        is_right = not (compiled.faults or self._oracle.departure(self._results(compiled.buffers)))
+        self._states |= {0: not definition.faults, len(self._stages.stages): is_right}
         if definition.faults:
             return self._blame(None, 0, None, definition)
-        if not (compiled.faults or self._oracle.departure(self._results(compiled.buffers))):
+        if is_right:
             return Climb("agrees", self._stages, Source("definition", None, self._stages.entry))
         right, wrong, runs, obstacle = 0, len(self._stages.stages), {0: definition}, ""
         candidates = list(range(1, wrong))
@@ -68,7 +81,8 @@ class _Ladder:
             index = candidates.pop(len(candidates) // 2)
             try:
                 runs[index] = self._oracle.run(index)
-                right, wrong = (right, index) if self._is_wrong(runs[index]) else (index, wrong)
+                self._states[index] = not self._is_wrong(runs[index])
+                right, wrong = (index, wrong) if self._states[index] else (right, index)
             except CannotRun as error:
                 obstacle = str(error)
         if wrong > right + 1:

@@ -145,6 +145,7 @@ class Prober:
             expected=_shown(right[at : at + 1]),
             wrong=comparison.wrong,
             elements=elements,
+            element=f"{name}{[int(each) for each in np.unravel_index(at, pair.right[name].shape)]}",
         )
 
     def _about_the_result(self) -> Iterator[str]:

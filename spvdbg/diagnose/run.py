@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from spvdbg.case.arrays import raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.devices.changes import same_bytes
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.errors import SpvdbgError
 from spvdbg.search.oracle import with_expectation
+from spvdbg.search.playback import as_recorded
 
 if TYPE_CHECKING:
     from spvdbg.trace.assertions import Assertions
@@ -43,6 +46,13 @@ def run_case(case: Case, device: Device, *, checks: bool = True, assertions: boo
         raise SpvdbgError(f"{where} can't run: {outcome.message.rstrip('.')}. Choose another device with --device.")
     if not outcome.ok:
         return Run(case, device.info, outcome, None, failed)
+    if case.recording:
+        recorded = as_recorded(case).expected
+        is_exact = all(same_bytes(raw(outcome.buffers[name]), raw(each)) for name, each in recorded.items())
+        remark = (
+            "It gives the recorded values bit for bit." if is_exact else "The expected values are the recorded ones."
+        )
+        return Run(case, device.info, outcome, compare(outcome.buffers, recorded, case.rtol, case.atol), failed, remark)
     if not case.expected and device.info.simulated and not device.info.quirks:
         return Run(case, device.info, outcome, None, failed, "There is no expected.npz to compare the result with.")
     remark = "" if case.expected else "The expected values are the reference executor's."

@@ -30,6 +30,7 @@ _CURES: dict[FindingKind, Proposer] = {
     "race": end_races,
     "unwritten-read": write_first,
     "undefined-result": define_results,
+    "fragment-dependence": lambda case, findings: iter(()),
 }
 _RANK: tuple[Verdict, ...] = ("invalid-module", "invalid-launch", "hang", "undefined-behaviour")
 

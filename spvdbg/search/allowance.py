@@ -122,7 +122,7 @@ class Allowance:
         return accepted(values[name][mask], self.exact[name][mask], tried, margin, self._case.rtol, self._case.atol)
 
     def _run(self, perturbation: Perturbation) -> Buffers | None:
-        outcome = self._reference.perturbed(perturbation).run(self._case, checks=False)
+        outcome = self._reference.perturbed(perturbation).run(self._case, checks=False, kept=self.exact)
         return {name: outcome.buffers[name] for name in self.exact} if outcome.ok else None
 
     def _run_all(self, perturbations: Iterable[Perturbation]) -> list[Buffers]:

@@ -18,6 +18,7 @@ _RUNS_TO_CLEAR = 31
 _FEWEST_TO_CALL_STEADY, _RUNS_TO_CALL_STEADY = 3, 5
 _SECONDS_FOR_REPEATS = 2.0
 _RISK, _MOST_REPEATS = 0.001, 200
+_EDITS_NAMED = 4
 _PAST_GENERATOR = 12  # bytes into a module's header
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ def compare_with_expected(case: Case, outcome: Outcome) -> Comparison:
 class Try:
     """One question to a judge, for the report."""
 
-    launch: int
+    launch: int | None
+    """None for the whole case as it is."""
     tried: str
     result: Answer
 
@@ -58,12 +60,18 @@ class Judge:
         answer = self._count(self.once(self.case))
         if answer != "can't tell" and (runs or (answer == "passes" and repeats_right)):
             self._sample(runs)
-        self.tries.append(Try(self.launch or 0, "the case as it is", "fails" if self.failures else answer))
+        self.tries.append(
+            Try(
+                self.launch,
+                f"the {'case' if self.launch is None else 'launch'} as it is",
+                "fails" if self.failures else answer,
+            )
+        )
         return self.tries[-1].result
 
     def ask(self, mended: Case, edits: Sequence[tuple[int, Edit]]) -> Answer:
-        kinds = ", ".join(dict.fromkeys(edit.kind for _, edit in edits))
-        tried = edits[0][1].description if len(edits) == 1 else f"{len(edits)} edits ({kinds})"
+        named = "; ".join(edit.description for _, edit in edits[:_EDITS_NAMED])
+        tried = named if len(edits) == 1 else f"{len(edits)} edits: {named}{'; ...' * (len(edits) > _EDITS_NAMED)}"
         launch = edits[0][0] if self.launch is None else self.launch
         log.info("launch %d, try %d: %s", launch, len(self.tries), tried)
         if (answer := self.once(mended)) == "passes" and self.failures:

@@ -25,7 +25,7 @@ from spvdbg.search.oracle import DeviceOracle
 from spvdbg.search.state import State
 from spvdbg.spirv.module import Module
 
-_FAR_WORSE = 8
+FAR_WORSE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,13 +164,13 @@ def bad_launches(lockstep: Lockstep) -> Generator[BadLaunch, None, None]:
         for each in launches:
             if not each.on_oracle.ok or each.agrees:
                 continue
-            error = max(map(_relative_error, each.comparison.mismatches)) if each.ended else math.inf
-            if error > _FAR_WORSE * worst.get(each.launch.shader, 0) or not each.ended:
+            error = max(map(relative_error, each.comparison.mismatches)) if each.ended else math.inf
+            if error > FAR_WORSE * worst.get(each.launch.shader, 0) or not each.ended:
                 worst[each.launch.shader] = error
                 yield BadLaunch(each.index, each.alone(), each.on_oracle)
 
 
-def _relative_error(mismatch: Mismatch) -> float:
+def relative_error(mismatch: Mismatch) -> float:
     gap = distance(mismatch.got[mismatch.wrong], mismatch.expected[mismatch.wrong]).max()
     with np.errstate(all="ignore"):
         size = np.nan_to_num(np.abs(mismatch.expected.astype(np.float32)), posinf=0).max()

@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, is_float
+from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.case.buffers import Buffer
-from spvdbg.case.compare import Comparison, compare
+from spvdbg.case.compare import Comparison, Mask, compare
 from spvdbg.devices.device import Reference
-from spvdbg.devices.outcome import Finding
+from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.permission import SATURATION
 from spvdbg.search.allowance import Allowance, Undecided
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Program
@@ -21,6 +22,7 @@ from spvdbg.stages.translate import translate
 # TVM lowers some functions to approximations, such as erf to a polynomial. Those are no fault either.
 _RTOL, _ATOL_PER_RTOL = 2e-5, 0.1
 _NARROW_ROUNDINGS = 4
+_NEAR_THE_LIMIT = 8  # Partial sums that cancel may be this much larger than any result.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +38,19 @@ class StageOracle:
         self.stages, self._buffers, self._reference = stages, buffers, reference
         self._names = [each.buffer for each in stages.results]
 
-    def run(self, index: int) -> StageRun:
+    def run(self, index: int, checks: bool = True) -> StageRun:
         """Raises CannotRun."""
         stage = self.stages.stages[index]
         program = translate(self.stages, stage, self._buffers)
-        outcome = self._reference.run(program.case)
+        outcome = self._reference.run(program.case, checks=checks, kept=program.results)
         if not outcome.ok:
             raise CannotRun(f"it to the end: {outcome.message}")
         if not stage.has_barriers and any(each.kind == "divergent-barrier" for each in outcome.faults):
             raise CannotRun("threads in lock-step through a loop whose length differs between them")
-        values = {name: outcome.buffers[own] for name, own in zip(self._names, program.results, strict=True)}
-        return StageRun(program, values, outcome.faults)
+        return StageRun(program, self._renamed(program, outcome), outcome.faults)
+
+    def _renamed(self, program: Program, outcome: Outcome) -> dict[str, Array]:
+        return {name: outcome.buffers[own] for name, own in zip(self._names, program.results, strict=True)}
 
     def totals(self, index: int) -> list[float]:
         """For each statement of each kernel, the sum of all that it stores."""
@@ -72,6 +76,12 @@ class StageOracle:
     def departure(self, values: Mapping[str, Array]) -> Comparison | None:
         """How values differ from the definition's, if by more than rounding and the order of a sum explain."""
         comparison = compare(values, self.definition.values, *self.tolerance)
+        if not comparison.passed:
+            right = self.definition.values
+            values = {
+                name: np.where(self._is_out_of_range(name, values[name]), right[name], values[name]) for name in right
+            }
+            comparison = compare(values, right, *self.tolerance)
         if comparison.passed:
             return None
         own = {name: values[theirs] for name, theirs in zip(self.definition.program.results, self._names, strict=True)}
@@ -79,6 +89,27 @@ class StageOracle:
             return None if self._allowance.explain(own) else comparison
         except (Undecided, SpvdbgError):
             raise CannotRun("it with other roundings, which may explain a difference") from None
+
+    def _is_out_of_range(self, name: str, values: Array) -> Mask:
+        """Where the definition overflows, or comes so near that another order of a sum may."""
+        right = self.definition.values[name]
+        overflowed = self._overflowed.get(name, np.zeros(right.shape, bool))
+        if not is_float(right.dtype):
+            return overflowed
+        sizes, limit = np.abs(right.astype(np.float64)), largest_of(right.dtype)
+        is_near = overflowed.any() or sizes[sizes < limit].max(initial=0) > limit / _NEAR_THE_LIMIT
+        return np.asarray(overflowed | (~np.isfinite(values) & is_near))
+
+    @cached_property
+    def _overflowed(self) -> dict[str, Mask]:
+        """The definition's infinities and NaNs that come of an overflow, which another order of a sum may avoid."""
+        program, values = self.definition.program, self.definition.values
+        odd = {name: ~np.isfinite(each) for name, each in values.items() if is_float(each.dtype)}
+        if not any(each.any() for each in odd.values()):
+            return {}
+        held = self._reference.perturbed(SATURATION).run(program.case, checks=False, kept=program.results)
+        moved = compare(self._renamed(program, held), values, 0, 0).mismatches if held.ok else ()
+        return {each.buffer: each.wrong & odd[each.buffer] for each in moved if each.buffer in odd}
 
     @cached_property
     def _allowance(self) -> Allowance:

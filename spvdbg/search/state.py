@@ -32,7 +32,7 @@ class State:
             if written is None and (mask := self._mask(memory)) is not None:
                 mask[part] = False
             if not isinstance(self.case.steps[step], Launch):
-                held = self._addresses.get(memory, self.case.buffers[memory].addresses)
+                held = self.addresses(memory)
                 self._addresses[memory] = (
                     *(each for each in held if not part.start <= each.at < part.stop),
                     *(each._replace(at=each.at + part.start) for each in change.addresses),
@@ -40,6 +40,9 @@ class State:
         for record in written or ():
             if (mask := self._mask(record.target)) is not None:
                 mask[record.offset :][: record.data.size] = record.data == 0
+
+    def addresses(self, memory: str) -> tuple[Address, ...]:
+        return self._addresses.get(memory, self.case.buffers[memory].addresses)
 
     def _mask(self, memory: str) -> Array | None:
         if memory not in self._unwritten and (record := self._start.written(memory)) is not None:
@@ -99,7 +102,7 @@ class State:
             data=buffer.within(self._bytes(memory)),
             fill=None,
             unwritten=self._mask(memory),
-            addresses=self._addresses.get(memory, buffer.addresses),
+            addresses=self.addresses(memory),
         )
 
     def alone(self, launch: Launch) -> Case:

@@ -22,10 +22,11 @@ from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.spirv.reflect import Triple
 from spvdbg.trace.element import Element
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
+from spvdbg.trace.products import first_wrong_product
 from spvdbg.trace.recorder import Plan
 from spvdbg.trace.replay import Difference, Replayed, replay, replaying
 from spvdbg.trace.result import Result, Trace
-from spvdbg.trace.sites import Site, all_sites, sites_at
+from spvdbg.trace.sites import Site, all_sites, has_unseen_stores, sites_at
 
 _MOST_REFINEMENTS = 16
 _LIGHTEST = "stores to buffers"
@@ -61,6 +62,8 @@ def trace_launch(
     alone: Case, mismatch: Mismatch, device: Device, reference: Reference, faults: Sequence[Finding] = ()
 ) -> Trace:
     """Follows the first wrong element of a case of one launch, which expects what the reference executor gives."""
+    if found := first_wrong_product(alone, device):
+        return found
     element = Element(mismatch.buffer, int(mismatch.wrong.argmax()))
     return _Hunt(alone, device, reference, {each.position or 0 for each in faults}, element).trace()
 
@@ -92,14 +95,20 @@ class _Hunt:
     def trace(self) -> Trace:
         name = self.element.name(self.case)
         found = Trace("unknown", f"No store writes {name}, and yet it differs.", self.device.info)
+        for workgroup in self._writing_workgroups():
+            found = replace(self._trace_group(workgroup), workgroup=workgroup)
+            if found.result in ("differs", "rounding"):
+                break
+        return found
+
+    def _writing_workgroups(self) -> Iterator[Triple]:
         tried = set()
         for side in (self.reference, self.device):  # a store that goes astray may come from another workgroup
             if (writer := find_writer(self.case, side, self.element)) and writer.workgroup not in tried:
                 tried.add(writer.workgroup)
-                found = replace(self._trace_group(writer.workgroup), workgroup=writer.workgroup)
-                if found.result in ("differs", "rounding"):
-                    break
-        return found
+                yield writer.workgroup
+        if not tried and has_unseen_stores(self.case.launches[0].shader):
+            yield 0, 0, 0
 
     def _trace_group(self, workgroup: Triple) -> Trace:
         launch, info = self.case.launches[0], self.device.info

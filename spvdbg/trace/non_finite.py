@@ -1,6 +1,6 @@
 """Follows a NaN or an infinity in a result back to the instruction that made it, through any number of launches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from spvdbg.devices.device import Device
 from spvdbg.trace.element import Element
 from spvdbg.trace.origin import last_write, walk_back
 from spvdbg.trace.result import Step
-from spvdbg.trace.walk import Event
+from spvdbg.trace.walk import Event, Walk
 
 _MOVES = ("OpLoad", "OpStore", "OpPhi", "OpSelect", "OpCopy", "OpComposite", "OpVector", "OpFunctionCall", "OpAtomic")
 _MOST_LAUNCHES_BACK = 32
@@ -24,8 +24,8 @@ def first_non_finite(case: Case, device: Device, element: Element, is_nan: bool)
         if not ((written := last_write(case, device, element, before)) and (walk := walk_back(written, device))):
             return None
         holding = sorted((each for each in walk.events if _holds(each, test)), key=lambda each: each.at)
-        if made := next((each for each in holding if _makes(each, test)), None):
-            return written.launch, made.page.step(made.at)
+        if made := next(making_steps(walk, test), None):
+            return written.launch, made
         loads = (
             (page, at) for page, at in holding if page.module.instructions[page.site(at).position].opcode == "OpLoad"
         )
@@ -35,6 +35,13 @@ def first_non_finite(case: Case, device: Device, element: Element, is_nan: bool)
             return None
         element, before = source, written.launch
     return None
+
+
+def making_steps(walk: Walk, test: Callable[[Array], Array]) -> Iterator[Step]:
+    """In order, those whose result passes the test though none of their operands does."""
+    for each in sorted((each for each in walk.events if _holds(each, test)), key=lambda each: each.at):
+        if _makes(each, test):
+            yield each.page.step(each.at)
 
 
 def _is(values: Array | None, test: Callable[[Array], Array]) -> bool:

@@ -15,6 +15,7 @@ from spvdbg.trace.page import Page, spelled
 from spvdbg.trace.paging import Watch, Writer, can_run_alone, find_writer, seeking, writer_on
 from spvdbg.trace.recorder import Plan
 from spvdbg.trace.result import Trace
+from spvdbg.trace.sites import has_unseen_stores
 from spvdbg.trace.walk import Event, Walk
 
 
@@ -32,6 +33,9 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
     outcome = finished(device.run(case, checks=False), device)
     value = spelled(outcome.buffers[element.buffer].reshape(-1)[element.flat :][:1])
     if (written := last_write(case, device, element, len(case.launches))) is None:
+        if any(map(has_unseen_stores, case.first_launches)):
+            unseen = "Stores of cooperative matrices, and through addresses or variable pointers, are not followed."
+            return Trace("unknown", f"{element.name(case)} is {value}. {unseen}", device.info)
         start = "is never written" if case.buffers[element.buffer].data is None else f"starts as {value}, and stays so"
         start = f"is {value}" if case.commands else start
         return Trace("origin", f"{element.name(case)} {start}: no launch stores to it.", device.info)

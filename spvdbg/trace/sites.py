@@ -45,3 +45,10 @@ def sites_at(module: Module, position: int) -> Iterator[Site]:
 
 def all_sites(module: Module, entry: str) -> tuple[Site, ...]:
     return tuple(site for position, _ in body_of(module, entry) for site in sites_at(module, position))
+
+
+def has_unseen_stores(module: Module) -> bool:
+    """Whether it may write where no site tells which element: by a matrix, an address or a variable pointer."""
+    return any(
+        each.startswith(("CooperativeMatrix", "PhysicalStorage", "VariablePointers")) for each in module.capabilities
+    )

@@ -35,6 +35,8 @@ def witness_in(trace: Trace, module: Module, same_subgroups: bool) -> Witness | 
         module.instructions[step.position],
         f"invocation {step.invocation} of workgroup {trace.workgroup}",
     )
+    if _takes_unrecorded_values(module, step.position):
+        return None
     if trace.kind == "path":
         function, block = flow_of(module).locate(step.position)
         loops = [each for each in (block, *function.headers_around(block.label)) if each.is_loop_header]
@@ -59,6 +61,19 @@ def witness_in(trace: Trace, module: Module, same_subgroups: bool) -> Witness | 
     if name:
         return Witness("built-in", (step.position,), f"the built-in {name}", message)
     return Witness("result", (step.position,), instruction.operation, message)
+
+
+def _takes_unrecorded_values(module: Module, position: int) -> bool:
+    """The two sides may have had other matrices, narrow floats or addresses, since the trace exchanges none."""
+    instruction = module.instructions[position]
+    if "MulAdd" in instruction.opcode:
+        return False
+    if instruction.opcode == "OpLoad" and any(each.startswith("CooperativeMatrix") for each in module.capabilities):
+        return True
+    types = (module.definition(id_).type_id for id_ in instruction.ids)
+    kinds = {module.type(each).scalar.kind for each in types if each}
+    is_address = "PhysicalStorageBufferAddresses" in module.capabilities and instruction.opcode == "OpLoad"
+    return is_address or bool(kinds & {"cooperative-matrix", "encoded-float", "address"})
 
 
 def broken_built_in(subgroups: Subgroups, module: Module) -> Witness | None:

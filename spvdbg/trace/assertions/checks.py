@@ -4,6 +4,7 @@ A failure is noted in private variables, without a branch, and each invocation w
 That keeps the shader quick to compile and to run, and one invocation in a loop can't fill the log.
 """
 
+import re
 from functools import lru_cache
 
 from spvdbg.errors import SpvdbgError
@@ -31,17 +32,23 @@ from spvdbg.trace.assertions.log import Check, Checked, Kind
 
 # These only pass a value on, so a NaN never starts at one.
 _MOVES = ("OpPhi", "OpSelect", "OpComposite", "OpVectorShuffle", "OpCopy", "OpFConvert", "OpFNegate", "OpUndef")
+_OVERFLOWING = re.compile(
+    r"OpF(Add|Sub|Mul|Div|Convert)|OpConvert[SU]ToF|OpDot|OpVectorTimesScalar|Fma|Exp2?|Pow|Sinh|Cosh|Ldexp"
+)
 _DEVICE_SCOPE, _QUEUE_FAMILY_SCOPE = 1, 5
 
 
 @lru_cache(maxsize=512)
 def with_assertions(module: Module, entry: str, binding: int, *, bounds: bool = True) -> Checked:
-    """A bad load gives 0, and a bad store or atomic is skipped. A NaN fails when it is stored to a buffer."""
+    """A bad load gives 0, and a bad store or atomic is skipped.
+
+    A NaN or an overflow fails when it is stored to a buffer. Without `bounds`, only NaNs are checked.
+    """
     if any(each.binding == binding and not each.set for each in reflect(module, entry).bindings):
         raise SpvdbgError(f"{entry} uses binding {binding} itself. Give the assertions a binding that is free.")
-    checker = _Checker(module, entry, binding)
+    checker = _Checker(module, entry, binding, ("nan", "overflow") if bounds else ("nan",))
     for position, instruction in body_of(module, entry):
-        checker.check_nan(position, instruction)
+        checker.check_floats(position, instruction)
         if bounds:
             checker.check_bounds(position, instruction)
     checker.report_at_end()
@@ -49,13 +56,13 @@ def with_assertions(module: Module, entry: str, binding: int, *, bounds: bool = 
 
 
 class _Checker(Instrumenter):
-    def __init__(self, module: Module, entry: str, binding: int) -> None:
+    def __init__(self, module: Module, entry: str, binding: int, float_kinds: tuple[Kind, ...]) -> None:
         super().__init__(module, entry, binding)
         self.checks: list[Check] = []
         self._prologue = Code(self)
         self._lengths: dict[int, int] = {}
-        self._first_nan = self.private()
-        kinds: tuple[Kind, ...] = ("out-of-bounds", "nan")
+        self._origins = {kind: self.private() for kind in float_kinds}
+        kinds: tuple[Kind, ...] = ("out-of-bounds", *float_kinds)
         self._counts = {kind: self.private() for kind in kinds}
         self._details = {kind: [self.private() for _ in range(4)] for kind in kinds}
         self._notes = {kind: self._note_function(kind) for kind in kinds}
@@ -74,25 +81,42 @@ class _Checker(Instrumenter):
         code.value("OpFunctionCall", self.void, self._notes[check.kind], failed, number, *index, detail)
         self.checks.append(check)
 
-    def check_nan(self, position: int, instruction: Instruction) -> None:
+    def check_floats(self, position: int, instruction: Instruction) -> None:
         result, value = instruction.result, written_value(instruction)
-        if result and instruction.type_id and self._is_float(result) and not instruction.opcode.startswith(_MOVES):
-            code = self.after(position)
-            none_yet = code.value("OpIEqual", self.truth, self.load(code, self._first_nan), self.uint(0))
-            is_first = code.value("OpLogicalAnd", self.truth, none_yet, self._is_nan(code, result))
-            self.store_if(code, is_first, self._first_nan, self.uint(position))
+        if result and instruction.type_id and self._is_float(result):
+            if not instruction.opcode.startswith(_MOVES):
+                self._note_origin("nan", position, self._has("nan", self.after(position), result))
+            if "overflow" in self._origins and _OVERFLOWING.fullmatch(instruction.operation):
+                code, operands = self.after(position), filter(self._is_float, instruction.arguments)
+                is_given = (self._has("overflow", code, each) for each in operands)
+                are_finite = [code.value("OpLogicalNot", self.truth, each) for each in is_given]
+                is_made = self.fold(
+                    code, "OpLogicalAnd", self.truth, [self._has("overflow", code, result), *are_finite]
+                )
+                self._note_origin("overflow", position, is_made)
         if value and self._is_float(value) and (pointer := accessed(self.module, instruction)) and pointer.is_buffer:
             code = self.before(position)
             index = next((step.id for step in pointer.indices if step.within.kind != "struct"), None)
             words = (self.uint(0), self.uint(0)) if index is None else self.index_words(code, index)
-            check = Check("nan", position, pointer.root, index)
-            self._note(code, check, self._is_nan(code, value), words, self.load(code, self._first_nan))
+            for kind, private in self._origins.items():
+                origin, failed = self.load(code, private), self._has(kind, code, value)
+                if kind == "overflow":  # A mask's -inf is a constant, which no instruction has made.
+                    is_made = code.value("OpINotEqual", self.truth, origin, self.uint(0))
+                    failed = code.value("OpLogicalAnd", self.truth, failed, is_made)
+                self._note(code, Check(kind, position, pointer.root, index), failed, words, origin)
+
+    def _note_origin(self, kind: Kind, position: int, is_made: int) -> None:
+        code = self.after(position)
+        none_yet = code.value("OpIEqual", self.truth, self.load(code, self._origins[kind]), self.uint(0))
+        self.store_if(
+            code, code.value("OpLogicalAnd", self.truth, none_yet, is_made), self._origins[kind], self.uint(position)
+        )
 
     def _is_float(self, value: int) -> bool:
         return self.module.type_of(value).scalar.kind == "float"
 
-    def _is_nan(self, code: Code, value: int) -> int:
-        """By its bits: a driver may assume that there are no NaNs, and fold OpIsNan away."""
+    def _has(self, kind: Kind, code: Code, value: int) -> int:
+        """A NaN or an infinity, by its bits: a driver may assume that there are none, and fold OpIsNan away."""
         type_, lanes = self.module.type_of(value), []
         for low, high in self.words(code, value, type_):
             top, infinity = low, 0x7F800000
@@ -100,7 +124,11 @@ class _Checker(Instrumenter):
                 any_low = code.glsl("UMin", self.word, low, self.uint(1))
                 top, infinity = code.value("OpBitwiseOr", self.word, high, any_low), 0x7FF00000
             magnitude = code.value("OpBitwiseAnd", self.word, top, self.uint(0x7FFFFFFF))
-            lanes.append(code.value("OpUGreaterThan", self.truth, magnitude, self.uint(infinity)))
+            lanes.append(
+                code.value(
+                    "OpUGreaterThan" if kind == "nan" else "OpIEqual", self.truth, magnitude, self.uint(infinity)
+                )
+            )
         return self.fold(code, "OpLogicalOr", self.truth, lanes)
 
     def check_bounds(self, position: int, access: Instruction) -> None:
@@ -133,9 +161,11 @@ class _Checker(Instrumenter):
 
     def _needs_check(self, pointer: Pointer, step: Index) -> bool:
         if step.within.kind == "runtime-array":  # its length can be asked only of the block around it
-            return pointer.indices[1:2] == (step,)
+            return pointer.indices[1:2] == (step,) and pointer.indices[0].within.kind == "struct"
         index = self.module.constant(step.id)
-        return step.within.kind != "struct" and (index is None or not 0 <= index < step.within.length)
+        return step.within.kind not in ("struct", "cooperative-matrix") and (
+            index is None or not 0 <= index < step.within.length
+        )
 
     def _in_range(self, code: Code, check: Check, index: tuple[int, int], length: int) -> int:
         low, high = index

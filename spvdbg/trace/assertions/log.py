@@ -16,7 +16,7 @@ from spvdbg.spirv.analysis.pointers import variable_name
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
-Kind = Literal["out-of-bounds", "nan"]
+Kind = Literal["out-of-bounds", "nan", "overflow"]
 
 SIZED_BINDINGS = 63
 UNKNOWN_SIZE = 0xFFFFFFFF
@@ -61,13 +61,15 @@ class Failure:
     workgroup: Triple
     invocation: Triple
     origin: str | None = None
-    """The first instruction that gave this invocation a NaN."""
+    """The first instruction that gave this invocation a NaN, or an infinity from finite operands."""
 
     @property
     def problem(self) -> str:
         element = self.variable if self.index is None else f"{self.variable}[{self.index}]"
         if self.kind == "nan":
             return f"NaN is stored to {element}"
+        if self.kind == "overflow":
+            return f"An infinity from `{self.origin}` is stored to {element}"
         return f"{element} is out of bounds: the length is {self.length}"
 
     def __str__(self) -> str:
@@ -105,7 +107,7 @@ def read_log(log: Array, checked_for: Callable[[int], Checked]) -> Assertions:
     records = words[RECORDS:LOG_WORDS].reshape(CAPACITY, RECORD_WORDS)[: int(words[CLAIMED])].tolist()
     failures = sorted(
         (_failure(record, checked_for(record[0])) for record in records),
-        key=lambda each: (each.launch, each.kind == "nan", each.workgroup[::-1], each.invocation[::-1]),
+        key=lambda each: (each.launch, each.kind != "out-of-bounds", each.workgroup[::-1], each.invocation[::-1]),
     )
     return Assertions(tuple(failures), int(words[TOTAL_LOW]) | int(words[TOTAL_HIGH]) << 32)
 
@@ -127,8 +129,8 @@ def _failure(record: list[int], checked: Checked) -> Failure:
         variable_name(module, check.variable),
         module.decoration_number(check.variable, "Binding"),
         index,
-        None if check.kind == "nan" else detail,
+        detail if check.kind == "out-of-bounds" else None,
         (group_x, group_y, group_z),
         (x, y, z),
-        str(module.instructions[detail]) if check.kind == "nan" and detail else None,
+        str(module.instructions[detail]) if check.kind != "out-of-bounds" and detail else None,
     )

@@ -1,0 +1,28 @@
+"""What one rule of `decide` makes of the evidence."""
+
+from dataclasses import dataclass
+
+from spvdbg.diagnose.diagnosis import Fact, Verdict
+from spvdbg.diagnose.evidence import Evidence
+from spvdbg.diagnose.suspects import Suspect
+from spvdbg.search.cure import Cure
+
+MOST_GAPS = 5
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    verdict: Verdict
+    summary: str
+    facts: tuple[Fact, ...] = ()
+    launch: int | None = None
+    positions: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
+    cure: Cure | None = None
+    cause: Suspect | None = None
+    latent: bool = False
+    tolerance: tuple[float, float] | None = None
+
+
+def gaps(evidence: Evidence) -> tuple[Fact, ...]:
+    return *evidence.unchecked[:MOST_GAPS], *evidence.unmodelled[:MOST_GAPS]

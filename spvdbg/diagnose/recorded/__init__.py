@@ -1,0 +1,1 @@
+"""Diagnoses a recording, from the values that its own device wrote."""

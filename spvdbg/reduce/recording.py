@@ -1,0 +1,21 @@
+"""Cuts a recording down to what a maintainer needs."""
+
+from spvdbg.case.model import Case
+from spvdbg.devices.device import Device, Reference
+from spvdbg.diagnose.bisect import bisect
+from spvdbg.errors import SpvdbgError
+from spvdbg.search.playback import cut
+
+
+def for_sending(case: Case, number: int | None, device: Device, reference: Reference) -> Case:
+    """The launch with this number, or else the one at fault. A missing barrier takes the steps on both sides."""
+    if case.recording is None:
+        raise SpvdbgError("--launch is for a recording, and this is a plain case. Leave it out.")
+    steps = {each.number: step for each, step in zip(case.recording.launches, case.launch_steps, strict=True)}
+    if number is None:
+        if (found := bisect(case, device, reference=reference)).case is case:
+            raise SpvdbgError(f"{found.summary} Choose the launch to keep with --launch.")
+        return found.case
+    if number not in steps:
+        raise SpvdbgError(f"The recording has no launch {number}. Its launches go from {min(steps)} to {max(steps)}.")
+    return cut(case, steps[number], steps[number])

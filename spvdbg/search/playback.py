@@ -1,0 +1,100 @@
+"""Takes a recording through its steps with no device: each launch writes what it was recorded to write."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from spvdbg.case.arrays import raw
+from spvdbg.case.model import Case
+from spvdbg.case.recording import Recording
+from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
+from spvdbg.devices.changes import in_memory
+from spvdbg.devices.outcome import DeviceInfo, StepOutcome
+from spvdbg.devices.quirks import SUBGROUP_SIZES
+from spvdbg.errors import SpvdbgError
+from spvdbg.search.state import State
+
+
+def recorded_device(recording: Recording) -> DeviceInfo:
+    try:
+        device = msgspec.convert(recording.device, DeviceInfo)
+        limits = device.limits
+        if device.subgroup_size not in SUBGROUP_SIZES or (
+            limits and min(*limits.workgroup_count, limits.storage_alignment, limits.uniform_alignment) < 1
+        ):
+            raise msgspec.ValidationError("no device has such limits")
+    except msgspec.ValidationError as error:
+        raise SpvdbgError(f"The recording's device can't be read: {error}. Copy the recording again.") from None
+    return replace(device, quirks=frozenset())
+
+
+class Playback:
+    """Iterate over it once. It ends before a launch that the device never finished."""
+
+    def __init__(self, case: Case) -> None:
+        assert case.recording
+        self._case, self._launches = case, case.recording.launches
+        self.state = State(case)
+        """Before the step whose outcome was last drawn."""
+
+    def __iter__(self) -> Iterator[StepOutcome]:
+        launch = 0
+        for index, step in enumerate(self._case.steps):
+            is_launch = isinstance(step, Launch)
+            if (writes := self._launches[launch].results if is_launch else self._writes(step)) is None:
+                return
+            changes = tuple(in_memory(self._case, each) for each in writes)
+            yield StepOutcome(index, launch if is_launch else None, changes=changes)
+            self.state.advance(index, changes, None)
+            launch += is_launch
+
+    def _writes(self, step: Step) -> tuple[HostWrite, ...]:
+        match step:
+            case HostWrite():
+                return (step,)
+            case Fill():
+                return (HostWrite(step.target, raw(np.full(step.size // 4, step.word, "<u4")), step.offset),)
+            case Copy():
+                memory, start, _ = self._case.span(step.source)
+                moved = (
+                    each._replace(at=each.at - start - step.source_offset) for each in self.state.addresses(memory)
+                )
+                data = raw(self.state.view(step.source))[step.source_offset :][: step.size].copy()
+                addresses = tuple(each for each in moved if 0 <= each.at <= step.size - 8)
+                return (HostWrite(step.target, data, step.target_offset, addresses),)
+        return ()
+
+    def advance_to(self, step: int) -> State:
+        next((each for each in self if each.step >= step), None)
+        return self.state
+
+
+def as_recorded(case: Case) -> Case:
+    """A plain case that expects what the device left in every buffer that a launch writes."""
+    state = Playback(case).advance_to(len(case.steps))
+    return case.with_expected({name: state.view(name) for launch in case.launches for name in launch.writes})
+
+
+def cut(case: Case, first: int, last: int) -> Case:
+    """A recording of these steps alone. It holds no bytes that they can't reach."""
+    recording = case.recording
+    assert recording
+    steps, playback = case.steps[first : last + 1], Playback(case)
+    recorded = {at: each for at, each in zip(case.launch_steps, recording.launches, strict=True) if first <= at <= last}
+    names = [name for step in steps for name in step.buffers]
+    names += [each.indirect for each in recorded.values() if each.indirect]
+    buffers = None
+    for outcome in playback:
+        buffers = playback.state.buffers(names) if outcome.step == first else buffers
+        if outcome.step in recorded:
+            after = playback.state.after(case.steps[outcome.step].writes, outcome.changes)
+            results = tuple(HostWrite(name, raw(each)) for name, each in after.items())
+            recorded[outcome.step] = replace(recorded[outcome.step], results=results)
+        if outcome.step == last:
+            break
+    own = (replace(each, data=each.data.copy()) if isinstance(each, HostWrite) else each for each in steps)
+    part = replace(case, buffers=playback.state.buffers(names) if buffers is None else buffers, expected={})
+    launches, commands = tuple(recorded.values()), recording.commands[first : last + 1]
+    return part.with_steps(own).with_recording(replace(recording, launches=launches, commands=commands, gaps={}))
