@@ -1,0 +1,1 @@
+"""The Vulkan layer's C sources, and what builds them."""

@@ -1,0 +1,73 @@
+/* The program's own barriers. A wait for events counts as one, wherever the events were set. */
+#include "layer.h"
+
+static void add_barrier(Commands *commands, const char *command, Scopes scopes) {
+    add_step(commands, BARRIER, command)->scopes = scopes;
+}
+
+static void add_buffer_barrier(Commands *commands, const char *command, Scopes scopes, VkBuffer buffer,
+                               VkDeviceSize offset, VkDeviceSize size) {
+    Range covered = range_of(commands->object.device, buffer, offset, size);
+    if (!covered.size) scopes.source_access = scopes.target_access = 0;
+    Step *step = add_step(commands, BARRIER, command);
+    step->scopes = scopes;
+    if (covered.size) add_use(step, (Use){.role = COVERED, .range = covered});
+}
+
+static void add_barriers(Commands *commands, const char *command, VkFlags source, VkFlags target, uint32_t count,
+                         const VkMemoryBarrier *barriers, uint32_t buffer_count, const VkBufferMemoryBarrier *buffers) {
+    if (!count && !buffer_count) add_barrier(commands, command, (Scopes){source, 0, target, 0});
+    for (uint32_t i = 0; i < count; i++)
+        add_barrier(commands, command, (Scopes){source, barriers[i].srcAccessMask, target, barriers[i].dstAccessMask});
+    for (uint32_t i = 0; i < buffer_count; i++) {
+        Scopes scopes = {source, buffers[i].srcAccessMask, target, buffers[i].dstAccessMask};
+        add_buffer_barrier(commands, command, scopes, buffers[i].buffer, buffers[i].offset, buffers[i].size);
+    }
+}
+
+#define SCOPES(each) ((Scopes){(each).srcStageMask, (each).srcAccessMask, (each).dstStageMask, (each).dstAccessMask})
+
+static void add_dependency(Commands *commands, const char *command, const VkDependencyInfo *info) {
+    for (uint32_t i = 0; i < info->memoryBarrierCount; i++)
+        add_barrier(commands, command, SCOPES(info->pMemoryBarriers[i]));
+    for (uint32_t i = 0; i < info->bufferMemoryBarrierCount; i++) {
+        const VkBufferMemoryBarrier2 *each = &info->pBufferMemoryBarriers[i];
+        add_buffer_barrier(commands, command, SCOPES(*each), each->buffer, each->offset, each->size);
+    }
+    for (uint32_t i = 0; i < info->imageMemoryBarrierCount; i++) {
+        const VkImageMemoryBarrier2 *each = &info->pImageMemoryBarriers[i];
+        add_barrier(commands, command, (Scopes){each->srcStageMask, 0, each->dstStageMask, 0});
+    }
+}
+
+void on_CmdPipelineBarrier(VkCommandBuffer handle, VkPipelineStageFlags source, VkPipelineStageFlags target,
+                           VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *barriers,
+                           uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                           const VkImageMemoryBarrier *images) {
+    RECORDING(handle);
+    device->next.CmdPipelineBarrier(handle, source, target, flags, count, barriers, buffer_count, buffers, image_count,
+                                    images);
+    add_barriers(commands, "vkCmdPipelineBarrier", source, target, count, barriers, buffer_count, buffers);
+}
+
+void on_CmdPipelineBarrier2(VkCommandBuffer handle, const VkDependencyInfo *info) {
+    RECORDING(handle);
+    device->next.CmdPipelineBarrier2(handle, info);
+    add_dependency(commands, "vkCmdPipelineBarrier2", info);
+}
+
+void on_CmdWaitEvents(VkCommandBuffer handle, uint32_t event_count, const VkEvent *events, VkPipelineStageFlags source,
+                      VkPipelineStageFlags target, uint32_t count, const VkMemoryBarrier *barriers,
+                      uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                      const VkImageMemoryBarrier *images) {
+    RECORDING(handle);
+    device->next.CmdWaitEvents(handle, event_count, events, source, target, count, barriers, buffer_count, buffers,
+                               image_count, images);
+    add_barriers(commands, "vkCmdWaitEvents", source, target, count, barriers, buffer_count, buffers);
+}
+
+void on_CmdWaitEvents2(VkCommandBuffer handle, uint32_t count, const VkEvent *events, const VkDependencyInfo *infos) {
+    RECORDING(handle);
+    device->next.CmdWaitEvents2(handle, count, events, infos);
+    for (uint32_t i = 0; i < count; i++) add_dependency(commands, "vkCmdWaitEvents2", &infos[i]);
+}

@@ -1,0 +1,78 @@
+"""The environment in which a program's loader finds the layer, and the layer its settings."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from spvdbg import limits
+from spvdbg.errors import SpvdbgError
+
+LAYER_FOLDER = Path(__file__).parent / "built"
+_LAYER = "VK_LAYER_SPVDBG_record"
+_FILTERING_LOADER = 1 << 22 | 3 << 12 | 234  # Vulkan 1.3.234, which can also add to its paths
+
+
+@dataclass(frozen=True)
+class Selection:
+    first: int = 0
+    stop: int | None = None
+    kernels: tuple[str, ...] = ()
+    """Parts of the names of entry points, pipelines or debug labels."""
+    most_bytes: int = 8 << 30
+
+
+def layer_environment(journals: Path, selection: Selection) -> dict[str, str]:
+    if not (LAYER_FOLDER / "spvdbg_layer.json").is_file():
+        raise SpvdbgError(
+            "This spvdbg was installed without its Vulkan layer. `pip install -v` shows why the build failed."
+        )
+    try:
+        from vulkan import vkEnumerateInstanceVersion
+
+        from spvdbg.devices.vulkan.features import feature_names
+    except OSError:
+        raise SpvdbgError("No Vulkan loader was found, and the layer needs one. See `spvdbg doctor`.") from None
+    is_recent = vkEnumerateInstanceVersion() >= _FILTERING_LOADER
+    environment = _with_drivers_selected(dict(os.environ), journals) if is_recent else dict(os.environ)
+    # If it is set, VK_LAYER_PATH is the only place where the loader looks.
+    for name, value in (
+        (
+            "VK_LAYER_PATH" if environment.get("VK_LAYER_PATH") or not is_recent else "VK_ADD_LAYER_PATH",
+            str(LAYER_FOLDER),
+        ),
+        ("VK_INSTANCE_LAYERS", _LAYER),
+    ):
+        environment[name] = os.pathsep.join(filter(None, [environment.get(name), value]))
+    most = selection.first + limits.LAUNCHES.most
+    return environment | {
+        "SPVDBG_JOURNALS": str(journals.absolute()),
+        "SPVDBG_FIRST": str(selection.first),
+        "SPVDBG_STOP": str(most if selection.stop is None else min(most, selection.stop)),
+        "SPVDBG_KERNELS": "\n".join(selection.kernels),
+        "SPVDBG_MOST_BYTES": str(selection.most_bytes),
+        "SPVDBG_FEATURES": " ".join(f"{type_} {len(names)}" for type_, names in feature_names().items()),
+    }
+
+
+def _with_drivers_selected(environment: dict[str, str], folder: Path) -> dict[str, str]:
+    """The same drivers, chosen in another way. Given these variables, ncnn loads one itself, past every layer."""
+    names = "VK_DRIVER_FILES", "VK_ICD_FILENAMES"
+    chosen = next(filter(None, map(environment.get, names)), "")
+    try:
+        copies = [_copied(Path(each), folder / f"spvdbg-{at}.json") for at, each in enumerate(chosen.split(os.pathsep))]
+    except (OSError, ValueError, KeyError, TypeError):  # There are none, or they are the loader's to make sense of.
+        return environment
+    return {name: value for name, value in environment.items() if name not in names} | {
+        "VK_ADD_DRIVER_FILES": os.pathsep.join(str(each.absolute()) for each in copies),
+        "VK_LOADER_DRIVERS_SELECT": ",".join(each.name for each in copies),
+    }
+
+
+def _copied(manifest: Path, copy: Path) -> Path:
+    """The loader selects by file name, which two drivers may share."""
+    contents = json.loads(manifest.read_bytes())
+    if (library := contents["ICD"]["library_path"]) != Path(library).name:
+        contents["ICD"]["library_path"] = str(manifest.absolute().parent / library)
+    copy.write_text(json.dumps(contents), encoding="utf-8")
+    return copy
