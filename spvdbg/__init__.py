@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from spvdbg.spirv.reflect import reflect as reflect
     from spvdbg.tvm.capturing import capture as capture
     from spvdbg.tvm.decorator import debug as debug
+    from spvdbg.tvm.intermediates import expect as expect
 
 # Loaded on first use, so that `spvdbg --help` and the pytest plug-in don't pay for NumPy.
 _HOME = {
@@ -36,6 +37,7 @@ _HOME = {
     "SpvdbgError": "errors",
     "capture": "tvm.capturing",
     "debug": "tvm.decorator",
+    "expect": "tvm.intermediates",
     "bisect": "diagnose.bisect",
     "compare": "case.compare",
     "diff": "spirv.diff.changes",

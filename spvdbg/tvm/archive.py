@@ -3,6 +3,9 @@
 import io
 import struct
 from dataclasses import dataclass
+from typing import Any
+
+from spvdbg.tvm import registry
 
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float"}
 _HANDLE_CODE = 3
@@ -28,6 +31,15 @@ def read_kernels(archive: bytes) -> list[SavedKernel]:
         shader = reader.blob()[struct.calcsize("<IQ") :]
         kernels.append(SavedKernel(name, *signatures[name], shader, slice(start, reader.tell())))
     return kernels
+
+
+def saved_form(module: Any) -> bytes:
+    """TVM saves only a module's imports, so an empty one is made to import it."""
+    function = registry.import_tvm().get_global_func
+    carrier = function("runtime.CSourceModuleCreate")("", "c", [], [])
+    carrier.import_module(module)
+    packed: bytes = function("runtime.ModulePackImportsToTensor")(carrier).numpy().tobytes()
+    return _Reader(packed.partition(b"vulkan")[2]).blob()
 
 
 def with_shader(archive: bytes, kernel: SavedKernel, shader: bytes) -> bytes:

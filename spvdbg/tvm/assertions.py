@@ -1,4 +1,4 @@
-"""The decorator's `assertions=`: every launch also runs with bounds and NaN checks in its shader."""
+"""The decorator's `assertions=`: every launch also runs with checks for bounds, NaNs and overflows in its shader."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -35,4 +35,4 @@ class DeviceAssertions:
         lines = [f"Assertion failed in {launch}, at {launch.site}: {failure}" for launch, failure in self.failures]
         if more := self.total - len(self.failures):
             lines.append(f"{more:,} more assertions failed.")
-        return lines or [f"No bounds or NaN assertion failed in {self.launches:,} launches."]
+        return lines or [f"No assertion failed in {self.launches:,} launches."]

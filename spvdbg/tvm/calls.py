@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +26,8 @@ class Call:
     launches: Sequence[RecordedLaunch]
     of_vm: RecordedCall | None = None
 
-    def stages(self, only_first: bool = False) -> tuple[Stage, ...]:
-        if only_first and not self.of_vm:
-            return (self.history.definition(self.function),)
-        stages = (self.history.graph_stages if self.of_vm else self.history.function_stages)(self.function)
-        return (next(stages),) if only_first else tuple(stages)
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple((self.history.graph_stages if self.of_vm else self.history.function_stages)(self.function))
 
 
 def function_calls(launches: Sequence[RecordedLaunch]) -> Iterator[Call]:
@@ -46,23 +44,23 @@ def function_calls(launches: Sequence[RecordedLaunch]) -> Iterator[Call]:
             yield from (Call(history, function, made[at : at + count]) for at in range(0, len(made), count))
 
 
-def vm_calls(calls: Sequence[RecordedCall], launches: Sequence[RecordedLaunch]) -> Iterator[Call]:
-    by_generation = {each.generation: each for each in launches}
-    for call in calls:
-        made = [by_generation[each] for each in call.generations if each in by_generation]
-        history = made[0].kernel.history if made and len(made) == len(call.generations) else None
-        if history and history.has_graph(call.function):
-            yield Call(history, call.function, made, call)
+def vm_call(call: RecordedCall) -> Call | None:
+    """None if it did not return, or its graph is not known."""
+    history = call.launches[0].kernel.history if call.launches and call.results is not None else None
+    is_known = history and history.has_graph(call.function) and all(each.finished for each in call.launches)
+    return Call(history, call.function, call.launches, call) if history and is_known else None
 
 
 class CallCase:
     """A call's launches as a case, with the function's arguments and results among its buffers."""
 
     def __init__(self, call: Call, replays: Replays) -> None:
+        if not all(each.finished for each in call.launches):
+            raise CannotRun("a call whose launches did not all finish")
         self._call = call
         case, self.names = replays.chained(call.launches)
         self._buffers = dict(case.buffers)
-        self._written = {handle for each in call.launches for handle in replays.written(each)}
+        self._written = {handle for each in call.launches for handle in replays.writes(each)}
         self._last = {handle: each for launch in call.launches for handle, each in (launch.buffers or {}).items()}
         self.made_up: list[str] = []
         self.results: dict[Tensor, int] = {}
@@ -77,13 +75,13 @@ class CallCase:
     def observed(self) -> dict[str, Array]:
         """What the device left in the results."""
         return {
-            each.buffer: typed(each.dtype, each.shape).within(np.frombuffer(self._last[handle].after, np.uint8))
+            each.buffer: typed(each.dtype, each.shape).within(self._last[handle].after)
             for each, handle in self.results.items()
         }
 
     def _result(self, handle: int, dtype: str, shape: tuple[int, ...]) -> Tensor:
-        if handle not in self.names or len(self._last[handle].after) < (wanted := typed(dtype, shape)).nbytes:
-            raise CannotRun("a call whose result is not one that a launch finished")
+        if handle not in self.names or self._last[handle].after.size < (wanted := typed(dtype, shape)).nbytes:
+            raise CannotRun("a call whose result is not one that a launch wrote")
         buffer = self._buffers[name := self.names[handle]]
         if buffer.memory is None and buffer.nbytes == wanted.nbytes:
             self._buffers[name] = Buffer.of(wanted.within(buffer.contents()))
@@ -98,21 +96,18 @@ class CallCase:
         return name
 
     def _of_graph(self, call: RecordedCall) -> Iterator[Argument]:
-        def given(name: str, value: Snapshot) -> Tensor:
+        def given(name: str, value: Any) -> Any:
+            if isinstance(value, str):
+                raise CannotRun(f"a function that is given {value}")
+            if isinstance(value, list):
+                return [given(f"{name}_{at}", each) for at, each in enumerate(value)]
+            if not isinstance(value, Snapshot):
+                return value
             dtype, shape = value.dtype or "", value.shape or ()
-            contents = typed(dtype, shape).within(np.frombuffer(value.before, np.uint8))
-            return Tensor(self._added(name, Buffer.of(contents)), dtype, shape)
+            return Tensor(self._added(name, Buffer.of(typed(dtype, shape).within(value.before))), dtype, shape)
 
-        for index, each in enumerate(call.arguments):
-            if isinstance(each, str):
-                raise CannotRun(f"a function that is given {each}")
-            if isinstance(each, list):
-                yield [
-                    given(f"in{index}_{at}", one) if isinstance(one, Snapshot) else one for at, one in enumerate(each)
-                ]
-            else:
-                yield given(f"in{index}", each) if isinstance(each, Snapshot) else each
-        for result in call.results:
+        yield from (given(f"in{index}", each) for index, each in enumerate(call.arguments))
+        for result in call.results or ():
             self._result(result.handle, result.dtype or "", result.shape or ())
 
     def _of_function(self) -> Iterator[Argument]:

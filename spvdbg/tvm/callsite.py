@@ -4,6 +4,7 @@ import linecache
 import sys
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,7 +16,9 @@ class CallSite(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        """Without the folders above the project, which mean nothing to whoever reads a report."""
+        file = Path(self.file)
+        return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file.name}:{self.line}"
 
     @property
     def code(self) -> str:

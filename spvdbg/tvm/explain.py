@@ -1,96 +1,135 @@
-"""From a failed run of a test to a diagnosis."""
+"""From a run of a test to a diagnosis."""
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from spvdbg.devices.device import Reference
-from spvdbg.diagnose.diagnosis import Diagnosis, Source
+from spvdbg.case.compare import compare
+from spvdbg.diagnose.decide_source import unaccused
+from spvdbg.diagnose.diagnosis import Diagnosis, Place, Source
 from spvdbg.diagnose.evidence import Note
+from spvdbg.diagnose.symptoms import symptoms
 from spvdbg.tvm.assertions import DeviceAssertions
-from spvdbg.tvm.definitions import Definitions
-from spvdbg.tvm.examiner import Examined, Examiner
-from spvdbg.tvm.expectation import expectation_of, failed_assertion
+from spvdbg.tvm.coverage import coverage, uncopied
+from spvdbg.tvm.examiner import FROM_THE_GOOD, FROM_THE_TEST, Examined, Examiner
+from spvdbg.tvm.expectation import failed_assertion
+from spvdbg.tvm.faulty import faulty_kernels
+from spvdbg.tvm.hazard import hidden_by_recording
+from spvdbg.tvm.history import script_of
 from spvdbg.tvm.proof import Proof, prove
-from spvdbg.tvm.recording import Recording
-from spvdbg.tvm.repeatable import RepeatableTest, Run
+from spvdbg.tvm.repeatable import RepeatableTest, Run, shared_reference
 from spvdbg.tvm.repro import reproducer
 from spvdbg.tvm.rerun_search import launches_went_unseen, search_by_rerunning
-from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis, shown_path
-from spvdbg.tvm.screening import Screening, first_non_finite
+from spvdbg.tvm.results import OUTSIDE, Explanation, bare_diagnosis
 
-_MOST_GAPS = 5
 _FAULTLESS = "Every launch is valid and defined, and gives what the reference executor gives."
+_DEFINED = "Every function computes what it is defined to."
 
 
 def explain(test: RepeatableTest, run: Run, assertions: DeviceAssertions | None) -> Explanation:
+    """A run that has passed is checked all the same."""
     started = time.monotonic()
     if launches_went_unseen(run):
         explanation = search_by_rerunning(test, run)
     elif not run.recording.launches:
-        summary = f"{OUTSIDE}: spvdbg saw it launch no Vulkan kernel."
+        summary = f"{OUTSIDE if run.error else 'Nothing was checked'}: spvdbg saw it launch no Vulkan kernel."
         explanation = Explanation(bare_diagnosis("unknown", summary), run.recording)
     else:
-        with closing(Reference()) as reference:
-            device = test.device_of(run.recording.launches[-1])  # Both workers start while the test runs again.
-            notes = assertions.lines if assertions else []
-            if run.cut_short:
-                run, note = _with_all_contents(test, run)
-                notes.append(note)
-            explanation = _from_launches(test, run, Examiner(test.replays, device, reference), assertions, notes)
+        shared_reference(), test.device_of(run.recording.launches[-1])  # Both workers start while the test runs again.
+        explanation = _from_launches(test, run, assertions)
     return replace(explanation, diagnosis=replace(explanation.diagnosis, seconds=time.monotonic() - started))
 
 
-def _from_launches(
-    test: RepeatableTest, run: Run, examiner: Examiner, assertions: DeviceAssertions | None, notes: list[str]
-) -> Explanation:
-    launches, expectation = run.recording.with_contents, expectation_of(run, test.replays)
-    examined = None
+def _from_launches(test: RepeatableTest, first: Run, assertions: DeviceAssertions | None) -> Explanation:
+    run, notes = first, assertions.lines if assertions else []
+    was_surveyed_too_soon = first.intermediates and first.survey and first.survey.firsts
+    if (first.cut_short or was_surveyed_too_soon) and not test.is_late():
+        run, note = _with_all_contents(test, first)
+        notes.append(note)
+    if not (run.recording.waiting or (run.survey and run.survey.firsts)):
+        diagnosis = bare_diagnosis("unknown", f"None of the {run.recording.launch_count:,} launches was checked.")
+        return Explanation(replace(diagnosis, facts=tuple(map(Note, [*notes, *uncopied(test, run)]))), run.recording)
+    examiner, examined = Examiner(test, run), None
     if assertions and assertions.failures and (flagged := assertions.failures[0][0]).buffers is not None:
-        examined = examiner.examine_one(flagged, expectation)
+        examined = examiner.examine_one(flagged)
     if examined is None or examined.diagnosis.verdict == "pass":  # A kernel may store a NaN on purpose.
-        examined = examiner.examine(run.recording, expectation)
-    notes += _coverage(run.recording, examiner.screening)
-    notes += _stage_coverage(examiner.definitions)
+        examined = examiner.examine()
     proof, repro = Proof(), None
-    if examined is None or examined.diagnosis.verdict == "pass":
+    if first.error and not run.error and not (examined and examined.is_cause):
+        diagnosis = hidden_by_recording(test, run)
+    elif examined is None or not _is_the_answer(examined, run, examiner):
         diagnosis = _nothing_found(test, run, examiner, examined)
     else:
-        proof = prove(test, examined, examiner)
-        diagnosis = _described(examined, proof)
+        proof = prove(test, examined, examiner) if first.error else proof
+        diagnosis = _described(test, examined, proof, has_failed=first.error is not None)
         if examined.call and diagnosis.source:
             with suppress(Exception):  # TVM can't print or rewrite every function.
                 repro = reproducer(examined.call, diagnosis.source)
-    context = dict(diagnosis.context)
-    if found := first_non_finite(launches, test.replays):
-        context["First NaN or inf"] = found
-    diagnosis = replace(diagnosis, facts=(*diagnosis.facts, *map(Note, notes)), context=context)
-    return Explanation(diagnosis, run.recording, proof.mended if proof.passed else (), repro)
+    survey, faulty = examiner.survey, faulty_kernels(test, examiner, examined, proof)
+    diagnosis = replace(
+        diagnosis,
+        facts=(*diagnosis.facts, *map(Note, [*notes, *coverage(test, run, examiner)])),
+        context={**diagnosis.context, **dict(_non_finite(diagnosis, examiner))},
+        faulty=tuple(faulty),
+        timeline=tuple(survey.timeline),
+        magnitudes=tuple(survey.magnitudes.values()),
+        intermediates=tuple(survey.matching.intermediates),
+    )
+    program = test.replays.chained(run.recording.with_contents)[0] if test.whole else None
+    return Explanation(diagnosis, run.recording, proof.mended if proof.passed else (), repro, program)
 
 
 def _with_all_contents(test: RepeatableTest, first: Run) -> tuple[Run, str]:
     again = test.control()
-    match test.answer(again):
-        case "fails":
-            return again, "The buffers were recorded in a second run of the test, which failed in the same way."
-        case "passes":
-            return again, "The test passed when it was run again to record its buffers: it fails only at times."
-    return first, f"The test could not be run again to record all its buffers: {again.complaint}"
+    if test.answer(again) == "can't tell":
+        return first, f"The test could not be run again to record all its buffers: {again.complaint}"
+    if again.error:
+        return again, "The buffers were recorded in a second run of the test, which failed in the same way."
+    return again, "The test passed when it was run again to record its buffers." * bool(first.error)
 
 
-def _described(examined: Examined, proof: Proof) -> Diagnosis:
-    diagnosis, context = examined.diagnosis, dict(examined.diagnosis.context)
+def _is_the_answer(examined: Examined, run: Run, examiner: Examiner) -> bool:
+    """What changed no result gives way to a definition that the test's assertion contradicts."""
+    if examined.diagnosis.verdict == "pass":
+        return False
+    if run.error is None:
+        return examined.diagnosis.verdict != "permitted-difference"
+    is_side_issue = not examined.is_cause and examined.expected_from != FROM_THE_TEST
+    return not (is_side_issue and isinstance(run.error, AssertionError) and _is_as_defined(run, examiner))
+
+
+def _is_as_defined(run: Run, examiner: Examiner) -> bool:
+    return _all_were_run(run, examiner) and examiner.definitions.vouches_for(examiner.survey.callers)
+
+
+def _all_were_run(run: Run, examiner: Examiner) -> bool:
+    judgements = examiner.survey.judgements
+    return judgements.total() == run.recording.launch_count and not judgements["unsupported"]
+
+
+def _described(test: RepeatableTest, examined: Examined, proof: Proof, has_failed: bool) -> Diagnosis:
+    diagnosis = examined.diagnosis
+    if examined.expected_from == FROM_THE_GOOD and diagnosis.verdict == "wrong-codegen" and not proof.passed:
+        summary = f"{diagnosis.entry} gives other results than the good one, which may only be launched in another way."
+        return unaccused(diagnosis, summary, Note(proof.sentence))
+    context = dict(diagnosis.context)
     if launch := examined.culprit:
         context["Kernel"] = f"{launch.kernel.name}, launch {launch.generation} of the test"
         if launch.generation != diagnosis.launch:
             context["Kernel"] += f" and {diagnosis.launch} of the saved case"
         if launch.site:
-            context["Launched by"] = f"{shown_path(Path(launch.site.file))}:{launch.site.line}: {launch.site.code}"
-        diagnosis = replace(diagnosis, tir=launch.kernel.tir)
+            context["Launched by"] = f"{launch.site}: {launch.site.code}"
+        tir = launch.kernel.prim_func and script_of(launch.kernel.prim_func)
+        diagnosis = replace(diagnosis, tir=tir, place=launch.place or Place(launch.generation))
     context["Expected values"] = f"from {examined.expected_from}"
-    if diagnosis.latent and not proof.passed:
+    if test.good_device and diagnosis.case.expected:
+        case, outcome = diagnosis.case, test.good_device.run(diagnosis.case, checks=False)
+        result = compare(outcome.buffers, case.expected, case.rtol, case.atol) if outcome.ok else outcome.message
+        context["On the good device"] = f"{test.good_device.info}: {result}"
+    if not has_failed:
+        context["Not yet a failure"] = "The test passes all the same, on this device and these inputs."
+    elif diagnosis.latent and not proof.passed:
         context["Not the cause"] = (
             "This fault changed no result that spvdbg saw.\nThe test may fail for another reason."
         )
@@ -99,53 +138,56 @@ def _described(examined: Examined, proof: Proof) -> Diagnosis:
     if proof.workaround:
         context["Workaround"] = proof.workaround
     if proof.others:
-        context["Also wrong"] = "; ".join(proof.others)
-    return replace(diagnosis, context=context)
+        others = (each for each in proof.others if each.entry != diagnosis.entry)
+        context["Also wrong"] = "; ".join(f"launch {e.place.launch}, {e.entry} ({e.verdict})" for e in others)
+    return replace(diagnosis, context={heading: text for heading, text in context.items() if text})
+
+
+def _non_finite(diagnosis: Diagnosis, examiner: Examiner) -> Iterator[tuple[str, str]]:
+    trail = examiner.survey.trail
+    way, place = trail.to_output, diagnosis.place
+    if way and place and diagnosis.verdict == "overflow" and way.origin.generation == place.launch:
+        skipped = [f"({way.length - len(way.stops):,} more launches)"] * (way.length > len(way.stops))
+        yield "The infinity's way to the output", "\n".join([*way.stops[:-1], *skipped, way.stops[-1]])
+    if trail.first:
+        yield "First NaN or inf", trail.first
 
 
 def _nothing_found(test: RepeatableTest, run: Run, examiner: Examiner, examined: Examined | None) -> Diagnosis:
-    recording, agreed = run.recording, examiner.screening.agreed
-    if agreed < recording.launch_count or run.error is None:
-        summary = f"No fault was found in the launches that were checked: {agreed:,} of {recording.launch_count:,}."
+    recording, is_as_defined = run.recording, _is_as_defined(run, examiner)
+    faultless = _FAULTLESS * (not examiner.survey.screening.flaws)
+    is_contradicted = not (examined and examined.expected_from == FROM_THE_TEST)
+    if not _all_were_run(run, examiner) or test.is_late():
+        checked = examiner.survey.judgements.total() - examiner.survey.judgements["unsupported"]
+        summary = f"No fault was found in the launches that were checked: {checked:,} of {recording.launch_count:,}."
         diagnosis = bare_diagnosis("unknown", summary)
-    elif examiner.definitions.vouches_for(recording.launches):
-        defined = "Every function computes what it is defined to."
-        if examined is None and isinstance(run.error, AssertionError):
-            summary = (
-                f"{defined} {_FAULTLESS} What the test asserts is something else, or allows too little for rounding."
-            )
-            source = Source(
-                "definition", None, [*examiner.definitions.functions, *examiner.definitions.graphs][-1].function
-            )
-            diagnosis = replace(bare_diagnosis("definition-mismatch", summary), source=source)
-        else:
-            diagnosis = bare_diagnosis("pass", f"{OUTSIDE}. {defined} {_FAULTLESS} Look at the host code and the test.")
-    elif examined is None and failed_assertion(run.error):
+    elif run.error is None:
+        diagnosis = bare_diagnosis("pass", f"{faultless} {_DEFINED * is_as_defined}".strip())
+    elif is_as_defined and is_contradicted and isinstance(run.error, AssertionError):
+        diagnosis = _definition_mismatch(run, examiner, faultless)
+    elif is_as_defined:
+        diagnosis = bare_diagnosis("pass", f"{OUTSIDE}. {_DEFINED} {faultless} Look at the host code and the test.")
+    elif is_contradicted and failed_assertion(run.error):
         diagnosis = bare_diagnosis(
             "unknown",
-            f"{OUTSIDE}, unless TVM generated the wrong computation. {_FAULTLESS} The values that the test compared "
+            f"{OUTSIDE}, unless TVM generated the wrong computation. {faultless} The values that the test compared "
             "are no launch's output: compare a buffer itself to have the computation checked.",
         )
     else:
         advice = "Look at the host code, the test, and what TVM was asked to compute."
-        diagnosis = bare_diagnosis("pass", f"{OUTSIDE}. {_FAULTLESS} {advice}")
+        diagnosis = bare_diagnosis("pass", f"{OUTSIDE}. {faultless} {advice}")
     case = examined.diagnosis.case if examined else test.replays.chained(recording.with_contents[-1:])[0]
     return replace(diagnosis, case=case, device=examiner.device.info)
 
 
-def _coverage(recording: Recording, screening: Screening) -> Iterator[str]:
-    if screening.agreed and recording.launch_count > 1:
-        yield f"Launches that agreed with the reference executor, each on its own inputs: {screening.agreed:,}."
-    if overwritten := recording.overwritten:
-        yield f"The first {overwritten:,} launches were overwritten in the ring, and are unchecked."
-    if missing := len(recording.launches) - len(recording.with_contents):
-        yield f"{missing:,} launches are unchecked: {'; '.join(recording.gaps) or 'their buffers were not recorded'}."
-    for kernel, reason in screening.unsupported.items():
-        yield f"{kernel} is unchecked, as the reference executor can't run it: {reason}."
-
-
-def _stage_coverage(definitions: Definitions) -> Iterator[str]:
-    for function, obstacle in list(definitions.unchecked.items())[:_MOST_GAPS]:
-        yield f"{function} was not checked against its definition, as the oracle can't run {obstacle}."
-    if not definitions.graphs and any(each.history.has_graphs for each in definitions.functions):
-        yield 'The graph was not checked: that needs the test itself to look its function up, as `vm["main"]`.'
+def _definition_mismatch(run: Run, examiner: Examiner, faultless: str) -> Diagnosis:
+    summary = f"{_DEFINED} {faultless} What the test asserts is something else, or allows too little for rounding."
+    calls, notes = [*examiner.definitions.functions, *examiner.definitions.graphs], list[str]()
+    if run.error and (assertion := failed_assertion(run.error)):
+        first, second = ({"result": each.astype(float)} for each in assertion.sides)
+        difference = compare(first, second, assertion.rtol, assertion.atol)
+        notes += [f"Taking the assertion's first argument for the result, {difference}.", *symptoms(difference)]
+    if not run.intermediates and len(examiner.survey.firsts) > 1:
+        notes.append("Give spvdbg.expect the reference's intermediate results, to learn the first that departs.")
+    diagnosis = bare_diagnosis("definition-mismatch", " ".join(summary.split()))
+    return replace(diagnosis, source=Source("definition", None, calls[-1].function), facts=tuple(map(Note, notes)))

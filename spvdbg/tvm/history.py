@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class History:
     def __init__(self, built: Any, target: Any, events: list[passes.Event]) -> None:
         self._built, self.target, self._events = built, target, events
         self.convert = Converter()
+        self._graph_versions: dict[str, list[Version]] = {}
 
     @cached_property
     def _modules(self) -> list[Version]:
@@ -71,8 +73,13 @@ class History:
         return host, [each for each in host.within if each.calls(*LAUNCHING)]
 
     def definition(self, function: str) -> Stage:
+        if self.has_graph(function):
+            return self._graph_stage(function, 0)
         first = self._lifetime(function)[0]
         return Stage(first.name, {function: self.convert(first.functions[function])})
+
+    def last_graph(self, entry: str) -> Stage:
+        return self._graph_stage(entry, len(self.graph_versions(entry)) - 1)
 
     def versions_of(self, function: str) -> list[Version]:
         """A TIR function and its kernels, each time that a pass changes them."""
@@ -117,29 +124,33 @@ class History:
 
     def graph_versions(self, entry: str) -> list[Version]:
         """Each time that a Relax function changes."""
-        kept: list[Version] = []
-        for module in (each for each in self._modules if entry in each.functions):
-            if module.name == _LAST_GRAPH_PASS:
-                break
-            if not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions)):
-                kept.append(module)
-        return kept
+        if entry not in self._graph_versions:
+            kept = self._graph_versions[entry] = []
+            for module in takewhile(lambda each: each.name != _LAST_GRAPH_PASS, self._modules):
+                if entry in module.functions and (
+                    not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions))
+                ):
+                    kept.append(module)
+        return self._graph_versions[entry]
 
     def graph_stages(self, entry: str) -> Iterator[Stage]:
+        for index, version in enumerate(self.graph_versions(entry)):
+            yield replace(self._graph_stage(entry, index), script=_script({entry: version.functions[entry]}))
+
+    def _graph_stage(self, entry: str, index: int) -> Stage:
         """TIR functions stay as they were defined, since they have stages of their own."""
-        kept, is_legal = self.graph_versions(entry), False
-        for index, version in enumerate(kept):
-            is_legal |= version.name == "LegalizeOps"
-            last = [version, *takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :] * (not is_legal))][-1]
-            functions = last.functions if is_legal or last.name == "LegalizeOps" else _legalised(last.functions, entry)
-            defined = self._defined(functions) if is_legal else functions.__getitem__
-            called = {entry: self.convert(functions[entry])}
-            for name in (names := [entry]):
-                for each in called[name].within:
-                    if each.kind == "Global" and each.name not in called:
-                        called[each.name] = self.convert(defined(each.name))
-                        names.append(each.name)
-            yield Stage(version.name, called, _script({entry: version.functions[entry]}))
+        kept = self.graph_versions(entry)
+        is_legal = any(each.name == "LegalizeOps" for each in kept[: index + 1])
+        last = [kept[index], *takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :] * (not is_legal))][-1]
+        functions = last.functions if is_legal or last.name == "LegalizeOps" else _legalised(last.functions, entry)
+        defined = self._defined(functions) if is_legal else functions.__getitem__
+        called = {entry: self.convert(functions[entry])}
+        for name in (names := [entry]):
+            for each in called[name].within:
+                if each.kind == "Global" and each.name not in called:
+                    called[each.name] = self.convert(defined(each.name))
+                    names.append(each.name)
+        return Stage(kept[index].name, called)
 
     def _defined(self, functions: dict[str, Any]) -> Callable[[str], Any]:
         def defined(name: str) -> Any:

@@ -6,19 +6,27 @@ launches it. With no observer they only pass calls on.
 
 import importlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from spvdbg.tvm import archive, binary, host, passes, postproc, registry
 from spvdbg.tvm.kernel import Build, Kernel
 
 _SET_DEVICE = "__tvm_set_device"
+_LOAD_SHADERS = "ffi.Module.load_from_bytes.vulkan"
 
 
 class Observer(Protocol):
+    def built(self, build: registry.Function, *arguments: Any, **keywords: Any) -> Any:
+        """What the test gets for a call of `relax.build` or `tirx.build`."""
+
+    def expected(self, name: str, values: Any) -> None:
+        """The test has given an intermediate result of its reference."""
+
     def compiled(self, shader: bytes) -> bytes:
         """The shader to use for one that TVM has just generated."""
 
@@ -36,25 +44,29 @@ _observers: list[Observer] = []
 _installed: dict[object, Any] = {}
 # Vulkan modules that no host module has imported yet. Some never are, hence the limit.
 _orphans: deque[tuple[Any, list[Kernel]]] = deque(maxlen=16)
+# By its address, a kernel of each Vulkan module whose launches are seen. The kernel keeps the module alive.
+_adopted: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
 
 
 def install() -> None:
     """Idempotent. It wraps again whatever has taken a hook's place since the last call."""
     _wrap_global("target.build.vulkan", _build)
     if host.can_redirect():
-        _wrap_global("ffi.Module.load_from_bytes.vulkan", _load_shaders)
+        _wrap_global(_LOAD_SHADERS, _load_shaders)
         _wrap_global("ffi.Module.load_from_file.so", _load_library)
         _wrap_global("vm.builtin.alloc_tensor", _allocate)
         _wrap_attribute(importlib.import_module("tvm.runtime._ffi_api"), "TVMTensorAllocWithScope", _allocate)
         _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
         _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__getitem__", _find_in_vm)
+        for dialect in ("relax", "tirx"):
+            _wrap_attribute(importlib.import_module(f"tvm.{dialect}"), "build", _compile)
         _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)
         _wrap_attribute(registry.import_tvm().transform.PassContext, "__init__", passes.new_context)
         passes.instrument_current_context()
 
 
-def is_observed() -> bool:
-    return bool(_observers)
+def observer() -> Observer | None:
+    return _observers[-1] if _observers else None
 
 
 @contextmanager
@@ -82,6 +94,7 @@ def _wrap_attribute(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     if original is None or original is _installed.get((owner, name)):
         return
 
+    @wraps(original)
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
         return wrapper(original, *arguments, **keywords)
 
@@ -97,6 +110,10 @@ def _import_module(import_module: registry.Function, parent: Any, module: Any) -
 def _find_in_vm(find: registry.Function, machine: Any, name: str) -> Any:
     function = find(machine, name)
     return _observers[-1].vm_function(name, function) if _observers else function
+
+
+def _compile(build: registry.Function, *arguments: Any, **keywords: Any) -> Any:
+    return _observers[-1].built(build, *arguments, **keywords) if _observers else build(*arguments, **keywords)
 
 
 def _build(build: registry.Function, functions: Any, target: Any) -> Any:
@@ -134,36 +151,63 @@ def _allocate(allocate: registry.Function, *arguments: Any) -> Any:
 
 def _load_shaders(load: registry.Function, saved: bytes) -> Any:
     module = load(saved)
+    with suppress(Exception):  # Another saved form: as in _build.
+        _orphans.append((module, _saved_kernels(module, saved, load)))
+    return module
 
+
+def _saved_kernels(module: Any, saved: bytes, load: registry.Function) -> list[Kernel]:
     def kernel(found: archive.SavedKernel) -> Kernel:
-        signature = found.buffer_count, found.scalar_types, found.launch_tags
-
         def relink(shader: bytes) -> Any:
             return load(archive.with_shader(saved, found, shader))
 
-        return Kernel(found.name, found.shader, *signature, module, relink)
+        return Kernel(
+            found.name, found.shader, found.buffer_count, found.scalar_types, found.launch_tags, module, relink
+        )
 
-    with suppress(Exception):  # Another saved form: as in _build.
-        _orphans.append((module, [kernel(found) for found in archive.read_kernels(saved)]))
-    return module
+    return [kernel(found) for found in archive.read_kernels(saved)]
 
 
 def _load_library(load: registry.Function, *arguments: Any) -> Any:
     root = load(*arguments)
-    parents = [root]
-    for parent in parents:
-        for module in list(parent.imports):
-            parents.append(module)
-            _adopt(parent, module)
+    for parent, module in _imports(root):
+        _adopt(parent, module, is_immortal=True)
     return root
 
 
-def _adopt(parent: Any, module: Any) -> None:
+def _imports(root: Any) -> Iterator[tuple[Any, Any]]:
+    for parent in (parents := [root]):
+        for module in list(parent.imports):
+            parents.append(module)
+            yield parent, module
+
+
+def adopt_earlier(values: Iterable[object]) -> None:
+    """Libraries, executables and VMs among these may have been made before there were hooks."""
+    tvm, load = registry.import_tvm(), registry.get(_LOAD_SHADERS)
+    if not (load and host.can_redirect()):
+        return
+    holders = {tvm.runtime.Module: None, tvm.runtime.Executable: "mod", tvm.relax.VirtualMachine: "module"}
+    roots = (
+        getattr(value, attribute) if attribute else value
+        for value in values
+        for kind, attribute in holders.items()
+        if issubclass(type(value), kind)
+    )
+    for parent, module in (each for root in roots for each in _imports(root)):
+        if module.kind == "vulkan" and module.__chandle__() not in _adopted:
+            saved = archive.saved_form(module)
+            _orphans.append((module, _saved_kernels(module, saved, load)))
+            _adopt(parent, module, is_immortal=True)
+
+
+def _adopt(parent: Any, module: Any, is_immortal: bool = False) -> None:
     """If `module` holds kernels, send `parent`'s launches of them through the observer."""
     orphan = next((orphan for orphan in _orphans if orphan[0].same_as(module)), None)
     if orphan is None:
         return
     _orphans.remove(orphan)
+    _adopted.update((module.__chandle__(), kernel) for kernel in orphan[1])
     set_device: Any = registry.get(_SET_DEVICE)
     active_id = 0
 
@@ -178,4 +222,4 @@ def _adopt(parent: Any, module: Any) -> None:
             kernel.function(*arguments)
 
     launchers = {kernel.name: partial(launch, kernel) for kernel in orphan[1]}
-    host.redirect(parent, {_SET_DEVICE: select, **launchers})
+    host.redirect(parent, {_SET_DEVICE: select, **launchers}, is_immortal)

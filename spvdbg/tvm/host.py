@@ -25,15 +25,18 @@ def can_redirect() -> bool:
     return version.startswith("0.1.") and ctypes.sizeof(ctypes.c_void_p) == _VTABLE_BYTES
 
 
-def redirect(host: Any, functions: Mapping[str, registry.Function]) -> None:
-    lookup = importlib.import_module("tvm_ffi").LIB.TVMFFIEnvModLookupFromImports
+def redirect(host: Any, functions: Mapping[str, registry.Function], is_immortal: bool = False) -> None:
+    """TVM frees a loaded library only after Python has ended. So an immortal host's functions must never be freed."""
+    library = importlib.import_module("tvm_ffi").LIB
     address = ctypes.c_void_p(host.__chandle__() - _VTABLE_BYTES)
     imports = list(host.imports)
     host.clear_imports()
     try:
         for name, function in functions.items():
             with registry.replaced(name, function):
-                lookup(address, name.encode(), ctypes.byref(ctypes.c_void_p()))
+                library.TVMFFIEnvModLookupFromImports(address, name.encode(), ctypes.byref(found := ctypes.c_void_p()))
+                if is_immortal:
+                    library.TVMFFIObjectIncRef(found)
     finally:
         for module in imports:
             host.import_module(module)

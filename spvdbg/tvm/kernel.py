@@ -17,7 +17,7 @@ _SCALAR_FORMATS = {"int32": "i4x", "uint32": "I4x", "int64": "q", "float32": "f4
 _MAX_PUSH_CONSTANT_BYTES = 128  # TVM's kMaxPushConstantsBytes
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Build:
     functions: Any
     target: Any
@@ -41,7 +41,7 @@ class Build:
         return History(self.functions, self.target, self.events)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel:
     """TVM calls a kernel with its buffer handles, then its scalars, then its launch extents."""
 
@@ -77,12 +77,10 @@ class Kernel:
     def digest(self) -> str:
         return binary.digest(self.shader)
 
-    @property
-    def tir(self) -> str | None:
-        if self.prim_func is None:
-            return None
-        # The attributes repeat the whole target on one line, and the comments are imports.
-        return re.sub(r"(?m)^(#| *T\.func_attr\().*\n", "", self.prim_func.script()).strip()
+    @cached_property
+    def continues_call(self) -> bool:
+        """TVM numbers a function's kernels from the second on."""
+        return bool(re.search(r"_kernel_?\d+$", self.name))
 
     @property
     def scalars_in_uniform_buffer(self) -> bool:

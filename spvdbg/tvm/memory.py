@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from spvdbg.case.arrays import Array
 from spvdbg.tvm import registry
 
 VULKAN_DEVICE_TYPE = 7
@@ -42,10 +43,10 @@ class Extent:
     shape: tuple[int, ...] | None  # None for a view at an offset
 
 
-def read(handle: int, size: int, device_id: int) -> bytes:
+def read(handle: int, size: int, device_id: int) -> Array:
     host = np.empty(size, np.uint8)
     _copy("runtime.TVMTensorCopyToBytes", handle, host, device_id)
-    return host.tobytes()
+    return host
 
 
 def write(handle: int, contents: bytes, device_id: int) -> None:

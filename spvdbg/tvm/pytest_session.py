@@ -17,7 +17,8 @@ _NOT_DIAGNOSED = {"cause": "not diagnosed", "summary": "The note on each failure
 
 class Debugging:
     def __init__(self, config: pytest.Config) -> None:
-        self._options = Options(config.getoption("spvdbg_device"), out=config.invocation_params.dir / "spvdbg-out")
+        out = config.invocation_params.dir / "spvdbg-out"
+        self._options = Options(config.getoption("spvdbg_device"), out=out, check=config.getoption("spvdbg_check"))
         self._failures: dict[str, list[tuple[str, dict[str, str]]]] = defaultdict(list)
 
     def pytest_sessionstart(self) -> None:

@@ -1,23 +1,39 @@
 """Carries out a test's launches, and writes them into a Recording."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
+import numpy as np
+
+from spvdbg.case.arrays import Array
 from spvdbg.errors import SpvdbgError
-from spvdbg.tvm import binary, memory
+from spvdbg.tvm import binary, memory, registry
+from spvdbg.tvm.builds import Builds
 from spvdbg.tvm.callsite import call_site, local_values
+from spvdbg.tvm.contents import Contents
 from spvdbg.tvm.journal import Journal
 from spvdbg.tvm.kernel import Kernel
 from spvdbg.tvm.recording import RecordedCall, RecordedLaunch, Recording, Snapshot
 from spvdbg.tvm.substitutes import Substitutes
 
-# Copying buffers makes the device wait, so a test that may yet pass gets only this much of it.
 QUICK_LAUNCHES = 4
 QUICK_BYTES = 2 << 20
-
 Snapshots = dict[int, Snapshot]
+
+
+class Copying(Enum):
+    """Whose buffers are copied. That makes the device wait, so a test that may yet pass gets little of it."""
+
+    QUICK = auto()
+    NONE = auto()
+    SCALARS = auto()
+    """None either, but a launch that has its scalars in TVM's one uniform buffer is waited for."""
+    FIRSTS = auto()
+    """Those of each kernel's first launch."""
+    ALL = auto()
 
 
 @dataclass
@@ -25,20 +41,37 @@ class Recorder:
     recording: Recording
     substitutes: Substitutes
     journal: Journal
-    thorough: bool = False
-    """Copy every launch's buffers, whatever it costs."""
+    builds: Builds
+    copying: Copying
+    writes: Callable[[RecordedLaunch], Collection[int]]
+    """The handles that a launch can write."""
+    is_late: Callable[[], bool]
     elsewhere: Callable[[RecordedLaunch, Snapshots], dict[int, bytes]] | None = None
     """Runs a launch in place of TVM's device, and gives the new contents by handle."""
     watch: Callable[[RecordedLaunch, Snapshots], None] | None = None
-    """Sees each launch's buffers before it runs, even those that the recording has no room for."""
+    """Sees each launch's buffers before it runs."""
     cut_short: bool = False
-    """A thorough run would keep more."""
+    """Copying all would keep more."""
+    intermediates: list[tuple[str, Array]] = field(default_factory=list)
     _copied: int = 0
+    _call: RecordedCall | None = None
+    _call_count: int = 0
     _kernels: dict[Kernel, Kernel] = field(default_factory=dict)
     _allocations: dict[int, memory.Extent] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._is_thorough = self.copying in (Copying.FIRSTS, Copying.ALL)
+        self.cut_short = self.copying in (Copying.NONE, Copying.SCALARS)
+        self._contents = Contents(uses_files=self._is_thorough)
+
+    def built(self, build: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        return self.builds.make(build, *arguments, **keywords)
+
     def compiled(self, shader: bytes) -> bytes:
         return self._note(self.substitutes.choose(shader))
+
+    def expected(self, name: str, values: Array) -> None:
+        self.intermediates.append((name, values))
 
     def allocated(self, tensor: Any) -> None:
         if not self.cut_short:
@@ -46,43 +79,66 @@ class Recorder:
                 self._allocations |= memory.tensor_extents([tensor])
 
     def vm_function(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Only a thorough run copies the arguments."""
-        self.cut_short |= not self.thorough
+        self.cut_short |= not self._is_thorough
 
         def recorded(*arguments: Any) -> Any:
-            call, first = (
-                RecordedCall(name, ["arguments that could not be read"], [], range(0)),
-                self.recording.launch_count,
-            )
+            call = RecordedCall(name, self._call_count, ["arguments that could not be read"])
             with suppress(Exception):
-                call.arguments = [_copied(each) for each in arguments]
-            result = function(*arguments)
+                if self.copying is Copying.ALL and not self.cut_short:
+                    call.arguments = [self._argument(each) for each in arguments]
+            self._call, self._call_count = call, self._call_count + 1
+            try:
+                result = function(*arguments)
+            finally:
+                self._call = None
             with suppress(Exception):
-                call.results, call.generations = list(_described(result)), range(first, self.recording.launch_count)
-                self.recording.keep_call(call)
+                call.results = list(_described(result))
             return result
 
-        return recorded if self.thorough else function
+        return recorded if self._is_thorough else function
+
+    def _argument(self, argument: Any) -> Any:
+        if memory.is_tensor(argument):
+            ((handle, extent),) = memory.tensor_extents([argument]).items() or [(0, None)]
+            if extent and extent.shape is not None:
+                contents = self._contents.read(handle, extent.size, argument.device.index, is_input=True)
+            else:
+                contents = np.frombuffer(argument.numpy().tobytes(), np.uint8)
+            return Snapshot("", handle, str(argument.dtype), tuple(argument.shape), contents, contents)
+        if isinstance(argument, Sequence) and not isinstance(argument, str):
+            members = [self._argument(each) for each in argument]
+            return next((each for each in members if isinstance(each, str)), members)
+        return argument if isinstance(argument, int | float) else f"a {type(argument).__name__}"
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> None:
+        is_first = kernel not in self._kernels
         launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id)
-        self.cut_short |= launch.generation >= QUICK_LAUNCHES and not self.thorough
-        if self.cut_short:
-            launch.kernel.function(*arguments)
-        else:
+        if self.copying is Copying.QUICK:  # Waiting would hide a hazard on the uniform buffer.
+            self.cut_short |= launch.generation >= QUICK_LAUNCHES or kernel.scalars_in_uniform_buffer
+        elif not self.elsewhere and self.is_late():
+            self.cut_short = True
+        if not self.cut_short and (is_first or self.copying is not Copying.FIRSTS):
             self._launch_with_contents(launch, arguments)
+            return
+        launch.kernel.function(*arguments)
+        if self.copying is Copying.SCALARS and kernel.scalars_in_uniform_buffer:
+            registry.import_tvm().vulkan(device_id).sync()
 
     def _log(self, kernel: Kernel, arguments: Sequence[Any], device_id: int) -> RecordedLaunch:
         handles, numbers = kernel.handles(arguments), tuple(arguments[kernel.buffer_count :])
         launch = RecordedLaunch(self.recording.launch_count, kernel, handles, numbers, call_site(), device_id)
         self.recording.add(launch)
+        if self._call:
+            launch.call = self._call
+            self._call.launches.append(launch)
         self.journal.add_launch(self.recording.json_line(launch))
         return launch
 
     def _launch_with_contents(self, launch: RecordedLaunch, arguments: Sequence[Any]) -> None:
-        buffers = None
+        buffers, written = None, launch.handles
         with nullcontext() if self.elsewhere else self._unnoticed():
-            buffers = self._read(launch)
+            written = tuple(self.writes(launch)) if self._is_thorough else written  # Finding out starts a program.
+            buffers = self._read(launch, written)
         if self.watch and buffers is not None:
             with self._unnoticed():
                 self.watch(launch, buffers)
@@ -93,7 +149,9 @@ class Recorder:
             else:
                 launch.kernel.function(*arguments)
             with self._unnoticed():
-                self._read_results(launch, buffers or {})
+                for buffer in (each for each in (buffers or {}).values() if each.handle in written):
+                    buffer.after = self._contents.read(buffer.handle, buffer.before.size, launch.device_id)
+                launch.finished = True
         finally:  # A launch that breaks the device is the one most worth having.
             if buffers is not None:
                 self.recording.keep(launch, buffers)
@@ -120,18 +178,16 @@ class Recorder:
         except Exception as error:
             self.recording.gaps[f"their buffers could not be read ({error})"] = None
 
-    def _read(self, launch: RecordedLaunch) -> Snapshots | None:
-        extents = self._extents(launch)
+    def _read(self, launch: RecordedLaunch, written: Collection[int]) -> Snapshots | None:
+        extents, buffers = self._extents(launch), {}
         self._copied += sum(extent.size for _, extent in extents.values())
-        self.cut_short |= self._copied > QUICK_BYTES and not self.thorough
+        self.cut_short |= self._copied > QUICK_BYTES and not self._is_thorough
         if self.cut_short:
             return None
-        return {
-            handle: Snapshot(
-                name, handle, extent.dtype, extent.shape, memory.read(handle, extent.size, launch.device_id)
-            )
-            for handle, (name, extent) in extents.items()
-        }
+        for handle, (name, extent) in extents.items():
+            contents = self._contents.read(handle, extent.size, launch.device_id, is_input=handle not in written)
+            buffers[handle] = Snapshot(name, handle, extent.dtype, extent.shape, contents, contents)
+        return buffers
 
     def _extents(self, launch: RecordedLaunch) -> dict[int, tuple[str, memory.Extent]]:
         kernel, live = launch.kernel, memory.tensor_extents(local_values())
@@ -154,36 +210,24 @@ class Recorder:
             return None
         if extent.size == declared:
             return extent
-        if not self.thorough:
+        if not self._is_thorough:
             self.cut_short = True
             return None
         return extent if extent.size <= (memory.allocated_size(handle) or declared or extent.size) else None
 
     def _ask_driver(self, handle: int, name: str) -> int:
-        if not self.thorough:
+        if not self._is_thorough:
             self.cut_short = True
             return 0
         if (size := memory.allocated_size(handle)) is None:
             raise SpvdbgError(f"the size of {name} is unknown: keep its Tensor in a variable of the test")
         return size
 
-    def _read_results(self, launch: RecordedLaunch, buffers: Snapshots) -> None:
-        for buffer in buffers.values():
-            buffer.after = memory.read(buffer.handle, len(buffer.before), launch.device_id)
-        launch.finished = True
-
-
-def _copied(argument: Any) -> Any:
-    if memory.is_tensor(argument):
-        return Snapshot("", 0, str(argument.dtype), tuple(argument.shape), argument.numpy().tobytes())
-    if isinstance(argument, Sequence) and all(memory.is_tensor(each) or isinstance(each, int) for each in argument):
-        return [_copied(each) for each in argument]
-    return argument if isinstance(argument, int | float) else f"a {type(argument).__name__}"
-
 
 def _described(result: Any) -> Iterator[Snapshot]:
     if memory.is_tensor(result):
-        yield Snapshot("", next(iter(memory.tensor_extents([result])), 0), str(result.dtype), tuple(result.shape), b"")
+        handle, nothing = next(iter(memory.tensor_extents([result])), 0), np.empty(0, np.uint8)
+        yield Snapshot("", handle, str(result.dtype), tuple(result.shape), nothing, nothing)
     elif isinstance(result, Sequence) and not isinstance(result, str):
         for each in result:
             yield from _described(each)

@@ -3,12 +3,16 @@
 import json
 import math
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
+from spvdbg.case.arrays import Array
 from spvdbg.tvm.callsite import CallSite
 from spvdbg.tvm.kernel import Kernel
+
+if TYPE_CHECKING:
+    from spvdbg.diagnose.diagnosis import Place
 
 RING_LAUNCHES = 1024
 DEFAULT_BUDGET = 1 << 30
@@ -22,9 +26,9 @@ class Snapshot:
     handle: int
     dtype: str | None
     shape: tuple[int, ...] | None
-    before: bytes = field(repr=False)
-    after: bytes = field(default=b"", repr=False)
-    """Empty if the launch didn't finish."""
+    before: Array = field(repr=False)
+    after: Array = field(repr=False)
+    """Bytes. The very same array, if the launch changed none or didn't finish."""
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +44,13 @@ class RecordedLaunch:
     buffers: dict[int, Snapshot] | None = None
     """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
     finished: bool = False
+    call: "RecordedCall | None" = None
+    place: "Place | None" = None
+    """Once it has been surveyed."""
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(each.after.size for each in (self.buffers or {}).values() if each.after is not each.before)
 
     @property
     def scalars(self) -> tuple[float, ...]:
@@ -64,42 +75,69 @@ class RecordedCall:
     """Of a function of the Relax VM."""
 
     function: str
-    arguments: list[Snapshot | int | float | list[Snapshot | int] | str]
-    """A string names one that can't be kept."""
-    results: list[Snapshot]
-    """With no contents: the launches have those."""
-    generations: range
+    index: int
+    """How many calls of the VM the test had made before it."""
+    arguments: list[Any]
+    """Snapshots, numbers, and lists of them. A string names one that can't be kept."""
+    results: list[Snapshot] | None = None
+    """With no contents: the launches have those. None until it has returned."""
+    launches: list[RecordedLaunch] = field(default_factory=list, repr=False)
 
 
 class Recording:
-    """The last 1,024 launches. Each distinct content of a buffer is held once, within a budget of bytes."""
+    """A ring of the last launches. Before one loses its contents, it is handed to `check`, with those around it."""
 
-    def __init__(self, budget: int = DEFAULT_BUDGET) -> None:
-        self.budget = budget
+    def __init__(
+        self,
+        budget: int = DEFAULT_BUDGET,
+        check: Callable[[Sequence[RecordedLaunch]], None] | None = None,
+        whole: bool = False,
+    ) -> None:
+        """`budget` is the most bytes of results to hold. With `whole`, nothing is dropped."""
+        self._budget, self._check, self._is_whole = budget, check, whole
         self.launches: deque[RecordedLaunch] = deque()
         self.launch_count = 0
-        self.calls: list[RecordedCall] = []
         self.shaders: dict[bytes, str] = {}
         """Every shader compiled or launched, and its file in the journal."""
         self.gaps: dict[str, None] = {}
         """Why some launches have no contents."""
         self.held_bytes = 0
-        self._contents: dict[bytes, tuple[bytes, int]] = {}
+        self.waiting: list[RecordedLaunch] = []
+        """Those with contents that have not been handed over."""
         self._descriptions: dict[object, str] = {}
-
-    @property
-    def overwritten(self) -> int:
-        return self.launch_count - len(self.launches)
 
     @property
     def with_contents(self) -> list[RecordedLaunch]:
         return [launch for launch in self.launches if launch.buffers is not None]
 
     def add(self, launch: RecordedLaunch) -> None:
-        if len(self.launches) == RING_LAUNCHES:
-            self._release(self.launches.popleft())
+        if not self._is_whole and len(self.launches) == RING_LAUNCHES:
+            self.held_bytes -= self.launches.popleft().changed_bytes
+        is_over_budget = not self._is_whole and self.held_bytes > self._budget
+        # The kernels of one function go together, so that its call can be checked.
+        is_due = (is_over_budget and self.waiting) or len(self.waiting) >= RING_LAUNCHES
+        if self._check and is_due and (not launch.kernel.continues_call or len(self.waiting) >= 2 * RING_LAUNCHES):
+            self._check(self.hand_over())
+            if is_over_budget:
+                self._drop_contents()
         self.launches.append(launch)
         self.launch_count += 1
+
+    def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
+        launch.buffers = buffers
+        self.held_bytes += launch.changed_bytes
+        self.waiting.append(launch)
+
+    def hand_over(self) -> list[RecordedLaunch]:
+        launches, self.waiting = self.waiting, []
+        return launches
+
+    def _drop_contents(self) -> None:
+        """Of copies, since the check may have kept a launch for itself."""
+        for call in {each.call for each in self.launches if each.call and each.call.results is None}:
+            call.arguments, call.launches = ["more results than the budget holds"], []
+        self.launches = deque(replace(each, buffers=None, call=None) for each in self.launches)
+        self.held_bytes = 0
 
     def json_line(self, launch: RecordedLaunch) -> str:
         """A loop repeats its launches, and encoding one takes longer than launching a small kernel."""
@@ -119,44 +157,3 @@ class Recording:
             "buffers": list(zip(launch.kernel.buffer_names, launch.handles, strict=True)),
             "line": launch.site and str(launch.site),
         }
-
-    def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
-        launch.buffers = buffers
-        for buffer in buffers.values():
-            buffer.before, buffer.after = self._hold(buffer.before), self._hold(buffer.after)
-        if self.held_bytes > self.budget:
-            self._release(launch)
-            self.gaps[f"their buffers are over the budget of {self.budget:,} bytes, which `budget=` raises"] = None
-
-    def keep_call(self, call: RecordedCall) -> None:
-        given = (
-            each for argument in call.arguments for each in (argument if isinstance(argument, list) else [argument])
-        )
-        tensors = [each for each in given if isinstance(each, Snapshot)]
-        if (
-            self.held_bytes + sum(len(each.before) for each in tensors if each.before not in self._contents)
-            <= self.budget
-        ):
-            for each in tensors:
-                each.before = self._hold(each.before)
-            self.calls.append(call)
-
-    def _hold(self, content: bytes) -> bytes:
-        held, users = self._contents.get(content, (content, 0))
-        self._contents[held] = held, users + 1
-        self.held_bytes += 0 if users else len(held)
-        return held
-
-    def _release(self, launch: RecordedLaunch) -> None:
-        for content in _contents_of(launch):
-            held, users = self._contents.pop(content)
-            if users > 1:
-                self._contents[held] = held, users - 1
-            else:
-                self.held_bytes -= len(held)
-        launch.buffers = None
-
-
-def _contents_of(launch: RecordedLaunch) -> Iterator[bytes]:
-    for buffer in (launch.buffers or {}).values():
-        yield from (buffer.before, buffer.after)

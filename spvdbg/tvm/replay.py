@@ -7,17 +7,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from spvdbg.case.arrays import DTYPES, Array, numpy_dtype
+from spvdbg.case.arrays import DTYPES, Array, numpy_dtype, raw
 from spvdbg.case.buffers import Buffer, linked
-from spvdbg.case.model import Case
+from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import HostWrite, Launch
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import StepOutcome
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import reflect
+from spvdbg.tvm.contents import agree
 from spvdbg.tvm.recording import RecordedLaunch, Snapshot
 
+# All that TVM's VulkanDevice::CreateVkDevice asks for, wherever the device has it.
+_ENABLED = Enabled(
+    frozenset(
+        {
+            *(f"shader{each}" for each in ("Float16", "Float64", "Int8", "Int16", "Int64")),
+            *("storageBuffer8BitAccess", "storageBuffer16BitAccess"),
+        }
+    ),
+    frozenset(
+        {
+            *(f"VK_KHR_{each}" for each in ("storage_buffer_storage_class", "8bit_storage", "16bit_storage")),
+            *(f"VK_KHR_{each}" for each in ("shader_float16_int8", "spirv_1_4", "shader_integer_dot_product")),
+            "VK_NV_cooperative_matrix",
+        }
+    ),
+)
 Names = dict[int, str]
 """A case's name for the buffer behind each handle."""
 
@@ -36,7 +53,17 @@ class Replays:
     def written(self, launch: RecordedLaunch) -> dict[int, Array]:
         """By handle, what the launch left in the buffers that its shader can write."""
         buffers = launch.buffers or {}
-        return {handle: self.array(launch, buffers[handle], buffers[handle].after) for handle in self._writes(launch)}
+        return {handle: self.array(launch, buffers[handle], buffers[handle].after) for handle in self.writes(launch)}
+
+    def read(self, launch: RecordedLaunch) -> dict[int, Array]:
+        """The same for what it found in those that its shader can read."""
+        bindings, buffers = (
+            reflect(self.module(launch.kernel.shader), launch.kernel.name).bindings,
+            launch.buffers or {},
+        )
+        slots = {each.binding for each in bindings if each.read}
+        handles = (handle for slot, handle in enumerate(launch.handles) if slot in slots)
+        return {handle: self.array(launch, buffers[handle], buffers[handle].before) for handle in handles}
 
     def alone(self, launch: RecordedLaunch, buffers: Mapping[int, Snapshot] | None = None) -> tuple[Case, Names]:
         """One launch on the bytes that it really started from."""
@@ -64,9 +91,7 @@ class Replays:
         found = [last]
         for launch in reversed(launches[: launches.index(last)]):
             buffers = launch.buffers or {}
-            if any(
-                handle in needed and _agree(needed[handle], buffers[handle].after) for handle in self._writes(launch)
-            ):
+            if any(handle in needed and agree(needed[handle], buffers[handle].after) for handle in self.writes(launch)):
                 needed |= {handle: buffer.before for handle, buffer in buffers.items()}
                 found.append(launch)
         return found[::-1]
@@ -77,17 +102,17 @@ class Replays:
         outcome = device.run(case, checks=False)
         if not outcome.ok:
             raise SpvdbgError(f"{launch}, on {device.info}: {outcome.status}: {outcome.message}")
-        return {handle: outcome.buffers[names[handle]].tobytes() for handle in self._writes(launch)}
+        return {handle: outcome.buffers[names[handle]].tobytes() for handle in self.writes(launch)}
 
-    def _writes(self, launch: RecordedLaunch) -> list[int]:
+    def writes(self, launch: RecordedLaunch) -> list[int]:
         bindings = reflect(self.module(launch.kernel.shader), launch.kernel.name).bindings
         slots = {each.binding for each in bindings if each.written}
         return [handle for slot, handle in enumerate(launch.handles) if slot in slots]
 
-    def array(self, launch: RecordedLaunch, buffer: Snapshot, contents: bytes) -> Array:
+    def array(self, launch: RecordedLaunch, buffer: Snapshot, contents: Array) -> Array:
         scalar = re.sub(r"x\d+$", "", buffer.dtype or self._stored_dtype(launch, buffer.handle))
         dtype = numpy_dtype({"bool": "int8"}.get(scalar, scalar) if scalar in DTYPES else "uint8")
-        flat = np.frombuffer(contents, dtype if len(contents) % dtype.itemsize == 0 else np.uint8)
+        flat = contents.view(dtype if contents.size % dtype.itemsize == 0 else np.uint8)
         return flat.reshape(buffer.shape) if buffer.shape and math.prod(buffer.shape) == flat.size else flat
 
     def _stored_dtype(self, launch: RecordedLaunch, handle: int) -> str:
@@ -109,7 +134,7 @@ class _CaseBuilder:
         self._buffers: dict[str, Buffer] = {}
         self._launches: list[Launch] = []
         self._memories: Names = {}
-        self._latest: dict[int, bytes] = {}
+        self._latest: dict[int, Array] = {}
         self._name_counts: dict[str, int] = {}
         self._sizes: list[dict[str, int]] = []
         self.outcomes: list[StepOutcome] = []
@@ -123,7 +148,7 @@ class _CaseBuilder:
             launches.append(replace(launch, bindings=tuple(self._range(name, sizes[name]) for name in launch.bindings)))
         last = {name: size for sizes in self._sizes for name, size in sizes.items()}
         self.names |= {handle: self._range(name, last[name]) for handle, name in self._memories.items()}
-        return Case(linked(self._buffers), tuple(launches))
+        return Case(linked(self._buffers), tuple(launches), enabled=_ENABLED)
 
     def _range(self, memory: str, size: int) -> str:
         whole = self._buffers[memory]
@@ -137,7 +162,8 @@ class _CaseBuilder:
     def add(self, launch: RecordedLaunch, buffers: Mapping[int, Snapshot]) -> None:
         for handle, buffer in buffers.items():
             self._bind(launch, buffer)
-            self._latest[handle] = buffer.after + self._latest[handle][len(buffer.after) :]
+            rest = self._latest[handle][buffer.after.size :]
+            self._latest[handle] = np.concatenate([buffer.after, rest]) if rest.size else buffer.after
         kernel, index = launch.kernel, len(self._launches)
         bindings, scalars = [self._memories[handle] for handle in launch.handles], kernel.pack(launch.scalars)
         self._sizes.append({self._memories[handle]: len(each.before) for handle, each in buffers.items()})
@@ -147,22 +173,22 @@ class _CaseBuilder:
         shader = self._replays.module(kernel.shader)
         self._launches.append(Launch(shader, kernel.name, launch.groups, tuple(bindings), scalars))
         changes = tuple(
-            HostWrite(self._memories[handle], np.frombuffer(each.after, np.uint8))
+            HostWrite(self._memories[handle], each.after)
             for handle, each in buffers.items()
-            if each.after and each.after != each.before
+            if each.after is not each.before
         )
         self.outcomes.append(StepOutcome(index, index, changes=changes))
 
     def _bind(self, launch: RecordedLaunch, buffer: Snapshot) -> None:
         """A handle is reused after a free, and the host may write between launches: only the bytes tell."""
         latest = self._latest.get(buffer.handle)
-        if latest is None or not _agree(latest, buffer.before):
+        if latest is None or not agree(latest, buffer.before):
             start = self._replays.array(launch, buffer, buffer.before)
             self._memories[buffer.handle] = self._new_buffer(buffer.name, start)
             self._latest[buffer.handle] = buffer.before
-        elif more := buffer.before[len(latest) :]:
+        elif (more := buffer.before[latest.size :]).size:
             name = self._memories[buffer.handle]
-            contents = self._buffers[name].contents().tobytes() + more
+            contents = np.concatenate([raw(self._buffers[name].contents()), more])
             self._buffers[name] = Buffer.of(self._replays.array(launch, buffer, contents))
             self._latest[buffer.handle] = buffer.before
 
@@ -172,8 +198,3 @@ class _CaseBuilder:
         unique = stem if count == 1 else f"{stem}-{count}"
         self._buffers[unique] = Buffer.of(contents)
         return unique
-
-
-def _agree(first: bytes, second: bytes) -> bool:
-    """As far as the shorter goes."""
-    return first is second or first.startswith(second) or second.startswith(first)

@@ -3,7 +3,6 @@
 import gc
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from spvdbg.case.model import Case
@@ -63,6 +62,7 @@ def search_by_rerunning(test: RepeatableTest, run: Run) -> Explanation:
         diagnosis = replace(bare_diagnosis("unknown", summary), facts=(_UNSEEN,), runs=test.runs)
         return Explanation(diagnosis, run.recording)
 
+    test.may_reuse_builds = False  # Only a build can swap a shader in.
     if run.error and _holds_remote_session(run.error):
         _hang_up(run)
     if test.answer(_hang_up(test.control())) != "fails":
@@ -112,11 +112,8 @@ def _diagnosis(cure: Cure) -> Diagnosis:
 
 
 def _hang_up(run: Run) -> Run:
-    """An RPC server takes one session at a time, and a traceback's variables would keep the last one open."""
-    for frame in frames_of(run.error) if run.error else ():
-        with suppress(RuntimeError):  # still running
-            frame.clear()
-            frame.f_locals  # noqa: B018 (empties the copy that Python keeps before 3.13)
+    """An RPC server takes one session at a time."""
+    run.release_variables()
     gc.collect()
     return run
 

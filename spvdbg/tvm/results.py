@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spvdbg.case.model import Case
+from spvdbg.case.writer import write_case
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
 from spvdbg.report.folder import write_diagnosis
@@ -24,6 +25,8 @@ class Explanation:
     recording: Recording
     mended: Sequence[Substitute] = ()
     repro: str | None = None
+    program: Case | None = None
+    """Every launch, if that was asked for."""
 
 
 def bare_diagnosis(verdict: Verdict, summary: str) -> Diagnosis:
@@ -57,6 +60,8 @@ def write_results(explanation: Explanation, identity: str, folder: Path) -> Diag
             (staging / "shaders" / name).write_bytes(shader)
         if explanation.repro:
             (staging / "repro.py").write_text(explanation.repro, encoding="utf-8")
+        if explanation.program:
+            write_case(explanation.program, staging / "program")
         if explanation.mended:
             write_substitutes(explanation.mended, staging / "fixed")
 
