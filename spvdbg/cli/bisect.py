@@ -4,8 +4,10 @@ import argparse
 import logging
 import os
 import shlex
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from spvdbg.cli import common
@@ -50,7 +52,8 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.npz import read_arrays
         from spvdbg.case.reader import load_case
         from spvdbg.diagnose.bisect import bisect
-        from spvdbg.output import check_free
+        from spvdbg.diagnose.overview import with_overview
+        from spvdbg.output import check_free, is_free
         from spvdbg.report.folder import RESULT_NAMES, write_diagnosis
         from spvdbg.report.json import diagnosis_json
         from spvdbg.report.text import show
@@ -68,15 +71,33 @@ def execute(arguments: argparse.Namespace) -> int:
             repeats=arguments.repeats,
             reference=reference,
         )
+        diagnosis = (
+            replace(diagnosis, portable=case)
+            if arguments.observed
+            else with_overview(diagnosis, case, device, reference)
+        )
     diagnosis = replace(diagnosis, replay=_replay(arguments))
     try:
-        diagnosis = write_diagnosis(diagnosis, folder)
+        # A folder of the user's own that is called `case` stays as it is.
+        with_case = diagnosis.verdict != "pass" and is_free(folder, "case")
+        diagnosis = write_diagnosis(
+            diagnosis, folder, with_case=with_case, extra=partial(_copy_givens, arguments, with_case)
+        )
     finally:  # a full disk must not cost the verdict
         if arguments.json:
             common.print_json(diagnosis_json(diagnosis))
         else:
             show(diagnosis)
     return int(diagnosis.verdict != "pass")
+
+
+def _copy_givens(arguments: argparse.Namespace, with_case: bool, staging: Path) -> None:
+    from spvdbg.report.advice import GIVEN_FILES
+
+    for flag, name in GIVEN_FILES.items() if with_case else ():
+        if file := getattr(arguments, flag.lstrip("-")):
+            (staging / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, staging / name)
 
 
 def _words(command: str) -> list[str]:

@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from spvdbg.cli.progress import clear_progress
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, open_device
 from spvdbg.errors import SpvdbgError
 from spvdbg.output import own_files
+from spvdbg.report.progress import clear_progress
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:

@@ -31,7 +31,7 @@ def execute(arguments: argparse.Namespace) -> int:
     scalars = ", ".join(f"{each.dtype} at byte {each.offset}" for each in interface.push_constants)
     wanted = ["each buffer's shape", f"groups: how many workgroups of {size} invocations"]
     wanted += [f"push_constants, in hex and little-endian: {scalars}"] if scalars else []
-    if constants := specialization_hint(module):
+    if constants := specialization_hint(module, interface.entry):
         wanted.append(f"specialization, in format 2, if the host sets any of these constants: {constants}")
     for each in [*wanted, "real values, if you have them, in inputs.npz and expected.npz"]:
         page.paragraph(each, lead=("- ", "dim"), indent=2, hang=2)

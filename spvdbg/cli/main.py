@@ -2,31 +2,50 @@
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from spvdbg import __version__
 from spvdbg.errors import SpvdbgError
 
+
+class Command(NamedTuple):
+    purpose: str
+    example: str
+
+
 # Each has a module of its name here, with `configure(parser)` and `execute(arguments) -> status`.
-COMMANDS = {
-    "bisect": "name the launch, the instruction and who is at fault",
-    "run": "run a case and compare it with the expected values",
-    "devices": "list the devices, and the quirks that can be simulated",
-    "lint": "list the static rules that a shader or a case breaks",
-    "probe": "try special values, and say what they show",
-    "trace": "find the first instruction whose value is wrong",
-    "diff": "compare two shaders, whatever their ids",
-    "roundtrip": "take a shader through GLSL and back",
-    "reduce": "shrink a failing case for a driver's vendor",
-    "bench": "measure what a workaround costs",
-    "export": "write a case as an AmberScript test",
-    "init": "write a case to fill in for a bare shader",
-    "extract": "write out the shaders in a library that TVM compiled",
-    "doctor": "check the set-up, or explain a log",
+_GROUPS = {
+    "find the fault": {
+        "bisect": Command("name the launch, the instruction and who is at fault", "bug --device reference"),
+        "check": Command("look for faults in every kernel that a TVM script launches", "model.py"),
+        "record": Command("run any Vulkan program, and save its compute work as a case", "--out bug -- ./program"),
+    },
+    "look closer": {
+        "run": Command("run a case and compare it with the expected values", "bug --assertions"),
+        "lint": Command("list the static rules that a shader or a case breaks", "kernel.spv"),
+        "probe": Command("try special values, and say what they show", "bug"),
+        "trace": Command("find the first instruction whose value is wrong", "bug --element out[2,3]"),
+        "diff": Command("compare two shaders, whatever their ids", "old.spv new.spv"),
+        "roundtrip": Command("take a shader through GLSL and back", "kernel.spv -o new.spv --glsl kernel.comp"),
+    },
+    "report it": {
+        "reduce": Command("shrink a failing case or a recording for sending", "bug --out small"),
+        "export": Command("write a case as an AmberScript test", "small --amber -o bug.amber"),
+        "bench": Command("measure what a workaround costs", "bug --against spvdbg-out/bug/fixed"),
+    },
+    "set up": {
+        "init": Command("write a case to fill in for a bare shader", "kernel.spv --out bug"),
+        "extract": Command("write out the shaders in a library that TVM compiled", "model.so -o shaders"),
+        "devices": Command("list the devices, and the quirks that can be simulated", "--json"),
+        "doctor": Command("check the set-up, or explain a log", "--log failure.txt"),
+    },
 }
+COMMANDS = {name: each for group in _GROUPS.values() for name, each in group.items()}
 COULD_NOT_RUN = 2
 _INTERRUPTED, _TERMINATED = 130, 143
 
@@ -39,21 +58,25 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="spvdbg",
-        description="Finds out why a Vulkan compute kernel gives wrong numbers.",
+        description=f"Finds out why a Vulkan compute kernel gives wrong numbers.\n\n{_overview()}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="Exit status: 0 pass, 1 something was found, 2 could not run.",
     )
     parser.add_argument("--version", action="version", version=f"spvdbg {__version__}")
-    commands = parser.add_subparsers(dest="chosen", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="chosen", metavar="COMMAND", required=True, help="one of those above")
     try:
-        for name, purpose in COMMANDS.items():
-            subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        for name, (purpose, example) in COMMANDS.items():
+            description = f"{purpose[0].upper()}{purpose[1:]}."
+            subparser = commands.add_parser(name, description=description, epilog=f"Example: spvdbg {name} {example}")
             if words[:1] == [name]:  # the others stay unloaded
                 command = importlib.import_module(f"spvdbg.cli.{name}")
                 command.configure(subparser)
         arguments = parser.parse_args(words)
 
-        from spvdbg.cli.progress import showing_progress
+        from spvdbg.report.progress import showing_progress
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the console can't spell is no reason to fail
+            sys.stdout.reconfigure(errors="backslashreplace")
         with _ending_on_sigterm(), showing_progress():
             return int(command.execute(arguments))
     except _Terminated:
@@ -70,6 +93,13 @@ def main(argv: list[str] | None = None) -> int:
         return _fail(f"{where}{error.strerror or error}. Check the path, its permissions and the disk's free space.")
     except MemoryError:
         return _fail("This machine ran out of memory. Use smaller shapes, or fewer launches.")
+
+
+def _overview() -> str:
+    def listed(group: dict[str, Command]) -> Iterator[str]:
+        return (f"  {name:10} {purpose}\n{'':15}spvdbg {name} {example}" for name, (purpose, example) in group.items())
+
+    return "\n\n".join("\n".join([f"{title}:", *listed(group)]) for title, group in _GROUPS.items())
 
 
 @contextmanager

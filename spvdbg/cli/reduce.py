@@ -4,10 +4,14 @@ import argparse
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spvdbg.cli.common import add_case, add_device, add_json, check_apart, chosen_device, default_folder, print_json
 from spvdbg.devices.device import Device, Reference
 from spvdbg.errors import SpvdbgError
+
+if TYPE_CHECKING:
+    from spvdbg.case.model import Case
 
 _SECONDS_BETWEEN_SAVES = 2.0
 
@@ -17,6 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="becomes the case (default: spvdbg-out/NAME-reduced)")
     parser.add_argument("--jobs", type=int, metavar="N", help="tries at a time (default: one for each CPU, at most 4)")
+    parser.add_argument(
+        "--launch", type=int, metavar="N", help="of a recording, the one to keep (default: the culprit)"
+    )
     add_json(parser)
 
 
@@ -40,6 +47,8 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
         raise SpvdbgError(f"{folder} is the case itself, which would be lost. Name another folder with --out.")
     check_apart(folder, arguments.case)
     check_free(folder, [*CASE_FILES, *shader_files(case).values()])
+    if arguments.launch is not None or (case.recording and len(case.launches) > 1):
+        return _cut(arguments, case, folder, device, reference)
     best, finished, saved_at = None, False, float("-inf")
     try:
         with closing(reductions(case, device, reference, arguments.jobs)) as steps:
@@ -59,4 +68,18 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
         raise SpvdbgError(
             f"The case passes on {device.info}, so there is nothing to reduce. Name the device that fails."
         )
+    return 0
+
+
+def _cut(arguments: argparse.Namespace, case: "Case", folder: Path, device: Device, reference: Reference) -> int:
+    from spvdbg.case.writer import save_case
+    from spvdbg.reduce.recording import for_sending
+    from spvdbg.report.recording import cut_json, cut_text
+
+    part = for_sending(case, arguments.launch, device, reference)
+    save_case(part, folder)
+    if arguments.json:
+        print_json(cut_json(part, folder))
+    else:
+        print(cut_text(part, folder))
     return 0

@@ -12,7 +12,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_device(parser)
     parser.add_argument("--save", type=Path, metavar="RESULT.npz", help="store every buffer by name")
     parser.add_argument("--no-checks", action="store_true", help="switch off the reference executor's checks")
-    parser.add_argument("--assertions", action="store_true", help="add bounds and NaN checks to the shaders themselves")
+    parser.add_argument(
+        "--assertions", action="store_true", help="check for overruns, NaNs and overflows on the device"
+    )
     common.add_json(parser)
 
 

@@ -37,7 +37,7 @@ def _describe(failure: Failure, where: Callable[[int], str] | None) -> Iterator[
     yield failure.instruction
     yield f"{failure.problem}."
     yield f"Workgroup {failure.workgroup}, invocation {failure.invocation}."
-    if failure.origin:
+    if failure.origin and failure.kind == "nan":
         yield f"Its first NaN came from {failure.origin}"
 
 

@@ -23,8 +23,8 @@ def write_diagnosis(
     written = replace(diagnosis, folder=folder)
     files = {
         "diagnosis.json": json.dumps(diagnosis_json(written), indent=2, allow_nan=False) + "\n",
-        "report.html": report_page(written),
-        "report.md": as_markdown(written),
+        "report.html": report_page(written, with_case),
+        "report.md": as_markdown(written, with_case),
     }
     with publishing(folder) as staging:
         for name, text in files.items():
@@ -32,7 +32,7 @@ def write_diagnosis(
         if diagnosis.mended:
             write_case(diagnosis.mended, staging / "fixed")
         if with_case:
-            write_case(diagnosis.case, staging / "case")
+            write_case(diagnosis.portable or diagnosis.case, staging / "case")
         if extra:
             extra(staging)
     return written

@@ -36,6 +36,10 @@ class HeatMap(NamedTuple):
     caption: str
     legend: list[tuple[str, str, int]]
     """Meaning, CSS colour and count."""
+    rows: int
+    columns: int
+    grades: Array
+    """By element, in rising severity."""
 
 
 def heat_map(mismatch: Mismatch, starts: Array | None = None) -> HeatMap:
@@ -61,7 +65,7 @@ def heat_map(mismatch: Mismatch, starts: Array | None = None) -> HeatMap:
         for (meaning, colour), count in zip(_GRADES.items(), counts, strict=True)
         if count
     ]
-    return HeatMap(_png(pixels), across.size, down.size, " ".join(caption), legend)
+    return HeatMap(_png(pixels), across.size, down.size, " ".join(caption), legend, grid.shape[0], columns, grid)
 
 
 def _grade(mismatch: Mismatch) -> tuple[Array, list[int]]:

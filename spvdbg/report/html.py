@@ -2,38 +2,50 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemBytecodeCache, FunctionLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from spvdbg.case.compare import Comparison, Mismatch
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report import wording
+from spvdbg.report.advice import next_steps, portable_replay
+from spvdbg.report.elements import Element, notable_elements, read_out
 from spvdbg.report.environment import environment
 from spvdbg.report.heatmap import HeatMap, heat_map
-from spvdbg.report.listing import Line, diff_listings, glsl_listing, spirv_listing
+from spvdbg.report.layers import plots
+from spvdbg.report.listing import diff_listings, linked_listings, script_listing
 from spvdbg.report.markup import Lister
-from spvdbg.report.plain import one_line
+from spvdbg.report.plain import one_line, without_paths
 from spvdbg.report.tiles import workgroup_starts
+from spvdbg.report.timeline import shown_error, timeline
 from spvdbg.spirv.diff.changes import Diff
 
-# With three maps of at most 170 kB and the templates' limits on lists, these keep a report under 2 MB.
-_SPIRV_BYTES, _GLSL_BYTES, _TIR_BYTES, _DIFF_BYTES = 250_000, 120_000, 60_000, 400_000
+# With three maps of at most 170 kB, a timeline and the templates' limits on lists, these keep a report under 2 MB.
+_SPIRV_BYTES, _GLSL_BYTES, _TIR_BYTES, _DIFF_BYTES, _READ_OUT_BYTES = 190_000, 90_000, 50_000, 240_000, 300_000
 _DIFF_PAGE_BYTES = 1_800_000
 _MOST_MAPS = 3
 _MOST_DIFFS = 8
-_SHORT_TIR = 40
 
 
-def report_page(diagnosis: Diagnosis) -> str:
+class Picture(NamedTuple):
+    mismatch: Mismatch
+    map: HeatMap
+    elements: list[Element]
+    read_out: Markup
+
+
+def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
+    """`with_case` if the case lies beside it."""
     title = f"{diagnosis.verdict}: {wording.place(diagnosis)}"
-    body = fill("answer.html", **answer_parts(diagnosis)) + fill("proof.html", **proof_parts(diagnosis))
-    return _page(title, body)
+    replay = portable_replay(diagnosis) if with_case else diagnosis.replay
+    return _page(title, diagnosis_body(diagnosis, replay))
 
 
 def diff_page(difference: Diff, first: str, second: str) -> str:
@@ -41,24 +53,42 @@ def diff_page(difference: Diff, first: str, second: str) -> str:
     return _page(f"{first} → {second}", Markup("<h1>{} → {}</h1>").format(one_line(first), one_line(second)) + body)
 
 
-def answer_parts(diagnosis: Diagnosis, share: float = 1) -> dict[str, Any]:
-    """`share` scales down the room for folded lines."""
-    return {"diagnosis": diagnosis, "views": list(_views(diagnosis, share))}
-
-
-def proof_parts(diagnosis: Diagnosis, share: float = 1) -> dict[str, Any]:
+def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1) -> Markup:
+    """`share` scales down the room for folded lines. Under 1 there is no script, and so no data for one."""
     diffs = wording.mended_diffs(diagnosis, _MOST_DIFFS)
     allowance = int(_DIFF_BYTES * share) // max(len(diffs), 1)
-    return {
-        "diagnosis": diagnosis,
-        "maps": heat_maps(diagnosis.comparison, diagnosis.case),
-        "diffs": [(title, each, diff_sections(each, Lister(allowance))) for title, each in diffs],
-    }
+    launches = timeline(diagnosis)
+    return fill(
+        "diagnosis.html",
+        diagnosis=diagnosis,
+        replay=replay,
+        steps=next_steps(diagnosis),
+        views=list(_views(diagnosis, share)),
+        timeline=launches,
+        timeline_data=_attribute(launches.data if launches and share == 1 else ""),
+        maps=pictures(diagnosis.comparison, diagnosis.case, _READ_OUT_BYTES * (share == 1)),
+        diffs=[(title, each, diff_sections(each, Lister(allowance))) for title, each in diffs],
+    )
 
 
-def heat_maps(comparison: Comparison | None, case: Case | None = None) -> list[tuple[Mismatch, HeatMap]]:
-    shown = comparison.mismatches[:_MOST_MAPS] if comparison else ()
-    return [(each, heat_map(each, workgroup_starts(case, each.buffer) if case else None)) for each in shown]
+def pictures(comparison: Comparison | None, case: Case | None = None, read_out_bytes: int = 0) -> list[Picture]:
+    shown, found = comparison.mismatches[:_MOST_MAPS] if comparison else (), []
+    for each in shown:
+        map_ = heat_map(each, workgroup_starts(case, each.buffer) if case else None)
+        data = read_out(each, map_, read_out_bytes // len(shown)) if read_out_bytes else ""
+        found.append(Picture(each, map_, notable_elements(each), _attribute(data)))
+    return found
+
+
+def _attribute(data: str) -> Markup:
+    """For single quotes, which spare JSON's own."""
+    return Markup(data.replace("&", "&amp;").replace("'", "&#39;").replace("<", "&lt;"))
+
+
+def _with_ids(sentence: str) -> Markup:
+    """Its ids respond as a listing's do."""
+    text = str(escape(one_line(without_paths(sentence), 1000)))
+    return Markup(re.sub(r"%\d+\b", r'<var tabindex="0">\g<0></var>', text))
 
 
 def diff_sections(difference: Diff, lister: Lister) -> list[tuple[str, Markup]]:
@@ -68,24 +98,18 @@ def diff_sections(difference: Diff, lister: Lister) -> list[tuple[str, Markup]]:
 
 
 def _views(diagnosis: Diagnosis, share: float) -> Iterator[tuple[str, Markup]]:
-    shader, positions = diagnosis.shader, diagnosis.positions
-    if shader is not None:
-        yield "SPIR-V", Lister(int(_SPIRV_BYTES * share))(spirv_listing(shader, positions))
-        if glsl := glsl_listing(shader, diagnosis.entry or "", positions):
+    if shader := diagnosis.shader:
+        spirv, glsl = linked_listings(shader, diagnosis.entry or "", diagnosis.positions)
+        yield "SPIR-V", Lister(int(_SPIRV_BYTES * share))(spirv)
+        if glsl:
             yield "GLSL", Lister(int(_GLSL_BYTES * share), "glsl")(glsl)
-    if changes := wording.script_diff(diagnosis):
-        yield "TVMScript", Lister(int(_TIR_BYTES * share), "python")([_changed_line(each) for each in changes])
-    elif diagnosis.tir:
-        lines = [Line(text, shown=index < _SHORT_TIR) for index, text in enumerate(diagnosis.tir.splitlines())]
-        yield "TIR", Lister(int(_TIR_BYTES * share), "python")(lines)
-
-
-def _changed_line(text: str) -> Line:
-    return Line("..." if text[0] == "@" else text[1:], "-" if text[0] == "-" else "+" if text[0] == "+" else " ", True)
+    if script := script_listing(diagnosis):
+        is_diff = any(each.sign in "+-" for each in script)
+        yield "TVMScript" if is_diff else "TIR", Lister(int(_TIR_BYTES * share), "python")(script)
 
 
 def _page(title: str, body: Markup) -> str:
-    script = asset("ids.js")
+    script = asset("listings.js") + asset("pictures.js") + asset("buttons.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     style = asset("page.css") + asset("parts.css")
     return str(fill("page.html", title=title, body=body, style=style, script=script, script_digest=digest))
@@ -102,7 +126,7 @@ def asset(name: str) -> Markup:
 @cache
 def _jinja() -> Environment:
     def finalize(value: object) -> object:
-        return value if isinstance(value, Markup) else one_line(str(value), 1000)
+        return value if isinstance(value, Markup) else one_line(without_paths(str(value)), 1000)
 
     jinja = Environment(
         loader=FunctionLoader(lambda name: str(asset(name))),
@@ -113,5 +137,6 @@ def _jinja() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.globals |= {"wording": wording, "environment": environment, "counted": wording.counted}
+    jinja.globals |= {"wording": wording, "environment": environment, "counted": wording.counted, "plots": plots}
+    jinja.filters |= {"with_ids": _with_ids, "error": shown_error}
     return jinja

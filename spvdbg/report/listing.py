@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
+from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.wording import names_in, operand_notes
+from spvdbg.report.wording import names_in, operand_notes, script_diff
 from spvdbg.spirv.diff.changes import Diff, Row
 from spvdbg.spirv.glsl.source_map import SourceMap
 from spvdbg.spirv.module import Module
@@ -15,6 +16,8 @@ _CONTEXT = 2
 _CULPRITS_SHOWN = 2  # when there are more, they are alike
 _MOST_MAPPED = 50
 _MOST_RELATED = 12
+_SHORT_SCRIPT = 40
+_UNLINKED = {"OpVariable", "OpLabel", "OpFunction", "OpFunctionEnd", "OpFunctionParameter"}
 
 
 class Line(NamedTuple):
@@ -23,6 +26,8 @@ class Line(NamedTuple):
     """`>` marks a culprit."""
     shown: bool = False
     note: str = ""
+    link: str = ""
+    """Lines of different languages that share it are the same code."""
 
     @property
     def signed(self) -> str:
@@ -79,16 +84,37 @@ def spirv_listing(shader: Module, culprits: Sequence[int]) -> list[Line]:
     return lines
 
 
-def glsl_listing(shader: Module, entry: str, culprits: Sequence[int]) -> list[Line]:
-    """Empty when spirv-cross can't read the shader, which may well be invalid."""
+def linked_listings(shader: Module, entry: str, culprits: Sequence[int]) -> tuple[list[Line], list[Line]]:
+    """The SPIR-V and the GLSL. That is empty when spirv-cross can't read the shader, which may well be invalid."""
+    spirv = spirv_listing(shader, culprits)
     try:
         source = SourceMap(shader, entry)
         found = [source.lines_of(position) for position in culprits[:_MOST_MAPPED]]
     except SpvdbgError:
-        return []
+        return spirv, []
     marked, shown = set(chain(*found)), _around(chain(*found[:_CULPRITS_SHOWN]), _CONTEXT)
     narrowed = (re.sub(r"^( +)\1", r"\1", text) for text in source.lines)
-    return [Line(text, ">" if index in marked else " ", index in shown) for index, text in enumerate(narrowed)]
+    for position in range(shader.body_start, len(spirv)):
+        if shader.instructions[position].opcode not in _UNLINKED:
+            spirv[position] = spirv[position]._replace(link="".join(map(str, source.lines_of(position))))
+    linked = {each.link for each in spirv}
+    return spirv, [
+        Line(text, ">" if index in marked else " ", index in shown, link=str(index) * (str(index) in linked))
+        for index, text in enumerate(narrowed)
+    ]
+
+
+def script_listing(diagnosis: Diagnosis) -> list[Line]:
+    """What the pass at fault did, or else the kernel's TIR. Stores like the culprit's are marked."""
+    if changes := script_diff(diagnosis):
+        signs: dict[str, Literal["-", "+"]] = {"-": "-", "+": "+"}
+        return [Line("..." if each[0] == "@" else each[1:], signs.get(each[0], " "), True) for each in changes]
+    source = diagnosis.source
+    stored = re.search(r"(\w+)\[[^=]*\] = ", source.statement) if source and source.is_located else None
+    texts = (diagnosis.tir or (source.scripts[1] if source else "")).splitlines()
+    marked = {at for at, text in enumerate(texts) if stored and re.match(rf"\s*{stored[1]}(_\d+)?\[.*\] = ", text)}
+    shown = _around(marked, _CONTEXT) or range(_SHORT_SCRIPT)
+    return [Line(text, ">" if at in marked else " ", at in shown) for at, text in enumerate(texts)]
 
 
 def _related(shader: Module, culprits: Sequence[int]) -> Iterator[int]:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report import wording
+from spvdbg.report.advice import next_steps, portable_replay
 from spvdbg.report.environment import environment
+from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt, spirv_listing
-from spvdbg.report.plain import one_line
+from spvdbg.report.plain import one_line, without_paths
 
 # GitHub takes 65,536 characters in an issue.
 _MOST_LINES = 60
@@ -18,8 +20,16 @@ _WORD = re.compile(r"(?:\[[\d, ]*\]|\S)+")  # an index such as [2, 3] stays in o
 _PLAIN_WORD = re.compile(r"""(?!www\.)[("']*[-+]?(?:[^\W_]|[%=,.'/×+-])*[)"'.,;:?!]*""")
 
 
-def as_markdown(diagnosis: Diagnosis) -> str:
-    parts = [*_answer(diagnosis), *_proof(diagnosis), *_others(diagnosis), *_reproduction(diagnosis)]
+def as_markdown(diagnosis: Diagnosis, with_case: bool = False) -> str:
+    """`with_case` if the case lies beside it."""
+    parts = [
+        *_answer(diagnosis),
+        *_next(diagnosis),
+        *_model(diagnosis),
+        *_proof(diagnosis),
+        *_others(diagnosis),
+        *_reproduction(diagnosis, with_case),
+    ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -34,9 +44,29 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.shader and diagnosis.positions:
         lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
         yield _fenced("text", [each.signed + f"  ; {each.note}" * bool(each.note) for each in lines])
-    for heading, text in diagnosis.context.items():
+    for heading, text in wording.context(diagnosis):
         yield f"{_text(heading)}:"
         yield _fenced("text", text.splitlines())
+
+
+def _next(diagnosis: Diagnosis) -> Iterator[str]:
+    yield "### What to do next"
+    for sentence, command in next_steps(diagnosis):
+        yield _text(sentence)
+        yield _fenced("sh", [wording.command_line(command)]) if command else ""
+
+
+def _model(diagnosis: Diagnosis) -> Iterator[str]:
+    if rungs := [f"{each.state:6} {each.name}" for each in diagnosis.ladder if each.state != "not run"]:
+        yield f"### Stages that were run, of {len(diagnosis.ladder)}"
+        yield _fenced("text", rungs)
+    if faults := wording.other_faults(diagnosis):
+        yield "### Faulty kernels"
+        yield _items(faults)
+    for plot in plots(diagnosis):
+        yield f"### {plot.title}"
+        yield _text(f"{plot.conclusion} {plot.scale}")
+        yield _fenced("text", [f"{each.label:24} {'#' * round(20 * each.share):20} {each.value}" for each in plot.bars])
 
 
 def _proof(diagnosis: Diagnosis) -> Iterator[str]:
@@ -61,16 +91,16 @@ def _others(diagnosis: Diagnosis) -> Iterator[str]:
         yield _items(found)
 
 
-def _reproduction(diagnosis: Diagnosis) -> Iterator[str]:
+def _reproduction(diagnosis: Diagnosis, with_case: bool) -> Iterator[str]:
     yield "### To reproduce"
-    if diagnosis.replay:
-        yield _fenced("sh", [wording.command_line(diagnosis.replay)], longest=2000)
+    if replay := portable_replay(diagnosis) if with_case else diagnosis.replay:
+        yield _fenced("sh", [wording.command_line(replay)], longest=2000)
     yield _items([f"{name}: {value}" for name, value in environment(diagnosis).items()])
 
 
 def _text(text: str) -> str:
     """Any word that could be markup goes in a code span, which also suits the names that most of them are."""
-    words = _WORD.findall(one_line(text, 600))
+    words = _WORD.findall(one_line(without_paths(text), 600))
     return " ".join(word if _PLAIN_WORD.fullmatch(word) else _code(word) for word in words)
 
 
@@ -96,7 +126,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _fenced(language: str, lines: Sequence[str], longest: int = _LONGEST_LINE) -> str:
-    body = "\n".join(one_line(each, longest) for each in _cut(lines, _MOST_LINES))
+    body = "\n".join(one_line(without_paths(each), longest) for each in _cut(lines, _MOST_LINES))
     return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
 
 

@@ -12,7 +12,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
 from spvdbg.report.listing import Line
-from spvdbg.report.plain import one_line
+from spvdbg.report.plain import one_line, without_paths
 from spvdbg.report.wording import counted
 
 _LONGEST_LINE = 400
@@ -97,9 +97,10 @@ class Lister:
         return f"<pre>{''.join([*head, _left_out(missing) * bool(missing), *reversed(tail)])}</pre>"
 
     def _line(self, line: Line) -> str:
-        tag, code = _ELEMENTS[line.sign], _coloured(one_line(line.text, _LONGEST_LINE), self._language)
-        note = f"<small>  ; {escape(one_line(line.note, _LONGEST_LINE))}</small>" if line.note else ""
-        return f"<{tag}>{escape(line.sign)} {code}{note}\n</{tag}>"
+        tag, code = _ELEMENTS[line.sign], _coloured(one_line(without_paths(line.text), _LONGEST_LINE), self._language)
+        note = f"<small>  ; {escape(one_line(without_paths(line.note), _LONGEST_LINE))}</small>" if line.note else ""
+        link = f' data-link="{line.link}"' * bool(line.link)
+        return f"<{tag}{link}>{escape(line.sign)} {code}{note}\n</{tag}>"
 
 
 def _runs(lines: Sequence[Line]) -> list[tuple[bool, list[Line]]]:

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from spvdbg.case.compare import Comparison
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
-from spvdbg.report.html import answer_parts, asset, diff_sections, fill, heat_maps, proof_parts
+from spvdbg.report.html import asset, diagnosis_body, diff_sections, fill, pictures
 from spvdbg.report.listing import spirv_listing
 from spvdbg.report.markup import Lister
 from spvdbg.spirv.diff.changes import Diff
@@ -30,7 +30,6 @@ def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:
         case Probing():
             return fill("probing.html", probing=value)
         case Comparison():
-            return fill("comparison.html", comparison=value, maps=heat_maps(value))
+            return fill("comparison.html", comparison=value, maps=pictures(value))
         case Diagnosis():
-            answer = fill("answer.html", **answer_parts(value, _SHARE_OF_A_REPORT))
-            return answer + fill("proof.html", **proof_parts(value, _SHARE_OF_A_REPORT))
+            return diagnosis_body(value, value.replay, _SHARE_OF_A_REPORT)

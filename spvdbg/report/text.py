@@ -7,6 +7,8 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
 from spvdbg.report import wording
+from spvdbg.report.advice import next_step_here
+from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt
 from spvdbg.report.terminal import Page, terminal_width
 from spvdbg.report.wording import counted
@@ -23,6 +25,7 @@ _VERDICT_STYLES = {"pass": "bold green"} | dict.fromkeys(
 _PROBE_STYLES = {"right": "", "undecided": "dim"}
 _SIGN_STYLES = {"-": "red", "+": "green"}
 _MOST_LISTED = 5
+_BAR_WIDTH, _LONGEST_LABEL = 20, 26
 
 
 def show(value: Shown, about: Subject = None) -> None:
@@ -82,13 +85,31 @@ def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         page.paragraph(wording.LATENT, lead=("- ", "dim"), indent=2, hang=2)
     page.gap()
     _edits(page, diagnosis)
-    for heading, text in diagnosis.context.items():
+    for heading, text in wording.context(diagnosis):
         page.gap()
         page.line((f"{heading}:", "bold"))
         for line in text.splitlines():
             page.line((f"  {line}", ""))
+    _model(page, diagnosis)
     page.gap()
     _next_steps(page, diagnosis)
+
+
+def _model(page: Page, diagnosis: Diagnosis) -> None:
+    if faults := wording.other_faults(diagnosis):
+        page.gap()
+        page.line(("Faulty kernels:", "bold"))
+        for each in faults:
+            page.paragraph(each, indent=2, hang=2)
+    for plot in plots(diagnosis):
+        page.gap()
+        page.line((f"{plot.title}:", "bold"))
+        page.paragraph(plot.conclusion, indent=2)
+        width = min(max(len(each.label) for each in plot.bars), _LONGEST_LABEL)
+        for label, share, value, is_marked in plot.bars:
+            bar = "#" * round(share * _BAR_WIDTH)
+            page.line((f"  {label[-width:]:{width}} {bar:{_BAR_WIDTH}} {value}", "bold red" * is_marked))
+        page.paragraph(plot.scale, "dim", indent=2)
 
 
 def _edits(page: Page, diagnosis: Diagnosis) -> None:
@@ -108,6 +129,11 @@ def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
         page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
     page.paragraph(wording.tolerance_advice(diagnosis))
     page.paragraph(wording.next_step(diagnosis))
+    if diagnosis.replay and diagnosis.verdict != "pass":
+        sentence, command = next_step_here(diagnosis)
+        page.paragraph(sentence, lead=("Next: ", "bold"), hang=2)
+        if command and command[0] == "spvdbg":
+            page.line((f"  {wording.command_line(command)}", ""))
     if diagnosis.fixed:
         page.line(("Mended case: ", "bold"), (str(diagnosis.fixed), ""))
     if diagnosis.folder:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
+from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Place, Probe
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import root_variable
-from spvdbg.spirv.diff.changes import Diff, diff
+from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
 from spvdbg.spirv.module import Module
 
 LATENT = "This device gives the right result all the same. Another need not."
@@ -23,8 +23,46 @@ def counted(number: int, noun: str) -> str:
 
 
 def place(diagnosis: Diagnosis) -> str:
-    launch = "" if diagnosis.launch is None else f"launch {diagnosis.launch}, {diagnosis.entry}, "
-    return f"{launch}on {diagnosis.device}"
+    if diagnosis.launch is None:
+        return f"on {diagnosis.device}"
+    where = diagnosis.place or Place(diagnosis.launch)
+    return ", ".join([f"launch {where.launch}", str(diagnosis.entry), *in_the_model(where), f"on {diagnosis.device}"])
+
+
+def in_the_model(where: Place) -> list[str]:
+    if not where.call:
+        return list(filter(None, [where.name, where.layer]))
+    weights = f"{'reading' if where.reads_weights else 'after'} {' and '.join(where.weights[:3])}" * bool(where.weights)
+    layer = where.layer * any(each.isdigit() for each in where.layer)
+    parts = (
+        f"in call {where.call_index} ({where.call})",
+        layer,
+        f"binding {where.binding}" * bool(where.binding),
+        weights,
+    )
+    return list(filter(None, parts))
+
+
+def context(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """Without what other parts say again. Scripts rely on those entries."""
+    said = {
+        "Kernel": diagnosis.place,
+        "Also wrong": diagnosis.faulty,
+        "First NaN or inf": diagnosis.verdict == "overflow",
+    }
+    return [(heading, text) for heading, text in diagnosis.context.items() if not said.get(heading)]
+
+
+def other_faults(diagnosis: Diagnosis) -> list[str]:
+    """Every faulty kernel, unless the one in the headline is all."""
+    if [each.entry for each in diagnosis.faulty] == [diagnosis.entry]:
+        return []
+    return [
+        f"{each.verdict}{' (latent)' * each.latent}: "
+        + ", ".join([f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
+        + f". {each.summary}"
+        for each in diagnosis.faulty
+    ]
 
 
 def operand_notes(shader: Module, position: int) -> str:
@@ -56,10 +94,12 @@ def names_in(shader: Module, ids: Iterable[int], shown_as: Mapping[int, int] | N
 
 def next_step(diagnosis: Diagnosis) -> str:
     who, source = WHO_FIXES.get(diagnosis.verdict), diagnosis.source
-    if source and diagnosis.verdict != "definition-mismatch":
+    if source and diagnosis.verdict not in ("definition-mismatch", "overflow"):
         who = source.pass_name or (
             "TVM's SPIR-V generator" if source.stage == "codegen" else f"{source.function}'s author"
         )
+    if diagnosis.case.recording and diagnosis.verdict in ("undefined-behaviour", "hang"):
+        who = "the shader, or the host that gives it these buffers and constants"
     return f"The fix belongs to {who}." if who else ""
 
 
@@ -95,16 +135,16 @@ def edit_lines(diagnosis: Diagnosis) -> list[str]:
 
 def probe_cells(probe: Probe) -> tuple[str, ...]:
     wrong = f"{probe.wrong:,} of {probe.elements:,}" if probe.wrong else ""
-    return probe.inputs, probe.result, probe.got, probe.expected, wrong
+    return probe.inputs, probe.result, probe.element, probe.got, probe.expected, wrong
 
 
-PROBE_HEADINGS = ("inputs", "result", "got", "expected", "wrong")
+PROBE_HEADINGS = ("inputs", "result", "at", "got", "expected", "wrong")
 
 
 @lru_cache(maxsize=8)
 def _shared_diff(a: Module, b: Module) -> Diff:
     """The page and the Markdown show the same ones."""
-    return diff(a, b)
+    return literal_diff(a, b) if a.digest in b.origins and a.version == b.version else diff(a, b)
 
 
 def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
@@ -124,7 +164,9 @@ def diff_summary(difference: Diff) -> str:
         return "No differences, apart from ids and the order of declarations."
     kinds = Counter("added" if not row.old else "changed" if row.new else "removed" for row in difference.changes)
     counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
-    return f"Instructions: {counts}. Both sides are written with the first shader's ids."
+    return f"Instructions: {counts}." + " Both sides are written with the first shader's ids." * (
+        not difference.is_literal
+    )
 
 
 def command_line(words: Sequence[str]) -> str:

@@ -1,0 +1,5 @@
+import sys
+
+from spvdbg.cli.main import main
+
+sys.exit(main())

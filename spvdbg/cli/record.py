@@ -1,0 +1,60 @@
+"""`spvdbg record`"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from spvdbg.errors import SpvdbgError
+
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="becomes the case (default: spvdbg-out/PROGRAM-recording)"
+    )
+    parser.add_argument(
+        "--launches", type=_span, default=(0, None), metavar="A:B", help="from dispatch A up to B, counting from 0"
+    )
+    parser.add_argument(
+        "--kernel",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only those with this in their entry point, debug name or label. It can be repeated",
+    )
+    parser.add_argument(
+        "--max-size", type=_size, default="8G", metavar="SIZE", help="stop recording at this size (default: 8G)"
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program and its arguments")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if not (command := arguments.command[arguments.command[:1] == ["--"] :]):
+        raise SpvdbgError("There is no program to record. Give it last: spvdbg record --out bug -- ./program")
+    from spvdbg.record.environment import Selection
+    from spvdbg.record.program import record
+    from spvdbg.report.progress import clear_progress
+    from spvdbg.report.recording import recording_text
+
+    folder = arguments.out or Path("spvdbg-out", f"{Path(command[0]).stem}-recording")
+    first, stop = arguments.launches
+    case, status = record(command, folder, Selection(first, stop, tuple(arguments.kernel), arguments.max_size))
+    clear_progress()
+    print(recording_text(case, folder), file=sys.stderr)
+    return status
+
+
+def _span(text: str) -> tuple[int, int | None]:
+    if text.isdecimal():
+        return int(text), int(text) + 1
+    if not (found := re.fullmatch(r"([0-9]*):([0-9]*)", text)) or (found[2] and int(found[1] or 0) >= int(found[2])):
+        raise argparse.ArgumentTypeError("give one number, or a range such as 100:200, 100: or :200")
+    return int(found[1] or 0), int(found[2]) if found[2] else None
+
+
+def _size(text: str) -> int:
+    if not (found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMG]?)(I?B)?", text.upper())):
+        raise argparse.ArgumentTypeError("give a size such as 500M or 2G")
+    return int(float(found[1]) * _UNITS[found[2]])

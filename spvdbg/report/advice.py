@@ -1,0 +1,103 @@
+"""What to do next, for every verdict. The commands of a report are run from its own folder."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spvdbg.diagnose.diagnosis import Diagnosis
+
+GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observed.npz"}
+"""Where the files that `bisect` was given are copied to."""
+
+
+class Advice(NamedTuple):
+    sentence: str
+    command: tuple[str, ...] = ()
+
+
+def portable_replay(diagnosis: Diagnosis) -> tuple[str, ...]:
+    """The command that gives this diagnosis again, on any machine."""
+    given = _flags(diagnosis)
+    words = [word for flag, file in GIVEN_FILES.items() if flag in given for word in (flag, file)]
+    words += [word for flag in ("--test", "--repeats") if flag in given for word in (flag, given[flag])]
+    return "spvdbg", "bisect", "case", *(() if "--observed" in given else _device(diagnosis)), *words
+
+
+def _flags(diagnosis: Diagnosis) -> dict[str, str]:
+    return dict(zip(diagnosis.replay[3::2], diagnosis.replay[4::2], strict=False))
+
+
+def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
+    """A real one's name or manifest means nothing on another machine."""
+    return ("--device", diagnosis.device.name) if diagnosis.device.simulated else ()
+
+
+def next_steps(diagnosis: Diagnosis) -> list[Advice]:
+    return list(_steps(diagnosis, "case", "fixed", _device(diagnosis)))
+
+
+def next_step_here(diagnosis: Diagnosis) -> Advice:
+    """The first, as it is typed where the diagnosis was made."""
+    device = ("--device", given) if (given := _flags(diagnosis).get("--device")) else _device(diagnosis)
+    return next(_steps(diagnosis, diagnosis.replay[2], str(diagnosis.fixed), device))
+
+
+def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...]) -> Iterator[Advice]:
+    source = diagnosis.source
+
+    def spvdbg(*words: str) -> tuple[str, ...]:
+        return "spvdbg", *words
+
+    match diagnosis.verdict:
+        case "pass":
+            yield Advice(
+                "If the result is still wrong, give expected values, or try the device on which it is.",
+                spvdbg("devices"),
+            )
+        case "driver-bug" if diagnosis.case.recording:
+            yield Advice("Cut the recording down to this launch, to send it.", spvdbg("reduce", case, *device))
+        case "driver-bug":
+            yield Advice("Shrink it for the driver's vendor.", spvdbg("reduce", case, *device, "--out", "reduced"))
+            yield Advice(
+                "Make that a test that they can run.", spvdbg("export", "reduced", "--amber", "-o", "bug.amber")
+            )
+            if diagnosis.mended:
+                yield Advice("Measure what the workaround costs.", spvdbg("bench", case, "--against", fixed, *device))
+        case "invalid-launch" if diagnosis.case.recording:
+            yield Advice("Correct the host's command, and record it again.", spvdbg("record", "--", "PROGRAM"))
+        case "invalid-module" | "invalid-launch":
+            yield Advice("List every broken rule, with its remedy.", spvdbg("lint", case, *device))
+        case "undefined-behaviour" | "hang":
+            yield Advice("List all that the reference executor finds.", spvdbg("run", case, "--device", "reference"))
+        case "wrong-codegen" if not (source and source.pass_name):
+            yield Advice(
+                "Given a shader that is right, place the fault.", spvdbg("bisect", case, *device, "--good", "GOOD.spv")
+            )
+        case "definition-mismatch":
+            yield Advice(
+                "Compare the model with the test's reference. `spvdbg.expect` finds the first layer that departs."
+            )
+        case "overflow":
+            yield Advice(
+                "Widen the type there, or scale its inputs. See what else overflows.",
+                spvdbg("run", case, *device, "--assertions"),
+            )
+        case "permitted-difference":
+            yield Advice(
+                "Widen the tolerance, or steady the algorithm. See where the difference starts.",
+                spvdbg("trace", case, *device),
+            )
+        case "unknown":
+            yield Advice("Find the first value that differs.", spvdbg("trace", case, *device))
+            yield Advice("Try special values.", spvdbg("probe", case, *device))
+    if "Reproducer" in diagnosis.context:
+        yield Advice("Run the reproducer, and attach it to a report to TVM.", ("python", "repro.py"))
+    if diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.comparison:
+        for wrong in diagnosis.comparison.mismatches[:1]:
+            element = f"{wrong.buffer}[{','.join(map(str, wrong.first or (0,)))}]"
+            yield Advice(
+                "See what the first wrong element is made from.", spvdbg("trace", case, *device, "--element", element)
+            )
+    elif diagnosis.verdict == "wrong-codegen" and source and source.pass_name:
+        yield Advice(f"Report the statement above to the authors of {source.pass_name}.")
+    if diagnosis.mended:
+        yield Advice("Confirm that the mended case is right.", spvdbg("run", fixed, *device))

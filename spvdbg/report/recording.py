@@ -1,0 +1,46 @@
+"""What `spvdbg record` says when it is done, and `spvdbg reduce` of a recording."""
+
+from pathlib import Path
+
+from rich import filesize
+
+from spvdbg.case.model import Case
+from spvdbg.report.json import Json
+from spvdbg.report.terminal import terminal_width
+from spvdbg.report.text import as_text
+from spvdbg.report.wording import command_line
+
+
+def recording_text(case: Case, folder: Path) -> str:
+    assert case.recording
+    count, device = len(case.launches), case.recording.device["name"]
+    said = [f"Recorded {count:,} launch{'es' * (count != 1)} on {device}, in {folder} ({_size(folder)})."]
+    said += [
+        f"{len(numbers):,} more are left out: the layer can't follow {what}."
+        for what, numbers in case.recording.gaps.items()
+    ]
+    privacy = (
+        "It holds all that the shaders were given, such as weights and prompts, and may hold stale memory of the "
+        "process. Before you send it, `spvdbg reduce` cuts it down to one launch."
+    )
+    text = as_text([" ".join([*said, *case.recording.remarks]), privacy], terminal_width())
+    return f"{text.rstrip()}\n\nNext: {command_line(['spvdbg', 'bisect', str(folder)])}"
+
+
+def cut_text(case: Case, folder: Path) -> str:
+    numbers = " to ".join(map(str, dict.fromkeys(_numbers(case)[:1] + _numbers(case)[-1:])))
+    held = f"It holds only the buffers that are used there: {', '.join(list(case.memories)[:8])}."
+    return as_text([f"Cut down to launch {numbers}, in {folder} ({_size(folder)}).", held], terminal_width())
+
+
+def cut_json(case: Case, folder: Path) -> Json:
+    return {"case": str(folder), "finished": True, "launch": _numbers(case)[-1], "launches": _numbers(case)}
+
+
+def _numbers(case: Case) -> list[int]:
+    assert case.recording
+    return [each.number for each in case.recording.launches]
+
+
+def _size(folder: Path) -> str:
+    return filesize.decimal(sum(each.stat().st_size for each in folder.rglob("*") if each.is_file()))
