@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-_SAMPLE_SECONDS = 0.005
+_SAMPLE_SECONDS = 0.01
 
 
 class Measurement(NamedTuple):
@@ -20,6 +20,19 @@ class Measurement(NamedTuple):
     """The median of the timed runs."""
     peak_bytes: int
     """Resident, summed over the processes. Pages that they share count once for each."""
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    """Of the command and all its children."""
+    peak_bytes: int
+
+
+def cost_of(command: Sequence[str], status: int = 0) -> Cost:
+    """From one run, for commands that take minutes."""
+    before = os.times()
+    peak_bytes, after = _run(command, status, watch=True), os.times()
+    return Cost(after.children_user + after.children_system - before.children_user - before.children_system, peak_bytes)
 
 
 def spvdbg(*arguments: object) -> list[str]:

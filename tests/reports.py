@@ -10,7 +10,7 @@ from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
 from spvdbg.devices.outcome import DeviceInfo, Finding
-from spvdbg.diagnose.diagnosis import Diagnosis, Probe, Probing
+from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Probe, Probing, Rung, Source
 from spvdbg.diagnose.evidence import Note
 from spvdbg.rewrite.edit import apply_edits
 from spvdbg.rewrite.from_diff import edits_from_diff
@@ -60,4 +60,33 @@ def gemm_diagnosis(name="gemm_kernel"):
         replay=("spvdbg", "bisect", name),
         tir=f"@T.prim_func\ndef {name}():\n    T.evaluate(0)",
         context={f"Launched from {name}": f"model.py:3\n    {name}(x)"},
+    )
+
+
+def long_timeline(count):
+    errors, sizes = 10 ** np.random.default_rng(0).uniform((-8, -2), (-5, 3), (count, 2)).T
+    return tuple(
+        Moment(at, f"kernel_{at % 17}", f"layers.{at * 12 // count}", 0.5 if at == 4321 else errors[at], sizes[at])
+        for at in range(count)
+    )
+
+
+def long_model():
+    """10,000 launches, two of whose kernels are faulty, and a pass that broke the first."""
+    found = gemm_diagnosis()
+    faulty = (
+        FaultyKernel("kernel_3", Place(4321), "wrong-codegen", "A pass miscompiles it."),
+        FaultyKernel("kernel_7", Place(7011), "undefined-behaviour", "It has a race.", latent=True),
+    )
+    scripts = "for i in range(4):\n    C[i] = A[i] * B[i]", "for i in range(4):\n    C[i] = A[i] + B[i]"
+    states = {"definition": "right", "first": "not run", "second": "right", "third": "wrong", "SPIR-V": "wrong"}
+    return replace(
+        found,
+        verdict="wrong-codegen",
+        summary=f"%{found.ids[0]} OpFMul is what the third pass broke.",
+        place=Place(4321),
+        faulty=faulty,
+        timeline=long_timeline(10_000),
+        source=Source("pass", "third", "gemm", "C[i] = A[i] + B[i]", "C[i] = A[i] * B[i]", index=3, scripts=scripts),
+        ladder=tuple(Rung(*each) for each in states.items()),
     )

@@ -21,6 +21,12 @@ ROOT = Path(__file__).parent.parent
 SHADERS = ROOT / "shaders"
 
 
+def current_manifest():
+    """Of the lavapipe that tools/test installs."""
+    (manifest,) = Path(sys.prefix, "current", "share", "vulkan", "icd.d").glob("lvp_icd*.json")
+    return str(manifest)
+
+
 @cache
 def glsl(source, target="vulkan1.1", optimise=False):
     """Compiles a compute shader. The #version line is supplied."""
@@ -57,6 +63,13 @@ def spvdbg(*arguments, cwd=None, **environment):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def without_own_tools(*arguments, **environment):
+    """The command, in a Python environment that has no SPIR-V programs of its own."""
+    start = "import sys, spvdbg.toolchain.programs as p, spvdbg.cli.main as m; p.OWN_FOLDER = ''; sys.exit(m.main())"
+    command = [sys.executable, "-c", start, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
 
 
 def spvdbg_json(*arguments, **options):

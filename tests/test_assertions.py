@@ -14,6 +14,8 @@ from spvdbg.trace.assertions import HEADER_WORDS, new_log, read_log, run_with_as
 from spvdbg.trace.assertions.log import CAPACITY, TOTAL_LOW
 from tests.support import SHADERS, glsl, one_launch, replaced, unwritten
 
+pytestmark = pytest.mark.slow
+
 GATHER = """
 layout(local_size_x = 4) in;
 layout(binding = 0) buffer X { float x[]; };
@@ -44,7 +46,7 @@ void main() {
 """
 
 
-@pytest.fixture(params=["lavapipe", "reference"])
+@pytest.fixture(params=["system_lavapipe", "current_lavapipe", "reference"])
 def device(request):
     return request.getfixturevalue(request.param)
 
@@ -59,7 +61,7 @@ def gather(at, x=(4, 9, 16)):
 def test_checked_shader_is_valid(target, optimise):
     checked = with_assertions(glsl(EVERYTHING, target, optimise), "main", 4)
     assert checked.module.complaint is None
-    assert {check.kind for check in checked.checks} == {"out-of-bounds", "nan"}
+    assert {check.kind for check in checked.checks} == {"out-of-bounds", "nan", "overflow"}
 
 
 @pytest.mark.parametrize(
@@ -151,6 +153,15 @@ def test_nan_fails_only_where_it_is_stored(device, kind, dtype):
     (failure,) = run_with_assertions(case, device)[1].failures
     assert (failure.kind, failure.index) == ("nan", 2)
     assert "OpLoad" in failure.origin
+
+
+def test_an_overflow_fails_and_a_masks_infinity_does_not(device):
+    shader = glsl("""
+        layout(local_size_x = 4) in;
+        layout(binding = 0) buffer X { float x[]; };
+        void main() { uint i = gl_LocalInvocationID.x; x[i] = i == 0 ? uintBitsToFloat(0xff800000u) : x[i] * x[i]; }""")
+    (failure,) = run_with_assertions(one_launch(shader, 1, {"x": np.float32([1, 2, 1e30, np.inf])}), device)[1].failures
+    assert (failure.kind, failure.index) == ("overflow", 2) and "OpFMul" in failure.origin
 
 
 def test_failures_beyond_the_log_are_counted(device):

@@ -14,6 +14,8 @@ from tests.planted.fault import after_a_copy, floats, integers, kernel, mapping,
 from tests.support import SHADERS, replaced
 from tests.unsteady import Unsteady
 
+pytestmark = pytest.mark.slow
+
 SIGNS = "y[i] = (x[i] < 0 ? 1 : 2) + (t < 16 ? 10 : 20);"
 SIGNS_CASE = mapping(
     kernel(SIGNS, x="int", y="int"),
@@ -35,13 +37,13 @@ def operations(found):
     return [found.shader.definition(id_).operation for id_ in found.ids]
 
 
-def test_the_dynamic_softmax_gets_the_verdict_that_this_lavapipe_deserves(lavapipe, reference):
+def test_the_dynamic_softmax_gets_the_verdict_that_this_lavapipe_deserves(system_lavapipe, reference):
     case = spvdbg.load_case(SHADERS / "softmax-dynamic")
-    found = spvdbg.bisect(case, lavapipe, reference=reference)
+    found = spvdbg.bisect(case, system_lavapipe, reference=reference)
     assert found.verdict == ("driver-bug" if lavapipe_has_the_bug() else "pass")
     if lavapipe_has_the_bug():
         assert set(operations(found)) == {"OpSLessThan"}
-        assert spvdbg.compare(lavapipe.run(found.mended).buffers, case.expected, case.rtol, case.atol).passed
+        assert spvdbg.compare(system_lavapipe.run(found.mended).buffers, case.expected, case.rtol, case.atol).passed
 
 
 def test_a_miscompile_is_narrowed_to_the_one_instruction_that_matters(unsigned_compares, reference):

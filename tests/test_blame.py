@@ -27,6 +27,8 @@ from tests.support import glsl, one_launch, spvdbg_command, unwritten
 from tests.test_bisect import SIGNS_CASE
 from tests.test_devices import DOUBLING, SLOW
 
+pytestmark = pytest.mark.slow
+
 UNSIGNED = swapping("OpSLessThan", "OpULessThan")
 
 
@@ -81,7 +83,7 @@ def test_a_buffer_that_is_bound_twice_is_said_to_be(lavapipe, reference):
     assert "The host binds one buffer, x, at bindings 0 and 1." in found.evidence
 
 
-def test_a_long_loop_and_a_2d_workgroup_get_what_this_lavapipe_deserves(lavapipe, reference):
+def test_a_long_loop_and_a_2d_workgroup_get_what_this_lavapipe_deserves(system_lavapipe, reference):
     loop = mapping(
         kernel("int s = 0; for (int k = 0; k < x[0]; k++) s += k & 1; y[0] = s;", x="int", y="int", size=1),
         np.int32([70_000]),
@@ -95,13 +97,16 @@ def test_a_long_loop_and_a_2d_workgroup_get_what_this_lavapipe_deserves(lavapipe
     )
     ids = one_launch(shader, 1, {"y": unwritten("int32", 15)}, {"y": np.ones(15, np.int32)})
     for case, subject in ((loop, "the loop at"), (ids, "the built-in SubgroupId")) if lavapipe_has_the_bug() else ():
-        found = spvdbg.bisect(case, lavapipe, reference=reference)
+        found = spvdbg.bisect(case, system_lavapipe, reference=reference)
         assert found.verdict == "driver-bug" and subject in found.summary and found.ids
     assert spvdbg.bisect(ids, reference.with_quirks(["row-subgroups"])).verdict == "pass"
 
 
+CLOCK = "#extension GL_ARB_shader_clock : require"
+
+
 def test_a_launch_that_is_unchecked_is_no_pass_and_hides_no_other(lavapipe, reference):
-    case = mapping(kernel("y[i] = determinant(mat2(x[i]));"), floats(), floats() ** 2)
+    case = mapping(kernel("y[i] = x[i] + (clock2x32ARB().y == 1 ? 1 : 0) * 0;", CLOCK), floats(), floats())
     assert spvdbg.bisect(case, lavapipe, reference=reference, repeats=1).verdict == "unknown"
     racing = replace(FAULTS["barrier_missing_after_staging"].build(True).launches[1], bindings=("y", "x"))
     found = spvdbg.bisect(case.with_steps([*case.launches, racing]), lavapipe, reference=reference)

@@ -15,9 +15,12 @@ import pytest
 
 import spvdbg
 from tests.planted import FAULTS
+from tests.planted.extensions import matmul
 from tests.support import spvdbg as command
-from tests.support import spvdbg_command, spvdbg_json
+from tests.support import spvdbg_command, spvdbg_json, without_own_tools
 from tests.test_devices import DOUBLING, SLOW
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -59,8 +62,16 @@ def test_a_launch_that_does_not_fit_is_a_finding_and_not_bad_input(tmp_path):
 
 
 def test_a_missing_program_is_named_with_its_package(faulty):
-    done = command("run", faulty, PATH="", VULKAN_SDK="")
+    done = without_own_tools("run", faulty, PATH="", VULKAN_SDK="")
     assert done.returncode == 2 and "spirv-dis" in done.stderr and "apt install spirv-tools" in done.stderr
+
+
+def test_an_old_tool_is_told_the_version_that_is_needed(tmp_path):
+    (tmp_path / "new.spv").write_bytes(matmul().launches[0].shader.binary)
+    done = without_own_tools("lint", tmp_path / "new.spv")
+    if "v2023.1" in subprocess.run(["spirv-dis", "--version"], capture_output=True, text=True).stdout:
+        assert done.returncode == 2 and "need SPIRV-Tools 2026.4 or later" in " ".join(done.stderr.split())
+    assert "Traceback" not in done.stderr
 
 
 def test_the_sdk_s_programs_are_found_with_their_exe_suffix(faulty, tmp_path):
@@ -68,7 +79,7 @@ def test_the_sdk_s_programs_are_found_with_their_exe_suffix(faulty, tmp_path):
 
     (tmp_path / "sdk" / "Bin").mkdir(parents=True)
     (tmp_path / "sdk" / "Bin" / "spirv-dis.exe").symlink_to(find("spirv-dis"))
-    assert command("run", faulty, PATH="", VULKAN_SDK=str(tmp_path / "sdk")).returncode == 1
+    assert without_own_tools("run", faulty, PATH="", VULKAN_SDK=str(tmp_path / "sdk")).returncode == 1
 
 
 def test_help_loads_nothing_heavy():

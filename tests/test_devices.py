@@ -13,6 +13,8 @@ from tests.planted.fault import after_a_copy, floats, kernel, mapping
 from tests.support import one_launch, replaced, spvdbg_json, unwritten
 from tests.support import spvdbg as command
 
+pytestmark = pytest.mark.slow
+
 TYPES = "#extension GL_EXT_shader_explicit_arithmetic_types : enable"
 DOUBLING = mapping(kernel("y[i] = 2 * x[i];"), floats(), 2 * floats())
 SLOW = mapping(
@@ -80,13 +82,13 @@ def test_a_driver_that_crashes_in_a_launch_is_a_result():
         assert device.run(DOUBLING).ok
 
 
-def test_a_device_is_chosen_by_number_name_or_manifest(lavapipe):
+def test_a_device_is_chosen_by_number_name_or_manifest(system_lavapipe):
     listed = spvdbg_json("devices")
     number = next(each["device"] for each in listed["devices"] if "llvmpipe" in each["name"])
     manifest = os.environ.get("VK_DRIVER_FILES") or next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
     for name in (number, "LavaPipe", str(manifest)):
         with spvdbg.open_device(name) as device:
-            assert device.info == lavapipe.info
+            assert device.info == system_lavapipe.info
     assert "alias-blocks" in listed["quirks"]
 
 

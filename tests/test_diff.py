@@ -3,7 +3,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spvdbg.rewrite.edit import apply_edits
@@ -15,6 +15,8 @@ from spvdbg.spirv.glsl.roundtrip import round_trip
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import load_module
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, spvdbg_json, unwritten
+
+pytestmark = pytest.mark.slow
 
 BUFFERS = (
     "layout(local_size_x = 8) in; layout(binding = 0) buffer X { int x[]; }; layout(binding = 1) buffer Y { int y[]; };"
@@ -145,6 +147,12 @@ def test_lookalike_variables_are_told_apart_by_use():
 @settings(max_examples=25)
 @given(
     *[st.lists(st.sampled_from(STATEMENTS), max_size=4)] * 2, st.booleans(), st.sampled_from(["vulkan1.1", "vulkan1.2"])
+)
+@example(
+    first=["for (int k = 0; k < 3; k++) v += k;"],
+    second=["if (v > 4) v -= 2; else v += 9;", "{ int row[4] = int[](1, v, 3, 4); v += row[i & 3]; }"],
+    optimise=False,
+    target="vulkan1.1",
 )
 def test_all_edits_give_the_others_meaning(lavapipe, first, second, optimise, target):
     ours, theirs = program(first, optimise), program(second, optimise, target=target)

@@ -1,38 +1,63 @@
 """The manual's commands run, its Python runs, and it names all that is public."""
 
+import argparse
+import importlib
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sysconfig
 
 import pytest
 
 import spvdbg
 from spvdbg.cli.main import COMMANDS
 from spvdbg.limits import Limit
-from tests.support import ROOT, SHADERS
+from tests.support import ROOT
 from tests.support import spvdbg as command
+from tests.tvm_support.stand_in import has_real_vulkan
 
-PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {page.name: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
+_NEEDS_TVM = [pytest.mark.tvm_vulkan, pytest.mark.skipif(not has_real_vulkan(), reason="needs a TVM built with Vulkan")]
 SESSIONS = [
-    pytest.param(block, id=f"{name}-{block.split()[2]}")
+    pytest.param(block, id=f"{name}-{block.split()[2]}", marks=_NEEDS_TVM * (block.split()[2] in ("--spvdbg", "check")))
     for name, text in PAGES.items()
-    for block in re.findall(r"```console\n(\$ (?:tools/)?spvdbg .*?)```", text, re.DOTALL)
+    for block in re.findall(r"```console\n(.*?)```", text, re.DOTALL)
 ]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    (tmp_path / "shaders").symlink_to(SHADERS)
+    for name in ("shaders", "examples"):
+        shutil.copytree(ROOT / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+
+
+def is_shown_by(shown, printed):
+    """Word for word, where a line of dots stands for any words."""
+    parts = (re.escape(" ".join(each.split())) for each in re.split(r"(?m)^\.\.\.$", shown))
+    return re.fullmatch(".*".join(parts), " ".join(printed.split())) is not None
+
+
+def test_what_is_shown_is_compared_in_full():
+    assert is_shown_by("a b\n...\nd\n", "a\n  b c d") and not is_shown_by("a b\n...\nd\n", "a x c d")
+    assert not is_shown_by("a b\n", "a b c")
 
 
 @pytest.mark.parametrize("session", SESSIONS)
-def test_a_command_in_the_manual(session, checkout, lavapipe):
+def test_a_command_in_the_manual(session, checkout, system_lavapipe):
     for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
-        done = command(*shlex.split(line)[1:])
-        assert done.returncode in (0, 1), done.stderr
+        done = subprocess.run(shlex.split(line.removeprefix("tools/")), capture_output=True, encoding="utf-8")
+        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+        printed = re.sub(r"(?m)^E ", "", done.stdout) + done.stderr * (
+            " record " in line
+        )  # pytest marks a note's lines
         # What the manual shows of real drivers comes from this one.
-        if shown and ("reference" in line or "22.3" in lavapipe.info.driver):
-            assert done.stdout.split()[0] == shown.split()[0]
+        if shown and ("llvmpipe" not in shown or "22.3" in system_lavapipe.info.driver):
+            assert is_shown_by(shown, printed), printed
 
 
 def test_the_python_on_the_api_page(checkout):
@@ -53,7 +78,13 @@ def test_every_public_name_command_flag_and_limit_is_in_the_manual():
     assert [each for each in limits if f"{each.most:,}" not in PAGES["verdicts.md"]] == []
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_example_in_the_help_is_well_formed(name):
+    importlib.import_module(f"spvdbg.cli.{name}").configure(parser := argparse.ArgumentParser())
+    assert parser.parse_args(COMMANDS[name].example.split())
+
+
 def test_links_lead_somewhere():
     for name, text in PAGES.items():
-        folder = ROOT if name == "README.md" else ROOT / "docs"
+        folder = ROOT if (ROOT / name).exists() else ROOT / "docs"
         assert [link for link in re.findall(r"[\w`]\]\((?!http|#)([^)#]+)", text) if not (folder / link).exists()] == []

@@ -4,8 +4,10 @@ import pytest
 import tvm
 
 from spvdbg.tvm.signatures import SIGNATURES, match_log
-from tests.support import ROOT, spvdbg, spvdbg_json
+from tests.support import ROOT, spvdbg, spvdbg_json, without_own_tools
 from tests.tvm_support.stand_in import has_real_vulkan
+
+pytestmark = pytest.mark.slow
 
 # As TVM, the loader, the validation layers, shells and NumPy word them.
 LINES = {
@@ -69,7 +71,7 @@ def test_a_log_with_no_signature_and_a_missing_log(tmp_path):
 
 
 def test_stops_at_a_missing_program(tmp_path):
-    stages = spvdbg_json("doctor", cwd=tmp_path, PATH=str(tmp_path), VULKAN_SDK="")["stages"]
+    stages = json.loads(without_own_tools("doctor", "--json", PATH=str(tmp_path), VULKAN_SDK="").stdout)["stages"]
     assert [(each["stage"], each["passed"]) for each in stages] == [("programs", False)]
     assert "apt install spirv-tools" in stages[0]["next_step"]
 

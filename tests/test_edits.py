@@ -21,6 +21,8 @@ from spvdbg.spirv.module import Module
 from tests.planted.fault import integers, kernel, mapping, rewritten
 from tests.random_shaders import random_case
 
+pytestmark = pytest.mark.slow
+
 # Has what random shaders lack: stray decorations, hints, and the shape of TVM's shared arrays and 64-bit indices.
 _SOURCE = """s.v[t] = x[i] / 3 + int(int16_t(x[i]) * int16_t(7)); barrier();
     [[unroll]] for (int k = 0; k < 2; k++)

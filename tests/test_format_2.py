@@ -21,6 +21,8 @@ from tests.planted.fault import floats, integers, kernel, mapping, rewritten
 from tests.support import ROOT, glsl, one_launch, unwritten
 from tests.support import spvdbg as command
 
+pytestmark = pytest.mark.slow
+
 ADD = kernel("y[i] = x[i] + 1;", x="int", y="int")
 
 
@@ -81,7 +83,7 @@ def test_both_devices_do_what_numpy_does(lavapipe, reference, drawn):
     assert all(np.array_equal(each.run(case).buffers["all"], rows.ravel()) for each in (lavapipe, reference))
 
 
-def test_a_driver_follows_addresses_and_arrays_of_descriptors(lavapipe, reference):
+def test_both_sides_follow_addresses_and_arrays_of_descriptors(lavapipe, reference):
     shader = glsl(
         """#extension GL_EXT_buffer_reference : require
         layout(local_size_x = 4) in;
@@ -101,7 +103,7 @@ def test_a_driver_follows_addresses_and_arrays_of_descriptors(lavapipe, referenc
     launch = Launch(shader, "main", (1, 1, 1), ("table", "a"), bytes(8), (View("b", 1, 0, 1),), (Address(0, "x"),))
     case = Case(buffers, (launch,), {"a": integers(8)[:4], "b": integers(8)[4:]})
     found = spvdbg.bisect(case, lavapipe, reference=reference, repeats=1)
-    assert found.comparison.passed and found.verdict == "unknown" and "was not checked" in found.evidence[0]
+    assert found.comparison.passed and found.verdict == "pass"
     with pytest.raises(spvdbg.SpvdbgError, match="addresses"):
         check_exportable(case)
 

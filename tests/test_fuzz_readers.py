@@ -2,6 +2,8 @@ import pytest
 
 from tests.fuzz_readers import READERS, archive, assembly, is_read
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_spoilt_file_is_read_or_refused(reader, tmp_path):

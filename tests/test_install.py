@@ -6,11 +6,14 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from importlib.metadata import requires
 
 import pytest
 
 from tests.support import ROOT, SHADERS
+
+pytestmark = pytest.mark.slow
 
 
 def call(*words, **options):
@@ -22,8 +25,9 @@ def call(*words, **options):
 def repository(tmp_path_factory):
     """A copy of the working tree, committed, so that what is tested need not be."""
     folder = tmp_path_factory.mktemp("repository")
-    shutil.copytree(ROOT / "spvdbg", folder / "spvdbg")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("spvdbg", "layer"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
@@ -41,7 +45,7 @@ def from_git(repository, scratch):
 
 
 @pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_bisect_and_doctor_work_once_installed(source, repository, tmp_path):
+def test_bisect_record_and_doctor_work_once_installed(source, repository, tmp_path):
     venv.create(tmp_path / "environment")
     scripts = tmp_path / "environment" / ("Scripts" if os.name == "nt" else "bin")
     installing = [sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile"]
@@ -52,9 +56,20 @@ def test_bisect_and_doctor_work_once_installed(source, repository, tmp_path):
     assert json.loads(done.stdout)["verdict"] == "undefined-behaviour", done.stderr
     assert "undefined-behaviour" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
+    wgpu = [sys.executable, ROOT / "examples" / "on_wgpu.py"]
+    assert "Recorded 2 launches" in call(scripts / "spvdbg", "record", "--out", "bug", "--", *wgpu, cwd=tmp_path).stderr
+    assert call(scripts / "spvdbg", "bisect", "bug", cwd=tmp_path).stdout.startswith("pass")
+
     doctor = call(scripts / "spvdbg", "doctor", cwd=tmp_path)
     assert "llvmpipe" in doctor.stdout and "TVM" in doctor.stdout and "Traceback" not in doctor.stderr
     assert call(scripts / "python", "-c", "import tvm").returncode != 0
+
+
+def test_it_installs_without_the_layer_where_that_does_not_build(repository, tmp_path):
+    shutil.copytree(repository, broken := tmp_path / "broken")
+    (broken / "layer" / "entry.c").write_text("#error")
+    with zipfile.ZipFile(wheel := from_a_wheel(broken, tmp_path)) as archive:
+        assert wheel.name.endswith("none-any.whl") and not [each for each in archive.namelist() if "/built/" in each]
 
 
 def test_nothing_that_it_installs_can_replace_a_user_s_tvm():

@@ -164,3 +164,16 @@ def test_an_overrun_that_is_certain_needs_no_run():
     assert not list(certain_overruns(Converter()(mirror())))
     found = next(certain_overruns(Converter()(mirror(32))))
     assert "lane reaches 31, and that axis of x has 16 elements" in found and found.startswith("test_ladder.py:")
+
+
+def test_a_sum_that_overflows_only_in_another_order_accuses_no_pass(reference):
+    @T.prim_func(s_tir=True)
+    def total(x: T.Buffer((4,), "float16"), y: T.Buffer((1,), "float16")):
+        for _ in T.thread_binding(1, "threadIdx.x"):
+            y[0] = x[0] + x[1] + x[2] + x[3]
+
+    values, right = np.array([40_000, -40_000, 40_000, -20_000], "float16"), np.array([20_000], "float16")
+    stages, buffers = saved(history_of(total), "total", [values], right)
+    oracle, name = StageOracle(stages, buffers, reference), stages.results[0].buffer
+    assert oracle.departure({name: np.array([np.inf], "float16")}) is None
+    assert oracle.departure({name: right / 2}) is not None

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import spvdbg
 from tests.planted import FAULTS
@@ -51,3 +52,9 @@ def test_the_command():
     assert re.match(r"%\d+ is decorated Block", spvdbg_json("lint", shader)["violations"][0]["message"])
     done = command("lint", SHADERS / "gemm-stray-block")
     assert done.returncode == 1 and "10684" in done.stdout and "Drop the decoration" in done.stdout
+
+
+def test_a_folder_of_shaders_is_linted_file_by_file(tmp_path):
+    for case in ("gemm-stray-block", "softmax-dynamic"):
+        shutil.copy(next((SHADERS / case).glob("*.spv")), tmp_path)
+    assert {each["file"] for each in spvdbg_json("lint", tmp_path)["violations"]} == {"gemm_kernel.spv"}

@@ -7,13 +7,18 @@ from nbclient import NotebookClient
 import spvdbg
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = ROOT / "notebooks"
 # What each must conclude. The softmax passes on a lavapipe that no longer has the bug.
 VERDICTS = {
     "1-stray-block.ipynb": {"invalid-module"},
     "2-softmax-driver-bug.ipynb": {"driver-bug", "pass"},
     "3-forgiven-race.ipynb": {"undefined-behaviour"},
+    "4-model-overflow.ipynb": {"overflow"},
+    "5-miscompiling-pass.ipynb": {"wrong-codegen"},
 }
+NEEDING_TVM = ("4-model-overflow.ipynb", "5-miscompiling-pass.ipynb")
 
 
 def code_cells(notebook):
@@ -42,8 +47,9 @@ def test_stored_notebook_reads_anywhere(name):
 
 
 @pytest.mark.parametrize("name", VERDICTS)
-def test_notebook_runs_without_tvm(name):
+def test_notebook_runs(name):
     notebook = nbformat.read(NOTEBOOKS / name, 4)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell("import sys; sys.modules['tvm'] = None"))
+    if name not in NEEDING_TVM:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell("import sys; sys.modules['tvm'] = None"))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": str(NOTEBOOKS)}}).execute()
     assert verdict_in(notebook) in VERDICTS[name]

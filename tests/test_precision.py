@@ -12,6 +12,8 @@ from tests.planted.fault import floats, kernel, mapping, rewritten
 from tests.random_shaders import random_case
 from tests.support import one_launch, unwritten
 
+pytestmark = pytest.mark.slow
+
 HALVES = "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require"
 ARITHMETIC = "#extension GL_KHR_shader_subgroup_arithmetic : require"
 TIES = np.arange(64, dtype=np.float32) + 0.5

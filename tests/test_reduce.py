@@ -20,6 +20,8 @@ from tests.miscompiler import Miscompiler, Stopping, swapping
 from tests.support import SHADERS, spvdbg, spvdbg_json
 from tests.test_trace import XOR_AS_OR, kernel
 
+pytestmark = pytest.mark.slow
+
 LOOP = "int t = x[i]; for (int k = 0; k < 3; k++) { if (t > 100) t /= 2; t += x[k] * 2; } y[i] = t ^ 1;"
 
 
@@ -83,15 +85,15 @@ def test_invalid_module_keeps_its_complaint_and_gains_none(reference):
     assert passes_on(reference, last.case) and not passes_on(device, last.case)
 
 
-def test_tvm_softmax_on_lavapipe(lavapipe, reference, tmp_path):
+def test_tvm_softmax_on_lavapipe(system_lavapipe, reference, tmp_path):
     """Lavapipe 22.3 gets a signed 64-bit comparison wrong. On later ones there is nothing to reduce."""
     done = spvdbg("reduce", SHADERS / "softmax-dynamic", "--device", "llvmpipe", "--out", tmp_path, "--json")
-    if passes_on(lavapipe, load_case(SHADERS / "softmax-dynamic")):
+    if passes_on(system_lavapipe, load_case(SHADERS / "softmax-dynamic")):
         assert done.returncode == 2 and "nothing to reduce" in done.stderr
         return
     reduced = load_case(tmp_path)
     assert json.loads(done.stdout)["after"]["instructions"] <= 40 and "OpSLessThan" in opcodes(reduced)
-    assert passes_on(reference, reduced) and not passes_on(lavapipe, reduced)
+    assert passes_on(reference, reduced) and not passes_on(system_lavapipe, reduced)
 
 
 @pytest.mark.parametrize("optimise", [False, True])

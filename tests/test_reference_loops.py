@@ -6,6 +6,8 @@ import pytest
 from spvdbg.case.model import Case
 from tests.executor_support import both_tiers, counting, execute, kernel, kinds, opcode_at
 
+pytestmark = pytest.mark.slow
+
 REPEATING = {
     "no step": "for (int k = 0; k < 4; k += x[0]) y[g]++;",
     "counts on the side": "int n = 5, steps = 0; while (n > x[0]) { n = (n + 1) / 2; if (++steps % 3 == 0) y[g]++; }",

@@ -12,6 +12,8 @@ from tests.planted.fault import rewritten
 from tests.random_shaders import random_case
 from tests.support import SHADERS, glsl, one_launch, replaced, unwritten
 
+pytestmark = pytest.mark.slow
+
 TYPES = ["GL_EXT_shader_explicit_arithmetic_types"]
 A, B = np.float32([0.5, -1.25, 3, 0.75]), np.float32([2, 4, -0.5, 1])
 
@@ -127,8 +129,7 @@ def test_launches_of_any_size_share_a_kernel(reference):
     ("body", "old", "new", "named"),
     [
         ("y[g] = y[g] * 2.0;", "OpFMul", "OpLessOrGreater", "OpLessOrGreater"),
-        ("y[g] = reflect(y[g], 1.0);", "", "", "Reflect"),
-        ("y[g] = determinant(mat2(y[g]));", "", "", "Determinant"),
+        ("y[g] = sin(y[g]);", "Sin", "InterpolateAtCentroid", "InterpolateAtCentroid"),
         ("y[g] = y[g] * 2.0;", "OpFMul", "OpIMul", "OpIMul"),
     ],
 )

@@ -9,6 +9,8 @@ from spvdbg.case.reader import load_case
 from tests.executor_support import both_tiers, counting, execute, kernel, kinds
 from tests.support import SHADERS, replaced, unwritten
 
+pytestmark = pytest.mark.slow
+
 TYPES = ["GL_EXT_shader_explicit_arithmetic_types"]
 
 

@@ -13,15 +13,10 @@ from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.tiles import workgroup_starts
 from spvdbg.spirv.diff.changes import diff
 from spvdbg.spirv.module import Module
-from tests.browser import chromium, opened
-from tests.reports import HOSTILE, gemm_diagnosis
+from tests.reports import HOSTILE, gemm_diagnosis, long_model, long_timeline
 from tests.support import SHADERS, glsl, one_launch, replaced, unwritten
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -29,27 +24,18 @@ def diagnosis():
     return gemm_diagnosis()
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    def visiting(html, **options):
-        (tmp_path / "page.html").write_bytes(html.encode())
-        return opened(browser, tmp_path / "page.html", **options)
-
-    return visiting
-
-
 def test_report_has_its_parts_in_order(visit, diagnosis):
     with visit(report_page(diagnosis)) as page:
         assert page.inner_text("h1").split()[0] == "driver-bug"
         assert "(simulated)" in page.inner_text("h1")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
-        assert sections == ["culprit", "wrong", "probes", "search", "mend", "also", "replay"]
+        assert sections == ["next", "culprit", "wrong", "probes", "search", "mend", "also", "replay"]
         assert page.locator("#culprit h3").all_inner_texts()[:3] == ["SPIR-V", "GLSL", "TIR"]
         spirv, source = page.locator("#culprit mark").all_inner_texts()
         assert "OpFMul" in spirv
         assert "B_tile" in source
         assert page.eval_on_selector("img", "image => image.naturalWidth") > 100
-        assert page.inner_text(".command") == "spvdbg bisect gemm_kernel"
+        assert page.inner_text("#replay .command") == "spvdbg bisect gemm_kernel"
 
 
 def test_unchanged_lines_fold(visit, diagnosis):
@@ -129,9 +115,10 @@ def test_huge_result_stays_under_two_megabytes(diagnosis):
     comparison = compare(got, {name: np.ones_like(each) for name, each in got.items()}, 0, 0)
     huge = replace(diagnosis, case=case, mended=case.with_shader(shader, mended), comparison=comparison)
     huge = replace(huge, positions=(15_000,), tries=huge.tries * 5000, edits=huge.edits * 2500, tir="x = 1\n" * 50_000)
+    huge = replace(huge, timeline=long_timeline(50_000), faulty=long_model().faulty * 100)
     html = report_page(huge)
     assert len(html.encode()) < 2_000_000
-    assert html.count("<mark>") == 2
+    assert html.count("<mark") == 2
     assert len(diff_page(diff(shader, mended), "a", "b").encode()) < 2_000_000
 
 

@@ -48,7 +48,9 @@ def test_everything_fits_the_width(diagnosis, width):
     wide = replace(diagnosis.probing, probes=(Probe("a=0, " * 30, "wrong", "1" * 30, "2" * 30, 10**9, 10**9),))
     values = [diagnosis, wide, diagnosis.comparison, *diagnosis.findings, *diagnosis.violations]
     text = as_text([*values, diff(diagnosis.shader, diagnosis.mended_shader)], width, diagnosis.case)
-    assert max(map(len, text.splitlines())) <= width
+    assert (
+        max(len(each) for each in text.splitlines() if not each.startswith("  spvdbg ")) <= width
+    )  # to be copied whole
     assert "race  launch 0, 3 times" in text
     assert "\n\n\n" not in text
 
@@ -130,5 +132,5 @@ def test_markdown_keeps_names_as_text(name):
 
 def test_replay_command_is_quoted():
     name = "a b; $(touch x)"
-    command = re.search("```sh\n(.*)\n", as_markdown(gemm_diagnosis(name)))[1]
+    command = re.findall("```sh\n(.*)\n", as_markdown(gemm_diagnosis(name)))[-1]
     assert shlex.split(command) == ["spvdbg", "bisect", name]

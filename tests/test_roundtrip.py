@@ -5,12 +5,14 @@ from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.glsl.repair import is_volatile
-from spvdbg.spirv.glsl.roundtrip import round_trip, to_glsl
+from spvdbg.spirv.glsl.roundtrip import round_trip
 from spvdbg.spirv.glsl.source_map import SourceMap
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import load_module, read_module
 from spvdbg.spirv.reflect import reflect
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, unwritten
+
+pytestmark = pytest.mark.slow
 
 GEMM = SHADERS / "gemm-stray-block-small" / "gemm_kernel.spv"
 SOFTMAX = next((SHADERS / "softmax-dynamic").glob("*.spv"))
@@ -105,7 +107,7 @@ def test_lost_meaning_is_said():
 
 def test_missing_extension_is_enabled(lavapipe):
     shader = kernel("y[i] = x[i] + 1.0;")
-    trip = round_trip(shader, glsl=to_glsl(shader).replace("+ 1.0", "+ float(int16_t(i) + int16_t(5))"))
+    trip = round_trip(shader, glsl=round_trip(shader).glsl.replace("+ 1.0", "+ float(int16_t(i) + int16_t(5))"))
     assert trip.repairs == ("enabled GL_EXT_shader_explicit_arithmetic_types_int16",)
     assert trip.losses == ("it now needs the capability Int16",)
     assert y_after(lavapipe, trip.module, np.zeros(4, np.float32)) == [5, 6, 7, 8]
@@ -122,11 +124,11 @@ def test_missing_extension_is_enabled(lavapipe):
 def test_changed_interface_is_refused(old, new, complaint):
     shader = kernel("y[i] = x[i];")
     with pytest.raises(SpvdbgError, match=complaint):
-        round_trip(shader, glsl=to_glsl(shader).replace(old, new))
+        round_trip(shader, glsl=round_trip(shader).glsl.replace(old, new))
 
 
 def test_second_round_trip_stays_readable():
-    assert "RESERVED" not in to_glsl(round_trip(load_module(GEMM)).module)
+    assert "RESERVED" not in round_trip(round_trip(load_module(GEMM)).module).glsl
 
 
 def test_instructions_map_to_their_glsl():

@@ -9,6 +9,8 @@ from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
 from tests.support import SHADERS
 
+pytestmark = pytest.mark.slow
+
 LARGE = {"gemm-stray-block", "rmsnorm-4096", "softmax-4096", "matmul-2048x2048x2048", "matmul-4096x1024x4096"}
 WRONG_ON_SOME_LAVAPIPE = {"softmax-dynamic", "gemm-stray-block-small", "matmul-half-launched"}
 SMALL = [name for name in SAMPLES if SAMPLES[name].stores_expected]

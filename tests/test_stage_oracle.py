@@ -18,6 +18,8 @@ from spvdbg.stages.nodes import CannotRun, Node
 from spvdbg.stages.saved import Stage, Stages, Tensor, decode, encode
 from tests.tvm_support.lowering import model_history, saved
 
+pytestmark = pytest.mark.slow
+
 
 def random(*shape, dtype="float32"):
     return (np.random.default_rng(shape).standard_normal(shape) * (9 if "int" in dtype else 1)).astype(dtype)

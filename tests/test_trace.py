@@ -16,6 +16,8 @@ from tests.miscompiler import Miscompiler, swapping
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, spvdbg_json, unwritten
 from tests.test_assertions import EVERYTHING
 
+pytestmark = pytest.mark.slow
+
 
 def kernel(body, x, kind="int", size=4, optimise=True, **tolerance):
     """A case in which `body` works out `y[i]` from `x[i]`."""
@@ -165,10 +167,10 @@ def test_overlapping_tiles_show_at_the_first_load_from_one(reference):
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_tvm_softmax_on_lavapipe(lavapipe):
+def test_tvm_softmax_on_lavapipe(system_lavapipe):
     """Lavapipe 22.3 gets a signed 64-bit comparison wrong. Later ones don't."""
     case = load_case(SHADERS / "softmax-dynamic")
-    is_right = compare(lavapipe.run(case).buffers, case.expected, case.rtol, case.atol).passed
+    is_right = compare(system_lavapipe.run(case).buffers, case.expected, case.rtol, case.atol).passed
     found = spvdbg_json("trace", SHADERS / "softmax-dynamic", "--device", "llvmpipe")
     assert found["result"] == ("pass" if is_right else "differs")
     assert all("OpSLessThan" in step["instruction"] for step in found["steps"])

@@ -15,6 +15,8 @@ from spvdbg.trace.origin import origin_of
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, unwritten
 from tests.test_trace import kernel, only
 
+pytestmark = pytest.mark.slow
+
 
 def sources(case, device, element):
     trace = origin_of(case, device, Element.parse(element, case))

@@ -29,6 +29,8 @@ from tests.tvm_support.kernels import WIDTH, build, on_device
 from tests.tvm_support.lowering import break_pass
 from tests.tvm_support.stand_in import ensure_vulkan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
@@ -190,17 +192,29 @@ def test_values_that_are_no_launchs_output_are_cleared_by_the_definition():
     assert "Every function computes what it is defined to" in note
 
 
-def test_unchecked_launches_are_admitted(monkeypatch):
+def test_a_fault_that_has_left_the_ring_is_found(monkeypatch):
     monkeypatch.setattr("spvdbg.tvm.recording.RING_LAUNCHES", 4)
 
-    def loop():
-        build(kernels.looped())(on_device(random_rows()[0]), 4)
-        raise AssertionError
+    def early():
+        x, out = random_rows()[0], on_device(np.zeros(WIDTH, np.float32))
+        looped = build(kernels.looped())
+        looped(on_device(x), 1)
+        build(kernels.masked())(on_device(x), out)
+        looped(out, 6)
+        assert np.allclose(out.numpy(), x * (np.arange(WIDTH) < 4) + 6, atol=1e-5)
 
-    note, diagnosis = failure_of(loop)
+    note, diagnosis = failure_of(early)
+    assert (diagnosis["verdict"], diagnosis["launch"], diagnosis["case_launch"]) == ("driver-bug", 2, 0)
+    assert "launch 2, masked_kernel" in note and "passes with the mended shader" in note
+    assert len(load_case("spvdbg-out/early/case").launches) == 1
+    failure_of(early, whole=True)
+    assert len(load_case("spvdbg-out/early/program").launches) == 15
+
+
+def test_the_time_limit_ends_with_what_is_known():
+    note, diagnosis = failure_of(softmax, time_limit=1e-9)
     assert diagnosis["verdict"] == "unknown"
-    assert "The first 4 launches were overwritten" in note
-    assert "outside its shaders" not in note
+    assert "The time limit of 1e-09 s was reached" in note and "outside its shaders" not in note
 
 
 def test_says_where_the_first_nan_is_written():

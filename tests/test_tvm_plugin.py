@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
 import unittest
 import pytest
@@ -64,6 +66,18 @@ def test_diagnoses_every_failure_and_groups_them_by_cause_under_xdist(tmp_path):
     assert "test_suite.py::test_masked[two]  spvdbg-out/test_masked[two]" in summary
     assert " ".join(output.replace("\nE ", " ").split()).count("passes with the mended shader") >= 2
     assert len(list((tmp_path / "spvdbg-out").glob("*/diagnosis.json"))) == 3
+
+
+def test_the_check_fails_a_passing_test_for_a_latent_fault(tmp_path):
+    suite = """
+import numpy as np
+from tests.tvm_support import kernels, stand_in
+stand_in.ensure_vulkan()
+
+def test_overrun():
+    kernels.build(kernels.overrun())(*(kernels.on_device(np.ones(32, "float32")) for _ in "xo"))
+"""
+    assert "1 failed: undefined-behaviour" in run_pytest(tmp_path, suite, "--spvdbg-check").stdout
 
 
 def test_when_off_it_loads_neither_numpy_nor_tvm(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import spvdbg
+from spvdbg.case.blobs import locate
 from spvdbg.tvm import hooks, recorder
 from spvdbg.tvm.recording import DEFAULT_BUDGET
 from spvdbg.tvm.repeatable import RepeatableTest
@@ -14,6 +15,8 @@ from tests.test_tvm_capture import SHIFT
 from tests.tvm_support import kernels
 from tests.tvm_support.kernels import WIDTH, build, on_device
 from tests.tvm_support.stand_in import ensure_vulkan
+
+pytestmark = pytest.mark.slow
 
 X = np.arange(3 * WIDTH, dtype=np.float32).reshape(3, WIDTH)
 
@@ -28,7 +31,7 @@ def repeatable(tmp_path):
 
 
 def recorded(test):
-    run = test.rerun(thorough=True)
+    run = test.rerun(copying=recorder.Copying.ALL)
     assert run.error is None
     return run.recording
 
@@ -36,7 +39,9 @@ def recorded(test):
 def replays_alike(test, launch, device):
     case, names = test.replays.alone(launch)
     outcome = device.run(case)
-    return all(outcome.buffers[names[handle]].tobytes() == each.after for handle, each in launch.buffers.items())
+    return all(
+        outcome.buffers[names[handle]].tobytes() == each.after.tobytes() for handle, each in launch.buffers.items()
+    )
 
 
 def test_records_kernel_extents_scalars_buffers_and_line(repeatable, lavapipe):
@@ -49,12 +54,12 @@ def test_records_kernel_extents_scalars_buffers_and_line(repeatable, lavapipe):
     assert (launch.generation, launch.kernel.name, launch.groups) == (0, "scale_kernel", (3, 1, 1))
     assert launch.extents == {"blockIdx.x": 3, "threadIdx.x": WIDTH}
     assert (launch.site.file, launch.site.line) == (__file__, inspect.getsourcelines(call)[1] + 2)
-    assert "threadIdx.x" in launch.kernel.tir
+    assert "threadIdx.x" in launch.kernel.prim_func.script()
     case, _ = test.replays.alone(launch)
     assert case.launches[0].push_constants == struct.pack("<f4xi4x", 2.5, 3)
     np.testing.assert_array_equal(case.buffers["x"].data, X, strict=True)
     np.testing.assert_array_equal(lavapipe.run(case).buffers["out"], X * 2.5)
-    assert recording.held_bytes == 3 * X.nbytes  # x is held once, though read before and after
+    assert sorted(each.after is each.before for each in launch.buffers.values()) == [False, True]
 
 
 def test_a_host_loop_and_its_workspace_chain_into_one_case(repeatable, lavapipe):
@@ -78,11 +83,11 @@ def test_a_write_by_the_host_starts_a_new_buffer(repeatable):
     np.testing.assert_array_equal(test.replays.chained(launches)[0].buffers["x-2"].data, X[2])
 
 
-def test_the_relax_vm_with_a_dynamic_shape(repeatable, lavapipe):
+def test_the_relax_vm_with_a_dynamic_shape(repeatable, system_lavapipe):
     test = repeatable(lambda: kernels.relax_function(kernels.model())(X))
     launches = recorded(test).launches
     assert [each.kernel.name for each in launches] == ["tir_tanh_kernel", "softmax_kernel", "tir_sqrt_kernel"]
-    assert all(each.scalars[-1] == 3 and replays_alike(test, each, lavapipe) for each in launches)
+    assert all(each.scalars[-1] == 3 and replays_alike(test, each, system_lavapipe) for each in launches)
     assert {array.shape for each in launches for array in test.replays.written(each).values()} == {X.shape}
 
 
@@ -111,7 +116,7 @@ def test_each_build_keeps_its_own_kernel_when_names_repeat(repeatable):
         shift = build(kernels.scale())
     x, out = on_device(X), on_device(X)
     launches = recorded(repeatable(lambda: (scale(x, out, 2.0), shift(x, out, 2.0)))).launches
-    results = [each.buffers[out.data_ptr()].after for each in launches]
+    results = [each.buffers[out.data_ptr()].after.tobytes() for each in launches]
     assert results == [(X * 2).tobytes(), (X + 2).tobytes()]
     scale(x, out, 3.0)  # with nobody observing
     np.testing.assert_array_equal(out.numpy(), X * 3)
@@ -127,19 +132,41 @@ def test_the_ring_and_the_journal_keep_the_last_launches(repeatable, tmp_path, m
         logs.update({file.name: file.read_bytes() for file in folder.iterdir()})
 
     recording = recorded(repeatable(call))
-    assert (recording.overwritten, recording.launches[0].generation, len(recording.launches)) == (12, 12, 8)
-    assert recording.held_bytes == 5 * X[0].nbytes  # the contents of overwritten launches are gone
+    assert (recording.launch_count, recording.launches[0].generation, len(recording.launches)) == (20, 12, 8)
+    assert recording.held_bytes == 8 * X[0].nbytes  # the contents of overwritten launches are gone
     lines = [json.loads(line) for line in (logs["launches.old.jsonl"] + logs["launches.jsonl"]).splitlines()]
     assert [line["generation"] for line in lines] == list(range(8, 20))
     assert logs[lines[-1]["shader"]] == recording.launches[-1].kernel.shader
     assert not list(tmp_path.iterdir())
 
 
-def test_contents_stay_within_the_budget(repeatable):
-    recording = recorded(repeatable(lambda: build(kernels.looped())(on_device(X[0]), 8), budget=4 * X[0].nbytes))
-    assert 0 < len(recording.with_contents) < 16
-    assert recording.held_bytes <= recording.budget
-    assert "over the budget of 512 bytes" in next(iter(recording.gaps))
+def test_contents_stay_within_the_budget_and_are_checked_before_they_go(repeatable):
+    test = repeatable(lambda: build(kernels.looped())(on_device(X[0]), 8), budget=4 * X[0].nbytes)
+    run = test.rerun(copying=recorder.Copying.ALL)
+    assert 0 < len(run.recording.with_contents) <= 6
+    assert test.surveyed(run).judgements == {"agrees": 16}
+
+
+def test_a_weight_is_held_once_in_a_file_until_the_host_changes_it(repeatable):
+    def call():
+        scale, weight = build(kernels.scale()), np.ones((4096, WIDTH), np.float32)
+        x, out = on_device(weight), on_device(weight)
+        for factor in (2.0, 3.0):
+            scale(x, out, factor)
+        x.copyfrom(weight * 5)
+        scale(x, out, 2.0)
+
+    first, second, third = (each.buffers[each.handles[1]].before for each in recorded(repeatable(call)).launches)
+    assert first is second and locate(first)
+    assert set(third.view(np.float32)) == {5}
+
+
+def test_a_rerun_does_not_compile_again_unless_the_module_is_another(repeatable):
+    sources = iter([kernels.scale, kernels.scale, kernels.looped])
+    test = repeatable(lambda: build(next(sources)()).mod)
+    first = test.run().value
+    assert test.rerun().value.same_as(first)
+    assert not test.rerun().value.same_as(first)
 
 
 def test_a_first_run_copies_only_its_first_launches(repeatable):

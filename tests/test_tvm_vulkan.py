@@ -1,12 +1,19 @@
 """What the stand-in can't show: Vulkan modules that are exported, loaded and run over RPC."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tvm
 from tvm import relax, rpc
 
 import spvdbg
+from spvdbg.diagnose.run import run_case
 from spvdbg.tvm.extract import shaders_in
+from tests.support import ROOT, current_manifest
+from tests.support import spvdbg as command
 from tests.test_tvm_decorator import failure_of, in_an_empty_folder, random_rows, softmax  # noqa: F401
 from tests.tvm_support import kernels, transformer
 from tests.tvm_support.stand_in import has_real_vulkan
@@ -79,3 +86,59 @@ def test_a_transformer_block_names_its_first_wrong_kernel_and_the_line():
     assert diagnosis["verdict"] == "driver-bug"
     assert 'result = machine["main"]' in diagnosis["context"]["Launched by"]
     assert "The test passes with the" in note
+
+
+def run_script(folder, text):
+    (folder / "script.py").write_text(text)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([os.environ.get("PYTHONPATH", ""), str(ROOT)])}
+    return subprocess.run([sys.executable, "script.py"], cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_script_that_loads_a_library_exits_cleanly(tmp_path):
+    kernels.build(kernels.scale()).export_library(str(tmp_path / "scale.so"))
+    ended = run_script(tmp_path, "import spvdbg, tvm\nspvdbg.debug(lambda: tvm.runtime.load_module('./scale.so'))()")
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_a_library_that_was_loaded_before_the_decorator_is_seen(tmp_path):
+    kernels.build(kernels.overrun()).export_library(str(tmp_path / "overrun.so"))
+    script = """
+import numpy, spvdbg, tvm
+library = tvm.runtime.load_module("./overrun.so")
+@spvdbg.debug(check=True)
+def main():
+    x, out = (tvm.runtime.tensor(numpy.ones(32, "float32"), tvm.vulkan()) for _ in range(2))
+    library["overrun"](x, out)
+main()
+"""
+    ended = run_script(tmp_path, script)
+    assert ended.returncode == 1 and "launch 0, overrun_kernel" in ended.stderr
+
+
+def test_the_hazard_on_the_uniform_buffer_of_scalars_is_named(tmp_path):
+    @spvdbg.debug(out=tmp_path)
+    def twice():
+        many, outs = (
+            kernels.build(kernels.many_scalars()),
+            [kernels.on_device(np.zeros(32, np.int32)) for _ in range(2)],
+        )
+        for value, out in enumerate(outs, 1):
+            many(out, *[value] * kernels.MANY_SCALARS)
+        assert [each.numpy()[0] for each in outs] == [153, 306]
+
+    with pytest.raises(AssertionError) as caught:
+        twice()
+    diagnosis = caught.value.spvdbg_diagnosis
+    assert (diagnosis.verdict, diagnosis.entry) == ("invalid-launch", "many_kernel")
+    assert "one uniform buffer" in diagnosis.summary
+
+
+def test_an_exported_library_is_recorded_and_replays_bit_for_bit(tmp_path, current_lavapipe):
+    kernels.build(kernels.model()).export_library(str(tmp_path / "model.so"))
+    script = """import numpy, tvm, tvm.relax
+machine = tvm.relax.VirtualMachine(tvm.runtime.load_module("./model.so"), tvm.vulkan())
+machine["main"](tvm.runtime.tensor(numpy.random.rand(6, 32).astype("float32"), tvm.vulkan())).numpy()"""
+    options = {"cwd": tmp_path, "VK_ICD_FILENAMES": current_manifest(), "XDG_RUNTIME_DIR": str(tmp_path)}
+    assert "Recorded" in command("record", "--out", "bug", "--", sys.executable, "-c", script, **options).stderr
+    assert "bit for bit" in run_case(case := spvdbg.load_case(tmp_path / "bug"), current_lavapipe).remark
+    assert spvdbg.bisect(case, current_lavapipe).verdict == "pass"

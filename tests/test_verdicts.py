@@ -2,10 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import spvdbg
 from tests.planted import FAULTS
+from tests.support import glsl, one_launch
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -27,3 +31,15 @@ def test_a_planted_fault_is_named_and_mended(name, lavapipe, reference):
 def test_its_clean_twin_is_not_accused(name, lavapipe, reference):
     found = spvdbg.bisect(FAULTS[name].build(False), lavapipe, reference=reference, repeats=2)
     assert (found.verdict, found.ids, found.mended) == ("pass", (), None), found.summary
+
+
+@pytest.mark.parametrize(("largest", "verdict"), [(1e30, "overflow"), (1e10, "pass")])
+def test_a_square_that_does_not_fit_its_type(largest, verdict, lavapipe):
+    shader = glsl("""
+        layout(local_size_x = 4) in;
+        layout(binding = 0) buffer X { float x[]; };
+        void main() { uint i = gl_LocalInvocationID.x; x[i] = sqrt(x[i] * x[i]); }""")
+    x = np.float32([1, 2, largest, 4])
+    diagnosis = spvdbg.bisect(one_launch(shader, 1, {"x": x}, {"x": x}), lavapipe)
+    assert diagnosis.verdict == verdict
+    assert [shader.instructions[each].opcode for each in diagnosis.positions] == ["OpFMul"] * (verdict == "overflow")

@@ -8,7 +8,7 @@ from spvdbg.case.steps import Launch
 from spvdbg.spirv.reader import read_module
 from tests.support import glsl, one_launch, unwritten
 
-FAULTS = {}
+FAULTS, NEWER_FAULTS = {}, {}
 N = 64
 
 
@@ -21,11 +21,13 @@ class Fault:
     """A pattern that the definition of one of the named ids must match."""
     mended: bool
     launch: int
+    needs: str = ""
+    """The fixture of the one device that can run it, if not every lavapipe can."""
 
 
-def fault(verdict, culprit=None, mended=True, launch=0):
+def fault(verdict, culprit=None, mended=True, launch=0, needs=""):
     def register(build):
-        FAULTS[build.__name__] = Fault(build, verdict, culprit, mended, launch)
+        (NEWER_FAULTS if needs else FAULTS)[build.__name__] = Fault(build, verdict, culprit, mended, launch, needs)
         return build
 
     return register

@@ -3,6 +3,8 @@
 With a TVM that has Vulkan, `python -m tests.tvm_support.kernels` records them again.
 """
 
+import hashlib
+import re
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +15,19 @@ from tvm.script import tirx as T
 
 import spvdbg
 from shaders.sources import kernels as samples
+from spvdbg.tvm.history import script_of
 
 RECORDED = Path(__file__).with_name("recorded")
 WIDTH = 32
 MANY_SCALARS = 17
+
+
+def recorded_file(function):
+    """For a model, whose kernels' names repeat between its variants."""
+    # By its buffers and their indices: only the Vulkan back end has the rules that lower exp to a GLSL instruction.
+    parts = sorted(set(re.findall(r"def .*|\w+\[.*?\]", script_of(function))))
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+    return RECORDED / "models" / f"{function.attrs['global_symbol']}-{digest}.spv"
 
 
 def build(module):
@@ -35,6 +46,19 @@ def relax_function(module):
 
 def run_relax(machine, *arrays):
     return machine["main"](*map(on_device, arrays)).numpy()
+
+
+def tiled_bias():
+    """TVM 0.26 simplifies its index `t % 16 % 5` to `t % 5`."""
+    x, period = (
+        relax.Var(name, relax.TensorType(shape, "float32")) for name, shape in [("x", (16, 16)), ("period", (5,))]
+    )
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x, period]):
+        with builder.dataflow():
+            out = builder.emit_output(x + relax.op.strided_slice(relax.op.tile(period, 4), [0], [0], [16]))
+        builder.emit_func_output(out)
+    return builder.get()
 
 
 def scale():

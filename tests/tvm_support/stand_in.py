@@ -8,6 +8,7 @@ import ctypes
 import itertools
 import struct
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import tvm
@@ -17,7 +18,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.devices.device import open_device
 from spvdbg.spirv.module import Module
-from tests.tvm_support.kernels import RECORDED
+from tests.tvm_support.kernels import RECORDED, recorded_file
 
 _SLOTS = {"int32": "i4x", "int64": "q", "float32": "f4x"}
 _numbers = itertools.count()
@@ -46,7 +47,7 @@ def _build(functions, target):
     forwarders = {}
     for function in functions.functions.values():
         entry = str(function.attrs["global_symbol"])
-        shader = (RECORDED / f"{entry}.spv").read_bytes()
+        shader = next(filter(Path.exists, [recorded_file(function), RECORDED / f"{entry}.spv"])).read_bytes()
         shader = postproc(shader, target) if postproc else shader
         name = f"stand_in.{next(_numbers)}"
         tvm.register_global_func(name, partial(_launch, function, Module.from_binary(shader)))

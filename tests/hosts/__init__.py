@@ -1,0 +1,1 @@
+"""Programs that use Vulkan directly, for `spvdbg record` to record."""
