@@ -54,6 +54,30 @@ def test_each_launch_alone_and_each_remainder_give_what_the_whole_run_gave(lavap
         assert all(np.array_equal(resumed[name], final[name]) for name in NAMES)
 
 
+@settings(max_examples=25)
+@given(st.lists(steps, min_size=1, max_size=20), st.sets(st.integers(0, 20), max_size=3))
+def test_a_pass_that_watches_few_launches_finds_them_as_one_that_watches_all(reference, drawn, watched):
+    case = program([*drawn, launch(ADD, "a", "b")])
+    case = replace(case, buffers=linked({**case.buffers, "all": Buffer("int32", (256,))}))
+
+    def seen(lockstep):
+        def now():
+            return lockstep.state.view("all").tobytes(), [*map(bytes, lockstep.state.unwritten(["all"]).values())]
+
+        return [(each.index, now(), each.got[each.launch.writes[0]].tobytes()) for each in lockstep], now()
+
+    (every, end), oracle = seen(Lockstep(case, reference, DeviceOracle(reference))), DeviceOracle(reference)
+    few = seen(Lockstep(case, reference, oracle, watched=watched.__contains__))
+    assert few == ([each for each in every if each[0] in watched], end)
+
+
+def test_a_launch_that_is_not_watched_is_still_placed_when_it_fails(reference):
+    endless = kernel("while (x[0] != 12345) y[i] = 1;", x="int", y="int")
+    case = program([*[launch(ADD, "a", "b")] * 6, launch(endless, "a", "b"), launch(ADD, "a", "b")])
+    runs = Lockstep(case, reference, watched=lambda _: False)
+    assert [(each.index, each.on_device.status) for each in runs] == [(6, "hang")]
+
+
 def test_only_the_launch_that_goes_wrong_disagrees_and_not_those_that_pass_its_error_on(lavapipe, reference):
     case = program([launch(ADD, "a", "b"), launch(SIGN, "b", "c"), launch(ADD, "c", "d")])
     device = Miscompiler(lavapipe, swapping("OpSLessThan", "OpULessThan"))

@@ -25,6 +25,7 @@ class StepReader:
     def __init__(self, buffers: dict[str, Buffer], folder: CaseFolder) -> None:
         self._buffers = buffers
         self._folder = folder
+        self._launches: dict[Launch, Launch] = {}
 
     def read(self, entries: list[StepEntry], source: object) -> list[Step]:
         launches = sum(isinstance(each, LaunchStep) for each in entries)
@@ -38,7 +39,8 @@ class StepReader:
     def _step(self, entry: StepEntry, subject: str) -> Step:
         match entry:
             case LaunchStep():
-                return self._launch(entry, subject)
+                launch = self._launch(entry, subject)
+                return self._launches.setdefault(launch, launch)  # Repeats are then analysed and pickled once.
             case CopyStep():
                 return self._copy(entry, subject)
             case FillStep():

@@ -19,7 +19,7 @@ from spvdbg.errors import SpvdbgError
 
 if TYPE_CHECKING:
     from spvdbg.case.model import Case
-    from spvdbg.devices.session import Refusal, Session
+    from spvdbg.devices.session import Refusal, Session, Watched
     from spvdbg.precision.permission import Perturbation
 
 _Self = TypeVar("_Self", bound="Device")
@@ -56,10 +56,13 @@ class Device:
         return self._session(case, checks, timeout, refusal, None if kept is None else frozenset(kept)).run()
 
     def stream(
-        self, case: Case, *, checks: bool = True, timeout: float | None = None
+        self, case: Case, *, checks: bool = True, timeout: float | None = None, watched: Watched | None = None
     ) -> Generator[StepOutcome, None, None]:
-        """An outcome for each step, up to the first that is not ok. It runs a batch ahead. Close it to stop early."""
-        return self._session(case, checks, timeout, self._refusals(case)).stream()
+        """An outcome for each step, up to the first that is not ok. It runs a batch ahead. Close it to stop early.
+
+        A row of launches that are not `watched` may get one outcome: the last one's, with the changes of all.
+        """
+        return self._session(case, checks, timeout, self._refusals(case)).stream(watched)
 
     def follow(
         self, case: Case, leader: Iterable[StepOutcome], *, checks: bool = True, timeout: float | None = None

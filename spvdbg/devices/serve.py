@@ -10,12 +10,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from spvdbg.devices.alarm import Alarm
 from spvdbg.devices.stepper import Backend, Sessions
 from spvdbg.devices.transfer import receive
 from spvdbg.devices.worker import BackendFailure, SessionGone
 from spvdbg.errors import SpvdbgError
 
 STACK_BYTES = 64 << 20  # the executor's unoptimised code gives each value of a long shader a place on the stack
+_LULL_SECONDS = 0.02
 
 Request = tuple[str, tuple[Any, ...]]
 
@@ -49,10 +51,16 @@ def _answer_all(role: str, requests: "queue.SimpleQueue[Request]") -> None:
     os.dup2(2, 1)  # drivers print
     backend = _load_backend(role)
     sessions = backend if isinstance(backend, SpvdbgError) else Sessions(backend)
+    lull = Alarm()
     while True:
         for answer in _answers(sessions, *requests.get()):
             pickle.dump(answer, answers, protocol=5)
-            answers.flush()
+            # Waking the parent takes as long as a small launch, but a driver's crash is placed by the last report.
+            if role == "reference" and answer[0] == "part":
+                lull.set(_LULL_SECONDS, answers.flush)
+            else:
+                lull.clear()
+                answers.flush()
         del answer  # it may hold all of a case's memories
 
 

@@ -22,6 +22,8 @@ _keys = itertools.count()
 
 Refusal = Callable[[Launch], Report | None]
 """Why a launch must not be handed to the device."""
+Watched = Callable[[int], bool]
+"""Whether a launch, by its index, needs an outcome of its own. As a pass goes on, it may ask for fewer but no more."""
 
 
 class Session:
@@ -41,25 +43,37 @@ class Session:
         self._changes = Journal(self._case, self._start.contents)
         self._written = Journal(self._case, self._start.written)
 
-    def stream(self) -> Generator[StepOutcome, None, None]:
+    def stream(self, watched: Watched | None) -> Generator[StepOutcome, None, None]:
         try:
-            yield from self._outcomes()
+            yield from self._outcomes(watched)
         finally:
             self._close()
 
-    def _outcomes(self) -> Iterator[StepOutcome]:
+    def _outcomes(self, watched: Watched | None) -> Iterator[StepOutcome]:
         for size in _batch_sizes():
             batch = range(self._at, min(self._at + size, len(self._case.steps)))
             if not batch:
                 return
             refused = next((step for step in batch if self._refused(step)), batch.stop)
             stop = self._refused(self._at)
-            for report in [stop] if stop else self._ask("stream", range(self._at, refused)):
+            for report in [stop] if stop else self._reports(range(self._at, refused), watched):
                 outcome = self._outcome(report)
                 self._move_on(outcome.changes, outcome.written)
                 yield outcome
                 if not outcome.ok:
                     return
+
+    def _reports(self, steps: range, watched: Watched | None) -> list[Report]:
+        """From the step that the session is then at."""
+        launches = (self._launch_at.get(each) for each in steps)
+        unwatched = itertools.takewhile(lambda each: watched and each is not None and not watched(each), launches)
+        if (count := len(list(unwatched))) < 2:
+            return self._ask("stream", steps)
+        reports = self._ask("leap", steps[:count])
+        if not reports or (reports[-1].status == "ok" and not self._is_open):  # The changes went with the worker.
+            return []
+        self._at += len(reports) - 1
+        return reports[-1:]
 
     def follow(self, leader: Iterable[StepOutcome]) -> Generator[tuple[StepOutcome, StepOutcome], None, None]:
         source, pending = iter(leader), deque[StepOutcome]()

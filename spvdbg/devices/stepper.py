@@ -141,6 +141,10 @@ class Sessions:
     def stream(self, key: int, steps: range) -> Iterator[Report]:
         return _batch(map(self._stepper(key).observe, steps))
 
+    def leap(self, key: int, steps: range) -> Iterator[Report]:
+        """Over the first few of some launches. The last report has the changes of them all."""
+        return _batch(self._stepper(key).leap(steps))
+
     def follow(self, key: int, steps: range, leads: Sequence[Lead]) -> Iterator[Report]:
         return _batch(map(self._stepper(key).observe, steps, leads))
 
@@ -165,6 +169,12 @@ def _batch(reports: Iterator[Report]) -> Iterator[Report]:
             room -= len(data)
         if room < 0 or report.status != "ok":
             return
+
+
+class _Snapshot(NamedTuple):
+    contents: list[tuple[Span, Array]]
+    records: list[tuple[Span, Array, Array]]
+    """Each as it goes on, and as it was."""
 
 
 class _Stepper:
@@ -201,14 +211,28 @@ class _Stepper:
                 record[:] = 0xFF if source_record is None else source_record
         return Report()
 
-    def observe(self, index: int, lead: Lead | None = None) -> Report:
+    def leap(self, steps: range) -> Iterator[Report]:
+        targets = set[Span]()
+        for last in steps:
+            targets.update(self._targets(self._case.steps[last]))
+            if sum(each.stop - each.start for each in targets) > BATCH_BYTES:
+                break
+        snapshot = self._snapshot(joined(list(targets)))
+        yield from map(self.take, range(steps.start, last))
+        yield self.observe(last, since=snapshot)
+
+    def _snapshot(self, spans: list[Span], with_contents: bool = True) -> _Snapshot:
+        return _Snapshot(
+            [(span, self.machine.read(span).copy()) for span in spans if with_contents],
+            [(span, record, record.copy()) for span in spans if (record := self._record(span)) is not None],
+        )
+
+    def observe(self, index: int, lead: Lead | None = None, since: _Snapshot | None = None) -> Report:
         step = self._case.steps[index]
-        targets = self._targets(step)
-        records = [(span, record, record.copy()) for span in targets if (record := self._record(span)) is not None]
+        before, records = since or self._snapshot(self._targets(step), not isinstance(step, HostWrite))
         if isinstance(step, HostWrite):
             report = self.take(index)._replace(changes=None)
         else:
-            before = [(span, self.machine.read(span).copy()) for span in targets]
             report = self.take(index) if lead is None or lead.run else Report()
             if report.status == "crash":
                 return report

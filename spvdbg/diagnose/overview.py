@@ -16,7 +16,7 @@ from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.module import Module
 
 _LARGE_LAUNCHES, _LARGE_BYTES = 100, 64 << 20
-_LEAST_SECONDS, _SHARE_OF_THE_DIAGNOSIS = 0.5, 0.1
+_LEAST_SECONDS, _SHARE_OF_THE_DIAGNOSIS = 0.25, 0.05
 
 
 def faulty_kernels(found: Diagnosis, evidence: Evidence) -> tuple[FaultyKernel, ...]:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import permutations
@@ -12,6 +12,7 @@ import numpy as np
 
 from spvdbg.case.arrays import bits
 from spvdbg.case.model import Case
+from spvdbg.case.steps import Launch
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.cures.launch import launch_groups, spelled
@@ -25,6 +26,7 @@ from spvdbg.spirv.reflect import Triple
 
 _UNWRITTEN = ("never-written", "unwritten-read")
 _MOST_SHAPES = 8
+_MOST_REPEATS = 16  # A launch that has so often written all of its buffers has enough workgroups.
 
 
 def short_launches(case: Case, outcome: Outcome, reference: Device) -> Iterator[Violation]:
@@ -55,15 +57,25 @@ def short_launches(case: Case, outcome: Outcome, reference: Device) -> Iterator[
 def _partial_launches(case: Case, among: set[int], reference: Device) -> Iterator[tuple[int, Case]]:
     """Those that may have left work undone: the first of each shape, and only a few of each shader."""
     shapes: dict[Module, set[object]] = defaultdict(set)
-    for each in Lockstep(case, reference, DeviceOracle(reference)) if among else ():
-        launch = each.launch
-        shape = launch.groups, tuple(case.buffers[name].nbytes for name in launch.buffers)
-        seen = shapes[launch.shader]
-        if each.index not in among or shape in seen or len(seen) == _MOST_SHAPES or not each.ended:
-            continue
+    repeats = Counter[object]()
+
+    def shape_of(launch: Launch) -> object:
+        return launch.groups, launch.specialization, tuple(case.buffers[name].nbytes for name in launch.buffers)
+
+    def is_watched(index: int) -> bool:
+        launch = case.launches[index]
+        shape, seen = shape_of(launch), shapes[launch.shader]
+        is_new = shape not in seen and len(seen) < _MOST_SHAPES
+        return index in among and is_new and repeats[launch.shader, shape, launch.push_constants] < _MOST_REPEATS
+
+    for each in Lockstep(case, reference, DeviceOracle(reference), watched=is_watched) if among else ():
+        if not each.ended:
+            return
+        launch, shape = each.launch, shape_of(each.launch)
+        repeats[launch.shader, shape, launch.push_constants] += 1
         accumulates = any(instruction.opcode.startswith("OpAtomic") for instruction in launch.shader.instructions)
         if accumulates or any(np.any(bits(got) == bits(each.before.view(name))) for name, got in each.got.items()):
-            seen.add(shape)
+            shapes[launch.shader].add(shape)
             yield each.index, each.before.alone(launch)
 
 

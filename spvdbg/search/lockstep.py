@@ -19,6 +19,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import StepOutcome
+from spvdbg.devices.session import Watched
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.interval import distance
 from spvdbg.search.oracle import DeviceOracle
@@ -76,6 +77,7 @@ class Lockstep:
     """Iterate over it once. It ends after a launch that the device doesn't finish.
 
     The leader is a device, or the outcome of each step as it was recorded. With no oracle, the leader is its own.
+    Launches that are not `watched` are left out unless the device fails in one, which makes the pass cheaper.
     """
 
     def __init__(
@@ -84,8 +86,9 @@ class Lockstep:
         leader: Device | Iterable[StepOutcome],
         oracle: DeviceOracle | None = None,
         timeout: float | None = None,
+        watched: Watched | None = None,
     ) -> None:
-        self._case, self._leader, self._oracle, self._timeout = case, leader, oracle, timeout
+        self._case, self._leader, self._oracle, self._timeout, self._watched = case, leader, oracle, timeout, watched
         self.state = State(case)
         """As the device has left it so far."""
 
@@ -93,7 +96,7 @@ class Lockstep:
         has_record = self._oracle and self._oracle.checks and isinstance(self._oracle.device, Reference)
         with ExitStack() as sessions:
             for led, own in self._pairs(sessions):
-                if led.launch is not None:
+                if led.launch is not None and (not self._watched or self._watched(led.launch) or not led.ok):
                     yield LaunchRun(led.launch, led, own, self.state)
                 self.state.advance(led.step, led.changes, own.written if has_record else None)
 
@@ -104,7 +107,9 @@ class Lockstep:
                 checks, oracle = oracle.checks, None
             else:
                 checks = False
-            leader = sessions.enter_context(closing(leader.stream(self._case, checks=checks, timeout=self._timeout)))
+            watched = None if oracle else self._watched  # An oracle follows step by step.
+            stream = leader.stream(self._case, checks=checks, timeout=self._timeout, watched=watched)
+            leader = sessions.enter_context(closing(stream))
         if oracle is None:
             return ((each, each) for each in leader)
         return sessions.enter_context(closing(oracle.follow(self._case, leader)))
@@ -115,7 +120,7 @@ def launches_alone(case: Case, indices: Collection[int], device: Device) -> Iter
     if not indices:
         return
     last = max(indices)
-    lockstep = _up_to(case, last, device)
+    lockstep = _up_to(case, last, device, indices)
     for each in lockstep:
         if each.index in indices:
             yield each.index, each.before.alone(each.launch)
@@ -141,10 +146,10 @@ def from_launch(case: Case, index: int, device: Device) -> Case:
     return replace(case, buffers=lockstep.state.buffers(names)).with_steps(case.steps[first:])
 
 
-def _up_to(case: Case, launch: int, device: Device) -> Lockstep:
+def _up_to(case: Case, launch: int, device: Device, watched: Collection[int] = ()) -> Lockstep:
     earlier = case.with_steps(case.steps[: case.launch_steps[launch]])
     oracle = DeviceOracle(device) if isinstance(device, Reference) else None  # which knows what is unwritten
-    return Lockstep(earlier, device, oracle) if earlier.steps else Lockstep(earlier, ())
+    return Lockstep(earlier, device, oracle, watched=watched.__contains__) if earlier.steps else Lockstep(earlier, ())
 
 
 class BadLaunch(NamedTuple):
