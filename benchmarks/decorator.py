@@ -9,7 +9,7 @@ import tempfile
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -23,7 +23,10 @@ from tests.tvm_support.kernels import WIDTH, build, on_device
 from tests.tvm_support.lowering import break_pass, model_of
 
 REPEATS = 15
-BROKEN_PASSES = ("s_tir.LowerOpaqueBlock", "tirx.FlattenBuffer", "tirx.LowerIntrin")
+BROKEN_PASSES = (
+    *("s_tir.CompactBufferAllocation", "s_tir.LowerOpaqueBlock", "tirx.FlattenBuffer", "tirx.StorageRewrite"),
+    *("tirx.UnrollLoop", "s_tir.LowerThreadAllreduce", "tirx.LowerIntrin"),
+)
 MODEL_LAUNCHES = (250, 500, 1000)
 
 
@@ -97,37 +100,53 @@ def diagnosis_cost(launches, out, traced):
     raise SystemExit("The model passed. This part needs a driver that gets its softmax wrong: lavapipe 22.3.")
 
 
-def planted_cost(factory, decorated, out):
-    """Seconds for a test of a small model, which fails because one pass turns a subtraction into an addition."""
+def normalised(op, x, w):
+    return op.nn.layer_norm(op.matmul(x, w), op.sum(w, 0), op.sum(w, 1), -1)
+
+
+def attended(op, x, w):
+    hidden = normalised(op, x, w)
+    scores = op.nn.softmax(op.matmul(op.tanh(hidden), op.permute_dims(x)))
+    return op.mean(op.nn.gelu(op.matmul(op.matmul(scores, hidden), w) + x), 1)
+
+
+FAILING = {"A normalised product": normalised, "That and attention": attended}
+
+
+def planted_costs(name, decorated, out):
+    """Seconds for each test of a suite. It fails because one pass turns a subtraction into an addition."""
+    arrays = np.random.default_rng(0).standard_normal((2, 24, 24), np.float32)
 
     def adding(node):
         return node.a + node.b if isinstance(node, tvm.tirx.Sub) and str(node.ty.dtype) == "float32" else None
 
-    def test():
-        op, (x, w) = tvm.relax.op, np.random.default_rng(0).standard_normal((2, 24, 24), np.float32)
-        module = model_of(lambda x, w: op.nn.layer_norm(op.matmul(x, w), op.sum(w, 0), op.sum(w, 1), -1), x, w)
-        centred = x @ w - (x @ w).mean(1, keepdims=True)
-        right = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * w.sum(0) + w.sum(1)
-        np.testing.assert_allclose(kernels.relax_function(module)(x, w), right, rtol=1e-3, atol=1e-3)
+    def result():
+        return kernels.relax_function(model_of(partial(FAILING[name], tvm.relax.op), *arrays))(*arrays)
 
-    test()
-    with pytest.MonkeyPatch.context() as patcher:
-        break_pass(patcher, getattr(tvm, factory.partition(".")[0]).transform, factory.partition(".")[2], adding)
-        started = time.perf_counter()
-        with pytest.raises(AssertionError) as failure:
-            (spvdbg.debug(out=out)(test) if decorated else test)()
-        assert not decorated or failure.value.spvdbg_diagnosis.source.pass_name == factory
-        return time.perf_counter() - started
+    def test():
+        np.testing.assert_allclose(result(), right, rtol=1e-3, atol=1e-3)
+
+    right, seconds = result(), []
+    for factory in BROKEN_PASSES:
+        with pytest.MonkeyPatch.context() as patcher:
+            break_pass(patcher, getattr(tvm, factory.partition(".")[0]).transform, factory.partition(".")[2], adding)
+            started = time.perf_counter()
+            with pytest.raises(AssertionError) as failure:
+                (spvdbg.debug(out=out)(test) if decorated else test)()
+            seconds.append(time.perf_counter() - started)
+            assert not decorated or failure.value.spvdbg_diagnosis.source.pass_name == factory
+    return seconds
 
 
 def print_planted(out):
-    print("| Pass at fault | Plain, s | With the diagnosis, s | Ratio |\n|---|---|---|---|")
-    for factory in BROKEN_PASSES:
+    print("| Failing model | Plain, s | With the diagnosis: median | The first failure |\n|---|---|---|---|")
+    for name in FAILING:
         times = []
         for decorated in (False, True):
             with new_process() as process:
-                times.append(process.submit(planted_cost, factory, decorated, out).result())
-        print(f"| {factory} | {times[0]:.1f} | {times[1]:.1f} | {times[1] / times[0]:.1f} |", flush=True)
+                times.append(process.submit(planted_costs, name, decorated, out).result())
+        plain = statistics.median(times[0])
+        print(f"| {name} | {plain:.1f} | {statistics.median(times[1]) / plain:.1f}× | {times[1][0] / plain:.1f}× |")
 
 
 def new_process():

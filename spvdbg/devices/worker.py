@@ -83,6 +83,12 @@ class Worker:
     def close(self) -> None:
         self._stop()
 
+    def revive(self) -> None:
+        """Starts another process if this one has ended, and doesn't wait for it."""
+        if self._process.poll() is not None:
+            self.close()
+            self._start()
+
     def ask(self, method: str, *arguments: object, timeout: float = SETUP_SECONDS) -> Any:
         """Calls a method of the worker's `Sessions`."""
         return self.collect([], method, *arguments, timeouts=[timeout])
@@ -91,9 +97,7 @@ class Worker:
         """The same for a method that yields, with a timeout for each part. Those that came before a loss are kept."""
         with self._lock:
             self._free_forgotten()
-            if self._process.poll() is not None:
-                self.close()
-                self._start()
+            self.revive()
             kind, value = self._exchange((method, arguments), parts, timeouts)
             if kind == "failed":
                 self.close()

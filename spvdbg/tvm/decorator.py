@@ -1,13 +1,14 @@
 """`@spvdbg.debug`: a failing test explains itself."""
 
 import functools
+import gc
 import inspect
 import os
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
@@ -207,6 +208,18 @@ def _device_assertions(test: RepeatableTest) -> "DeviceAssertions":
     return DeviceAssertions(test.replays, test.device_of)
 
 
+@contextmanager
+def _sparing_full_collections() -> Iterator[None]:
+    """A diagnosis keeps many small objects for a while. Growing old, they would cost a fifth of its time in scans."""
+    youngest, *older = gc.get_threshold()
+    gc.set_threshold(youngest, 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(youngest, *older)
+
+
+@_sparing_full_collections()
 def _diagnosed(
     test: RepeatableTest, run: Run, assertions: "DeviceAssertions | None", identity: str, folder: Path, options: Options
 ) -> "Diagnosis":

@@ -129,7 +129,9 @@ class RepeatableTest:
         """The device that ran a launch, in a worker process."""
         key = _CHOSEN if self.device else launch.device_id
         if key not in self._devices:
-            self._devices[key] = _as_tvm_chose(key)
+            names = (registry.import_tvm().vulkan(each).device_name for each in range(key + 1))
+            self._devices[key] = _as_tvm_chose(*names)
+            self._devices[key].worker.revive()
         return self._devices[key]
 
     def reference_for(self, launch: RecordedLaunch) -> "Reference":
@@ -240,11 +242,15 @@ def shared_reference() -> "Reference":
     return Reference()
 
 
-def _as_tvm_chose(device_id: int) -> "Device":
-    """TVM numbers devices by their kind. Those of one name keep the loader's order."""
+@cache
+def _as_tvm_chose(*names: str) -> "Device":
+    """The last of these. TVM numbers devices by their kind, and those of one name keep the loader's order.
+
+    Each failure gets a new worker, but need not wait for it to describe the device again.
+    """
     from spvdbg.devices.device import Driver, open_device
 
-    *earlier, name = (registry.import_tvm().vulkan(each).device_name for each in range(device_id + 1))
+    *earlier, name = names
     device = open_device(name)
     if isinstance(device, Driver) and name in earlier:
         with device:

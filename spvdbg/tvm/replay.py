@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -37,6 +38,7 @@ _ENABLED = Enabled(
 )
 Names = dict[int, str]
 """A case's name for the buffer behind each handle."""
+_parsed = lru_cache(maxsize=64)(Module.from_binary)  # A suite's failures mostly have the same kernels.
 
 
 class Replays:
@@ -47,7 +49,7 @@ class Replays:
 
     def module(self, shader: bytes) -> Module:
         if shader not in self._modules:
-            self._modules[shader] = Module.from_binary(shader)
+            self._modules[shader] = _parsed(shader)
         return self._modules[shader]
 
     def written(self, launch: RecordedLaunch) -> dict[int, Array]:
