@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import unittest
@@ -385,6 +386,31 @@ def test_a_pass_is_named_from_a_bare_assertion_with_a_reproducer(monkeypatch):
         exec(repro, {})
     monkeypatch.setattr(tvm.tirx.transform, "FlattenBuffer", tvm.tirx.transform._ffi_api.FlattenBuffer)
     exec(repro, {})
+
+
+def test_a_reproducer_keeps_only_the_wrong_store(monkeypatch):
+    @T.prim_func(s_tir=True)
+    def scale(x_handle: T.handle, out_handle: T.handle, factor: T.float32):
+        rows = T.int32()
+        x = T.match_buffer(x_handle, (rows, WIDTH), "float32")
+        out = T.match_buffer(out_handle, (rows, WIDTH), "float32")
+        for row in T.thread_binding(rows, thread="blockIdx.x"):
+            for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
+                out[row, lane] = x[row, lane]
+                out[row, lane] = out[row, lane] + factor
+
+    def multiplying(node):
+        return node.a * node.b if isinstance(node, tvm.tirx.Add) and str(node.ty.dtype) == "float32" else None
+
+    def shift(patcher):
+        break_pass(patcher, tvm.tirx.transform, "FlattenBuffer", multiplying)
+        build(scale)(on_device(x := random_rows()), out := on_device(np.zeros_like(x)), 2.0)
+        assert np.allclose(out.numpy(), x + 2)
+
+    failure_of(shift, monkeypatch)
+    function = Path("spvdbg-out/shift/repro.py").read_text().partition("from_source")[2]
+    (store,) = re.findall(r"out\[.*\] = .*", function)
+    assert store.endswith("+ factor")
 
 
 def test_a_test_s_own_patches_do_not_pile_up(monkeypatch):

@@ -85,6 +85,8 @@ class Source:
     """Of the first wrong stage."""
     scripts: tuple[str, str] = field(default=("", ""), repr=False)
     """The function before and after."""
+    store: int | None = field(default=None, repr=False)
+    """If the pass makes a store of each store, and this one's values are the first to change: its place among them."""
 
 
 @dataclass(frozen=True)

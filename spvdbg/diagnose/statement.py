@@ -54,6 +54,8 @@ def changed_statement(source: Source, programs: tuple[Program, Program], totals:
         pairs = list(zip(before, after, strict=True))
         changed = [(new, old) for (old, was), (new, total) in pairs if not _is_close(was, total)]
         reworded = [(new, old) for (old, _), (new, _) in pairs if str(old) != str(new)]
+        if changed and changed[0] in reworded:
+            source = replace(source, store=programs[0].stage.stores.index(changed[0][1].store))
         if found := [each for each in changed if each in reworded] or reworded[-1:] or changed:
             return _showing(source, *found[0])
     sums: dict[str, list[float]] = defaultdict(lambda: [math.nan, 0.0])

@@ -35,6 +35,10 @@ class Stage:
     was_skipped: bool = False
     """The pass should have run here, and did not."""
 
+    @property
+    def stores(self) -> list[Node]:
+        return [each for each in walk(self.functions.values()) if each.kind == "Store"]
+
 
 @dataclass(frozen=True, eq=False)
 class Stages:

@@ -65,7 +65,7 @@ def _from_launches(test: RepeatableTest, first: Run, assertions: DeviceAssertion
         diagnosis = _described(test, examined, proof, has_failed=first.error is not None)
         if examined.call and diagnosis.source:
             with suppress(Exception):  # TVM can't print or rewrite every function.
-                repro = reproducer(examined.call, diagnosis.source)
+                repro = reproducer(examined.call, diagnosis.source, diagnosis.case)
     survey, faulty = examiner.survey, faulty_kernels(test, examiner, examined, proof)
     diagnosis = replace(
         diagnosis,
