@@ -1,4 +1,4 @@
-/* The program's own barriers. A wait for events counts as one, wherever the events were set. */
+/* The program's own barriers. A wait for events is one that covers only what came before the last was set. */
 #include "layer.h"
 
 static void add_barrier(Commands *commands, const char *command, Scopes scopes) {
@@ -56,6 +56,47 @@ void on_CmdPipelineBarrier2(VkCommandBuffer handle, const VkDependencyInfo *info
     add_dependency(commands, "vkCmdPipelineBarrier2", info);
 }
 
+typedef struct {
+    Object object;
+    uint64_t set_at;
+} Event;
+
+void follow_events(Device *device, Step *step) {
+    VkEvent *events = (VkEvent *)(void *)step->bytes;
+    if (step->kind == SET_EVENT) TRACK(Event, EVENT, *events, NULL)->set_at = next_step();
+    if (step->kind != BARRIER) return;
+    step->signalled_at = 0;
+    for (size_t i = 0; i < step->size / sizeof *events; i++) {
+        Event *event = FIND(EVENT, events[i]);
+        step->signalled_at = MAX(step->signalled_at, event ? event->set_at : next_step());
+    }
+}
+
+/* For the steps from `first` on. */
+static void name_events(Commands *commands, size_t first, const VkEvent *events, uint32_t count) {
+    for (size_t i = first; i < commands->now.steps.count; i++) {
+        Step *step = &commands->now.steps.items[i];
+        step->bytes = duplicate(events, step->size = count * sizeof *events);
+    }
+}
+
+static void set_event(Commands *commands, VkEvent event) {
+    add_step(commands, SET_EVENT, "vkCmdSetEvent");
+    name_events(commands, commands->now.steps.count - 1, &event, 1);
+}
+
+void on_CmdSetEvent(VkCommandBuffer handle, VkEvent event, VkPipelineStageFlags stages) {
+    RECORDING(handle);
+    device->next.CmdSetEvent(handle, event, stages);
+    set_event(commands, event);
+}
+
+void on_CmdSetEvent2(VkCommandBuffer handle, VkEvent event, const VkDependencyInfo *info) {
+    RECORDING(handle);
+    device->next.CmdSetEvent2(handle, event, info);
+    set_event(commands, event);
+}
+
 void on_CmdWaitEvents(VkCommandBuffer handle, uint32_t event_count, const VkEvent *events, VkPipelineStageFlags source,
                       VkPipelineStageFlags target, uint32_t count, const VkMemoryBarrier *barriers,
                       uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
@@ -63,11 +104,17 @@ void on_CmdWaitEvents(VkCommandBuffer handle, uint32_t event_count, const VkEven
     RECORDING(handle);
     device->next.CmdWaitEvents(handle, event_count, events, source, target, count, barriers, buffer_count, buffers,
                                image_count, images);
+    size_t first = commands->now.steps.count;
     add_barriers(commands, "vkCmdWaitEvents", source, target, count, barriers, buffer_count, buffers);
+    name_events(commands, first, events, event_count);
 }
 
 void on_CmdWaitEvents2(VkCommandBuffer handle, uint32_t count, const VkEvent *events, const VkDependencyInfo *infos) {
     RECORDING(handle);
     device->next.CmdWaitEvents2(handle, count, events, infos);
-    for (uint32_t i = 0; i < count; i++) add_dependency(commands, "vkCmdWaitEvents2", &infos[i]);
+    for (uint32_t i = 0; i < count; i++) {
+        size_t first = commands->now.steps.count;
+        add_dependency(commands, "vkCmdWaitEvents2", &infos[i]);
+        name_events(commands, first, &events[i], 1);
+    }
 }

@@ -67,6 +67,8 @@
     /* barriers.c */ \
     X(CmdPipelineBarrier, ) \
     X(CmdPipelineBarrier2, ) \
+    X(CmdSetEvent, ) \
+    X(CmdSetEvent2, ) \
     X(CmdWaitEvents, ) \
     X(CmdWaitEvents2, ) \
     /* queues.c */ \

@@ -5,6 +5,7 @@ static const VkDeviceSize LARGEST_READ = 16 << 20;
 
 static uint64_t launches_seen, steps_told;
 static bool is_all_ordered = true;
+static VkFlags64 signalled_stages; /* since all was last ordered */
 
 typedef LIST(Range) Ranges;
 
@@ -29,18 +30,28 @@ static bool is_named(const Step *step, const char *names) {
 static bool is_wanted(const Step *step, uint64_t launch) {
     const char *names = getenv("SPVDBG_KERNELS");
     uint64_t first = setting("SPVDBG_FIRST", 0), stop = setting("SPVDBG_STOP", UINT64_MAX);
-    if (step->kind == OTHER || launch < first || launch >= stop) return false;
+    if (step->kind == SET_EVENT || step->kind == OTHER || launch < first || launch >= stop) return false;
     return step->kind == BARRIER || !names || !*names || is_named(step, names);
 }
 
-void tell_wait(const char *command, VkFlags64 stages) {
+uint64_t next_step(void) { return steps_told + 1; }
+
+VkFlags64 stages_signalled(VkFlags64 stages) { return is_all_ordered ? stages : (signalled_stages |= stages); }
+
+void tell_wait(const char *command, VkFlags64 stages, const Signal *signal) {
     if (is_all_ordered) return; /* a program may poll */
     if (stages & VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT) stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
     Step step = {.kind = BARRIER, .command = command,
                  .scopes = {VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_ACCESS_MEMORY_WRITE_BIT, stages,
                             VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT}};
+    VkFlags64 every = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT;
+    if (signal && (signal->at < next_step() || !(signal->stages & every))) {
+        step.signalled_at = signal->at;
+        step.scopes.source_stages = signal->stages;
+    }
     tell_step(&step, ++steps_told, launches_seen, NULL);
-    is_all_ordered = stages & VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    is_all_ordered = !step.signalled_at && stages & VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    if (is_all_ordered) signalled_stages = 0;
 }
 
 static bool is_input(const Use *use) { return use->role != TARGET && use->role != COVERED; }
@@ -124,18 +135,19 @@ static void tell_inputs(const Step *step, uint64_t number) {
 /* Each step gets its number in the journal, or 0 if it is left out. */
 static void tell_steps(Commands *commands, bool has_work, uint64_t *numbers) {
     Device *device = commands->object.device;
-    const char *earlier_gap = NULL;
+    bool has_gap = false;
     uint64_t launch = launches_seen, first = steps_told + 1;
     EACH(step, commands->now.steps) {
         bool is_stale = (step->epoch && step->epoch != device->epoch) || (has_work && may_reach_more(commands, step));
         const char *gap = is_stale ? "descriptors or addresses that came after its command" : step->gap;
+        follow_events(device, step);
         if (is_wanted(step, launch)) {
             tell_inputs(step, first);
             tell_step(step, numbers[step - commands->now.steps.items] = ++steps_told, launch,
-                      earlier_gap ? earlier_gap : gap);
+                      gap || !has_gap ? gap : "what comes after such a gap in one command buffer");
             is_all_ordered &= step->kind == BARRIER;
         }
-        earlier_gap = earlier_gap ? earlier_gap : gap;
+        has_gap |= gap != NULL;
         launch += step->kind == LAUNCH;
     }
     begin_line("submitted");

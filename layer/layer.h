@@ -197,7 +197,7 @@ typedef struct {
     VkFlags64 source_stages, source_access, target_stages, target_access;
 } Scopes;
 
-typedef enum { LAUNCH, COPY, FILL, UPDATE, BARRIER, OTHER } StepKind;
+typedef enum { LAUNCH, COPY, FILL, UPDATE, BARRIER, SET_EVENT, OTHER } StepKind;
 
 typedef struct {
     StepKind kind;
@@ -206,10 +206,11 @@ typedef struct {
     const char *gap; /* what it does that the layer can't follow */
     Pipeline *pipeline;
     uint32_t groups[3], word;
-    uint8_t *bytes; /* push constants, or an update's data */
+    uint8_t *bytes; /* push constants, an update's data, or the events that it sets or waits for */
     size_t size;
     char *label;
     Scopes scopes;
+    uint64_t signalled_at; /* if not 0, a barrier covers only the steps before this one in the journal */
     uint64_t epoch; /* if not 0, `uses` holds only as long as the device's is the same */
     uint64_t listed_at; /* if not 0, `uses` has every buffer that had an address before this id */
 } Step;
@@ -240,6 +241,9 @@ void add_use(Step *step, Use use);
 void keep_results(Commands *commands, Step *step);
 void bind_set(BoundSet *bound, Set *set, const uint32_t *dynamic_offsets);
 
+/* barriers.c. Call it as each step's turn comes. */
+void follow_events(Device *device, Step *step);
+
 /* launches.c. Whether a buffer that got its address after the launch was recorded may be within its reach. */
 bool may_reach_more(Commands *commands, const Step *step);
 
@@ -259,13 +263,22 @@ typedef struct {
     VkFence fence;
 } Batch;
 
+typedef struct {
+    uint64_t value, at; /* it covers the steps before `at` */
+    VkFlags64 stages;
+} Signal;
+
 void track_queue(Device *device, VkQueue handle, uint32_t family);
 VkResult submit_and_wait(Queue *queue, VkSubmitInfo submit);
 VkResult run_ready_batches(Device *device);
 void drop_batches(Device *device);
 VkResult execute(Queue *queue, Commands *commands);
-/* Notes that the program has ordered all earlier work before these stages of what it submits next. */
-void tell_wait(const char *command, VkFlags64 stages);
+/* The number that the journal's next step will have. */
+uint64_t next_step(void);
+/* A signal covers what those before it cover, so this gives more stages than it takes. */
+VkFlags64 stages_signalled(VkFlags64 stages);
+/* Notes that the program has ordered earlier work before these stages of what it submits next. With no signal, all. */
+void tell_wait(const char *command, VkFlags64 stages, const Signal *signal);
 
 /* shadow.c */
 

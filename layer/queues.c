@@ -2,9 +2,13 @@
  * One that waits for a timeline value which has yet to be signalled is held back until then, with all behind it. */
 #include "layer.h"
 
+enum { KEPT_SIGNALS = 64 };
+
 typedef struct {
     Object object;
     bool is_timeline;
+    Signal signals[KEPT_SIGNALS]; /* the latest, in a ring */
+    size_t signal_count;
 } Semaphore;
 
 static void finish_queue(void *object) {
@@ -42,6 +46,31 @@ static bool is_timeline(Device *device, VkSemaphore handle) {
     return semaphore && semaphore->is_timeline;
 }
 
+static void note_signal(Device *device, VkSemaphore handle, Signal signal) {
+    Semaphore *semaphore = FIND(SEMAPHORE, handle);
+    if (semaphore) semaphore->signals[semaphore->signal_count++ % KEPT_SIGNALS] = signal;
+}
+
+/* It covers no work of the device's. */
+static void note_host_signal(Device *device, VkSemaphore handle, uint64_t value) {
+    note_signal(device, handle, (Signal){value, 1, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT});
+}
+
+/* The first that satisfies a wait. NULL if that may be another API's, or is forgotten. */
+static const Signal *take_signal(Device *device, const VkSemaphoreSubmitInfo *wait) {
+    Semaphore *semaphore = FIND(SEMAPHORE, wait->semaphore);
+    size_t count = semaphore ? semaphore->signal_count : 0, oldest = count - MIN(count, KEPT_SIGNALS);
+    if (count && !semaphore->is_timeline) {
+        semaphore->signal_count = 0;
+        return &semaphore->signals[(count - 1) % KEPT_SIGNALS];
+    }
+    for (size_t i = oldest; i < count; i++) {
+        const Signal *signal = &semaphore->signals[i % KEPT_SIGNALS];
+        if (signal->value >= wait->value) return signal->value == wait->value || !i ? signal : NULL;
+    }
+    return NULL;
+}
+
 static VkResult pass_semaphore(Queue *queue, const VkSemaphoreSubmitInfo *info, bool signals) {
     VkPipelineStageFlags stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
     VkTimelineSemaphoreSubmitInfo values = {TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO), NULL, !signals, &info->value, signals,
@@ -57,12 +86,16 @@ static VkResult run(Batch *batch) {
     VkResult result = VK_SUCCESS;
     EACH(wait, batch->waits) {
         if (result == VK_SUCCESS) result = pass_semaphore(batch->queue, wait, false);
-        tell_wait("a semaphore", wait->stageMask);
+        tell_wait("a semaphore", wait->stageMask, take_signal(device, wait));
     }
     EACH(handle, batch->commands)
         if (result == VK_SUCCESS) result = execute(batch->queue, FIND(COMMAND_BUFFER, *handle));
-    EACH(signal, batch->signals)
+    EACH(signal, batch->signals) {
         if (result == VK_SUCCESS) result = pass_semaphore(batch->queue, signal, true);
+        VkFlags64 stages = stages_signalled(signal->stageMask);
+        note_signal(device, signal->semaphore, (Signal){signal->value, next_step(), stages});
+    }
+    if (batch->fence) stages_signalled(VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
     if (result == VK_SUCCESS && batch->fence)
         result = device->next.QueueSubmit(batch->queue->object.handle, 0, NULL, batch->fence);
     if (result == VK_ERROR_DEVICE_LOST) stop_recording("lost");
@@ -130,7 +163,8 @@ VkResult on_QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *submi
         }
         for (uint32_t i = 0; i < info->signalSemaphoreCount; i++) {
             uint64_t value = values && i < values->signalSemaphoreValueCount ? values->pSignalSemaphoreValues[i] : 0;
-            APPEND(batch->signals, {.semaphore = info->pSignalSemaphores[i], .value = value});
+            APPEND(batch->signals, {.semaphore = info->pSignalSemaphores[i], .value = value,
+                                    .stageMask = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT});
         }
         for (uint32_t i = 0; i < info->commandBufferCount; i++) APPEND(batch->commands, {info->pCommandBuffers[i]});
     }
@@ -157,15 +191,17 @@ VkResult on_CreateSemaphore(VkDevice handle, const VkSemaphoreCreateInfo *info, 
     LOCKED(handle);
     VkResult result = device->next.CreateSemaphore(handle, info, allocator, made);
     const VkSemaphoreTypeCreateInfo *type = in_chain(info->pNext, TYPE(SEMAPHORE_TYPE_CREATE_INFO));
-    if (result == VK_SUCCESS)
-        TRACK(Semaphore, SEMAPHORE, *made, NULL)->is_timeline =
-            type && type->semaphoreType == VK_SEMAPHORE_TYPE_TIMELINE;
+    if (result != VK_SUCCESS) return result;
+    Semaphore *semaphore = TRACK(Semaphore, SEMAPHORE, *made, NULL);
+    semaphore->is_timeline = type && type->semaphoreType == VK_SEMAPHORE_TYPE_TIMELINE;
+    if (semaphore->is_timeline) note_host_signal(device, *made, type->initialValue);
     return result;
 }
 
 VkResult on_SignalSemaphore(VkDevice handle, const VkSemaphoreSignalInfo *info) {
     LOCKED(handle);
     VkResult result = device->next.SignalSemaphore(handle, info);
+    note_host_signal(device, info->semaphore, info->value);
     run_ready_batches(device);
     return result;
 }

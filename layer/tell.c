@@ -109,6 +109,7 @@ void tell_step(const Step *step, uint64_t number, uint64_t launch, const char *g
     if (step->size) put_hex("hex", step->bytes, step->size);
     if (step->kind == FILL) put_number("word", step->word);
     if (step->kind == BARRIER) {
+        put_number("signalled_at", step->signalled_at);
         put_number("source_stages", step->scopes.source_stages);
         put_number("source_access", step->scopes.source_access);
         put_number("target_stages", step->scopes.target_stages);

@@ -15,7 +15,7 @@ static bool is_held_back(const void *dispatchable, VkQueue queue) {
 
 static VkResult waited(VkResult result, const char *command) {
     lock();
-    if (result == VK_SUCCESS || result == VK_EVENT_SET) tell_wait(command, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+    if (result == VK_SUCCESS || result == VK_EVENT_SET) tell_wait(command, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, NULL);
     flush_journal();
     unlock();
     return result;

@@ -1,5 +1,6 @@
 """Faults planted in TVM's real passes. The oracle's own translation of the last stage stands in for the generator."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,9 @@ import pytest
 import tvm
 from tvm import relax, s_tir, tirx
 from tvm.relax import op
+from tvm.relax.backend import gpu_generic
+from tvm.script import ir as I
+from tvm.script import relax as R
 from tvm.script import tirx as T
 
 import spvdbg
@@ -20,7 +24,7 @@ from spvdbg.stages.translate import translate
 from spvdbg.tvm.convert import Converter
 from spvdbg.tvm.kernel import Kernel
 from tests.planted.fault import rewritten
-from tests.tvm_support.lowering import break_pass, history_of, model_history, saved
+from tests.tvm_support.lowering import TARGET, break_pass, history_of, model_history, saved
 
 X = np.random.default_rng(0).standard_normal((6, 16)).astype("float32")
 MIRRORED = X[:, ::-1]
@@ -74,6 +78,69 @@ def test_the_pass_and_the_statement_are_named(owner, factory, monkeypatch, refer
     assert found.source.before.endswith("* 3.0 - 1.0") or "-1.0" in found.source.before
     assert found.source.statement.startswith("tile[") and "- 1.0" not in found.source.statement
     assert "96 of 96 elements differ" in " ".join(as_text(found).split()) and "TVMScript" in report_page(found)
+
+
+def row_sums():
+    @T.prim_func(s_tir=True)
+    def mirror(x: T.Buffer((6, 16), "float32"), y: T.Buffer((6,), "float32")):
+        for row in T.thread_binding(6, "threadIdx.x"):
+            y[row] = T.float32(7)
+            y[row] = T.float32(0)
+            for tile in range(4):
+                for k in T.unroll(4):
+                    y[row] = y[row] + x[row, tile * 4 + k]
+
+    return mirror
+
+
+def shortening(node):
+    is_chosen = isinstance(node, tirx.For) and node.loop_var.name == "tile"
+    return tirx.For(node.loop_var, node.min, 3, node.kind, node.body) if is_chosen else None
+
+
+def dropping_the_zero(node):
+    return tirx.Evaluate(0) if isinstance(node, tirx.BufferStore) and getattr(node.value, "value", 1) == 0 else None
+
+
+def repeating_a_copy(node):
+    is_last_copy = isinstance(node, tirx.Add) and getattr(node.b, "value", None) == 3
+    return node.a + 2 + tirx.Mul(node.a, 0) if is_last_copy else None
+
+
+@pytest.mark.parametrize(
+    ("factory", "rule", "before", "after"),
+    [
+        ("FlattenBuffer", shortening, r"for tile in range\(4\): y", r"for tile in range\(3\): y"),
+        ("FlattenBuffer", dropping_the_zero, r"y\[threadIdx.x\] = 0.0", r"\(removed\)"),
+        ("UnrollLoop", repeating_a_copy, r".* \+ k\]", r".* \+ 2 \+ .*"),
+    ],
+)
+def test_what_the_pass_changed_is_shown_and_not_a_store_that_passes_it_on(
+    factory, rule, before, after, monkeypatch, reference
+):
+    break_pass(monkeypatch, tirx.transform, factory, rule)
+    source = diagnosis_of(reference, row_sums(), X.sum(1)).source
+    assert source.pass_name == f"tirx.{factory}"
+    assert re.match(before, source.before) and re.match(after, source.statement), source
+
+
+@pytest.mark.parametrize("negated", [False, True])
+def test_a_graph_takes_the_branch_that_its_argument_chooses(negated, reference):
+    @I.ir_module
+    class Branching:
+        @R.function
+        def main(flag: R.Tensor((), "bool"), x: R.Tensor((6, 16), "float32")):
+            if flag:  # noqa: SIM108 (Relax has no conditional expression)
+                y = R.negative(x)
+            else:
+                y = R.add(x, x)
+            return y
+
+    history = history_of(Branching, relax_pipeline=gpu_generic.get_default_pipeline(tvm.target.Target(TARGET)))
+    stages, buffers = saved(history, "main", [np.array(negated), X], X)
+    oracle = StageOracle(stages, buffers, reference)
+    for index in (0, len(stages.stages) - 1):
+        np.testing.assert_array_equal(oracle.run(index).values["out"], -X if negated else X + X)
 
 
 def test_a_saved_case_gives_the_same_answer(monkeypatch, reference, tmp_path):

@@ -145,6 +145,7 @@ class RecordedEntry(_Entry):
     results: list[HostWriteStep] | None = None
     indirect: str | None = None
     overlong: tuple[tuple[_Count, _Count, _Count], ...] = ()
+    missized: tuple[tuple[_Count, _Count], ...] = ()
 
 
 class RecordingFile(_Entry):

@@ -96,6 +96,7 @@ def _recording(case: Case, reader: StepReader, folder: CaseFolder) -> Recording 
             None if each.results is None else tuple(reader.host_write(write, str(source)) for write in each.results),
             each.indirect,
             each.overlong,
+            each.missized,
         )
         for each in found.launches
     )

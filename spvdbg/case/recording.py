@@ -19,6 +19,8 @@ class Recorded:
     """The buffer that its workgroup counts came from."""
     overlong: tuple[tuple[int, int, int], ...] = ()
     """The set and binding of each descriptor that passes the end of its VkBuffer, and by how many bytes."""
+    missized: tuple[tuple[int, int], ...] = ()
+    """The SpecId and the size of each specialization constant given another than its type's. The launch's is right."""
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,10 @@ class HostWrite(_WritesTarget):
         return [self.target, *(each.buffer for each in self.addresses)]
 
 
+SIGNAL = "SIGNAL_"
+"""With a number, a stage that joins two barriers: where an event or semaphore is signalled, and where awaited."""
+
+
 @dataclass(frozen=True)
 class Barrier:
     """What the program said, in Vulkan's names without their prefix and suffix. Steps are run in order regardless."""

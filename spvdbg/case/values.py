@@ -74,6 +74,11 @@ def constant_types(shader: Module) -> dict[int, str]:
     return {spec_id: dtype for spec_id, dtype in dtypes.items() if dtype in DTYPES}
 
 
+@lru_cache(maxsize=1024)
+def constant_sizes(shader: Module) -> dict[int, int]:
+    return {spec_id: shader.type_of(each).packed_bytes for spec_id, each in _constants(shader).items()}
+
+
 def defaulted_constants(launch: Launch) -> dict[int, float | None]:
     """By SpecId, the default of each that the shader uses and the launch gives no value."""
     shader, given = launch.shader, dict(launch.specialization)

@@ -173,6 +173,7 @@ def _recording_file(recording: Recording, folder: Path) -> RecordingFile:
             None if each.results is None else [_write_entry(write, folder, True) for write in each.results],
             each.indirect,
             each.overlong,
+            each.missized,
         )
         for each in recording.launches
     ]

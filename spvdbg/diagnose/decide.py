@@ -15,6 +15,7 @@ from spvdbg.diagnose.suspects import Suspect, bearing_suspects, interleave
 from spvdbg.search.cure import Cure, ids_at
 
 _UNCURED = Note("No edit was found that cures it, so other causes are not ruled out.")
+_NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 
 
@@ -149,6 +150,7 @@ def _accuse(evidence: Evidence, suspect: Suspect, cure: Cure | None = None, late
         facts += [Cured(cure, evidence.result.by_command), Note("The fault is gone too." * latent)]
     else:
         facts += [_UNCURED] * (not latent and evidence.result.answer != "can't tell")
+        facts += [_NO_STANDARD] * bool(suspect.findings and not latent and _is_only_compared(evidence))
         facts += [Note(each.remedy) for each in suspect.violations[:1]]
     if not cure and not latent:  # nothing has singled it out from its neighbours
         beside = (each for each in evidence.examination.suspects if each.launch == suspect.launch)
@@ -157,6 +159,11 @@ def _accuse(evidence: Evidence, suspect: Suspect, cure: Cure | None = None, late
     return Conclusion(
         suspect.verdict, suspect.summary, tuple(facts), suspect.launch, suspect.positions(), ids, cure, suspect, latent
     )
+
+
+def _is_only_compared(evidence: Evidence) -> bool:
+    """With what the reference executor made of the same faulty shader."""
+    return evidence.result.comparison is not None and not evidence.has_own_expectation
 
 
 def _unexplained(evidence: Evidence) -> Conclusion:

@@ -10,7 +10,8 @@ from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Rung, Source
-from spvdbg.diagnose.statement import changed_binding, changed_statement, faulty_statement, wrong_instruction
+from spvdbg.diagnose.generator import wrong_instruction
+from spvdbg.diagnose.statement import changed_binding, changed_statement, faulty_statement
 from spvdbg.search.stage_oracle import StageOracle, StageRun
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
@@ -120,7 +121,7 @@ class _Ladder:
         difference = None if right is None else self._oracle.departure(after.values)
         if stages.is_graph and right is not None:
             source = changed_binding(source, after.program)
-        elif fault:
+        elif fault and not (difference and fault.kind == "unwritten-read"):  # Then it is a store that has changed.
             source = faulty_statement(source, after.program, fault)
         elif before and right is not None and difference:
             totals = self._oracle.totals(right), self._oracle.totals(wrong)

@@ -55,6 +55,7 @@ class Event(msgspec.Struct):
     uses: list[Use] = []
     hex: str = ""
     word: int = 0
+    signalled_at: int = 0
     source_stages: int = 0
     source_access: int = 0
     target_stages: int = 0

@@ -1,5 +1,6 @@
 """Turns the steps of one process's journal into a case's."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +10,8 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Address, Buffer
 from spvdbg.case.recording import Recorded
-from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step, View
+from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Launch, Step, View
+from spvdbg.case.values import constant_sizes
 from spvdbg.errors import SpvdbgError
 from spvdbg.record.dtypes import addressed_dtype, binding_dtypes
 from spvdbg.record.journal import Event, Journal, Told, Use, text_of
@@ -43,12 +45,19 @@ class Converter:
         self._shaders: dict[int, Module | str] = {}
         self._chasers = [each.event for each in journal.steps if each.event.loads_addresses][::-1]
         self._chasers = [each for each in self._chasers if any(use.address for use in each.uses)]
+        self._waits: dict[int, list[Event]] = defaultdict(list)
+        """By the step before which each was signalled."""
+        for wait in (each.event for each in journal.steps if each.event.signalled_at):
+            self._waits[wait.signalled_at].append(wait)
         self.gaps: dict[str, list[int]] = {}
 
     def __iter__(self) -> Iterator[Converted]:
         for told in self._journal.steps:
             while self._chasers and self._chasers[-1].step < told.event.step:
                 self._chasers.pop()
+            for wait in self._waits.get(told.event.step, ()):
+                signal = Barrier(_names(wait.source_stages, _STAGES), (), (f"{SIGNAL}{wait.step}",), ())
+                yield Converted(signal, f"the signal for {wait.command}")
             yield from (Converted(self._with_addresses(each)) for each in self._writes(told.writes))
             if told.event.event != "launch":
                 yield Converted(self._command(told.event), told.event.command)
@@ -83,7 +92,7 @@ class Converter:
         covered = tuple(self._memories.range(span, "uint8", label) for span, label in parts)
         matters = bool(covered) or not event.uses
         return Barrier(
-            _names(event.source_stages, _STAGES),
+            (f"{SIGNAL}{event.step}",) if event.signalled_at else _names(event.source_stages, _STAGES),
             _names(event.source_access * matters, _ACCESS),
             _names(event.target_stages, _STAGES),
             _names(event.target_access * matters, _ACCESS),
@@ -114,6 +123,9 @@ class Converter:
         views = sorted(self._views(event, shader, entry), key=lambda each: (each.set, each.binding, each.element))
         plain = next((at for at, each in enumerate(views) if each[1:] != (at, 0, 0)), len(views))
         origin = ("name", text_of(pipeline.name)), ("label", text_of(event.label))
+        given, sizes = {each.id: bytes.fromhex(each.hex) for each in pipeline.constants}, constant_sizes(shader)
+        missized = tuple((key, len(each)) for key, each in given.items() if len(each) != sizes.get(key, len(each)))
+        given |= {key: given[key].ljust(sizes[key], b"\0")[: sizes[key]] for key, _ in missized}
         launch = Launch(
             shader,
             entry,
@@ -122,7 +134,7 @@ class Converter:
             pushed,
             tuple(views[plain:]),
             self._addresses(np.frombuffer(pushed, np.uint8), 0, 4, event),
-            tuple((each.id, bytes.fromhex(each.hex)) for each in pipeline.constants),
+            tuple(given.items()),
             pipeline.subgroup_size or None,
             bool(pipeline.full_subgroups),
             tuple(each for each in origin if each[1]),
@@ -133,7 +145,8 @@ class Converter:
         overlong = tuple(
             (*each.place[:2], each.excess) for each in event.uses if each.excess and each.place[1::-1] in places
         )
-        return Converted(launch, event.command, Recorded(self._earlier + event.launch, results, indirect, overlong))
+        recorded = Recorded(self._earlier + event.launch, results, indirect, overlong, missized)
+        return Converted(launch, event.command, recorded)
 
     def _views(self, event: Event, shader: Module, entry: str) -> Iterator[View]:
         """A set that is reused keeps bindings that this entry point has no use for."""

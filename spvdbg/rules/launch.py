@@ -207,13 +207,20 @@ LAUNCH_RULES: tuple[Callable[[Case, Launch, DeviceInfo | None], Iterator[Violati
 )
 
 
-def overlong_ranges(case: Case) -> Iterator[Violation]:
-    """Only a recording knows where the program's own buffers end."""
+def recorded_violations(case: Case) -> Iterator[Violation]:
+    """Those that only a recording shows, since a replay gets them right."""
     for index, recorded in enumerate(case.recording.launches if case.recording else ()):
         for set_, binding, excess in recorded.overlong:
             yield broken(
                 "VUID-VkDescriptorBufferInfo-range-00342",
                 f"The range at set {set_}, binding {binding} ends {excess:,} bytes past its buffer.",
                 "Correct its offset, its dynamic offset or its size.",
+                launch=index,
+            )
+        for spec_id, size in recorded.missized:
+            yield broken(
+                "VUID-VkSpecializationMapEntry-constantID-00776",
+                f"The specialization constant with SpecId {spec_id} is given size {size}, and not its type's.",
+                "Correct its VkSpecializationMapEntry. A bool takes 4 bytes.",
                 launch=index,
             )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
-from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch
+from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Launch
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import accesses
 from spvdbg.spirv.module import Module
@@ -98,8 +98,11 @@ def _past(pending: _Pending, barrier: Barrier, case: Case) -> Iterator[_Pending]
         yield pending
         return
     held = _STAGES["ALL_COMMANDS"] if "TOP_OF_PIPE" in targets else targets | {COMPUTE * (INDIRECT in targets)}
-    rest = [replace(pending, before=pending.before | held - {""})]
-    is_flushed = pending.access.stage in sources and not _NAMES[pending.access.kind].isdisjoint(barrier.source_access)
+    signals = {each for each in sources if each.startswith(SIGNAL)}  # Each is awaited once.
+    rest = [replace(pending, before=(pending.before - signals) | held - {""})]
+    is_flushed = (signals or pending.access.stage in sources) and not _NAMES[pending.access.kind].isdisjoint(
+        barrier.source_access
+    )
     if pending.access.writes and (pending.is_available or is_flushed):
         kinds = [kind for kind, names in _NAMES.items() if not names.isdisjoint(barrier.target_access)]
         visible = pending.visible | {(stage, kind) for stage in targets for kind in kinds}

@@ -51,6 +51,8 @@ class Graph:
             for variable, value in (each.children for each in children[:-1]):
                 self._bind(variable, self._evaluate(value, variable.name))
             return self._evaluate(children[-1])
+        if node.kind == "If":
+            return self._evaluate(children[1 if self._holds(self._evaluate(children[0])) else 2], name)
         if node.kind == "Tuple":
             return tuple(map(self._evaluate, children))
         if node.kind == "Item":
@@ -68,6 +70,16 @@ class Graph:
         if node.kind == "Apply":
             return self._apply(name, children[0], children[1].children, children[2].children)
         return self._scope.evaluate(node)
+
+    def _holds(self, condition: Any) -> bool:
+        """Launches are only listed here, so what they write is not known yet."""
+        if not isinstance(condition, Tensor):
+            return bool(condition)
+        case = self._program.case
+        written = (name for launch in case.launches for name in launch.writes)
+        if any(case.span(name).overlaps(case.span(condition.buffer)) for name in written):
+            raise CannotRun("a branch on a value that a kernel computes")
+        return bool(case.buffers[condition.buffer].contents().all())
 
     def _constant(self, node: Node) -> Tensor:
         buffer = typed(node.dtype, shape := self._scope.shape(node.children))

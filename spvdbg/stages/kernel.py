@@ -31,6 +31,8 @@ class Statement(NamedTuple):
     guards: tuple[Node, ...]
     bound: dict[Node, Node]
     """The values of the kernel's let variables."""
+    loops: tuple[Node, ...]
+    """Those around it that are not bound to threads, the innermost last."""
 
     @property
     def buffer(self) -> str:
@@ -82,6 +84,7 @@ class Kernel(Expressions):
         """Which threads the statements apply to, where all have to pass through them."""
         self._guards: tuple[Node, ...] = ()
         self._bound: dict[Node, Node] = {}
+        self._loops: list[Node] = []
         self._reducer: Node | None = None
         self.statements: dict[int, Statement] = {}
         """By the first id after the code of each."""
@@ -192,6 +195,9 @@ class Kernel(Expressions):
         s, dtype = self.shader, variable.dtype
         first = self.scalar(start, dtype)
         with ExitStack() as inside:
+            if not loop.thread_axis:
+                self._loops.append(loop)
+                inside.callback(self._loops.pop)
             if loop.thread_axis and not self._is_serial:
                 index = self._thread(loop.name)
                 self.values[variable] = (s.apply("add", first, s.cast(index, dtype)),)
@@ -250,7 +256,7 @@ class Kernel(Expressions):
                     self.store(*element, each)
             for each in values:
                 self._add_to_log(each)
-        self.statements[s.editor.new_id()] = Statement(store, self._guards, self._bound)
+        self.statements[s.editor.new_id()] = Statement(store, self._guards, self._bound, tuple(self._loops))
         if waits:
             s.barrier()
 

@@ -70,6 +70,10 @@ class Program:
         limits.BUFFER_BYTES.check(sum(each.nbytes for each in self._buffers.values() if not each.memory), "A stage")
         return Case(linked(self._buffers), tuple(each.launch for each in self.kernels))
 
+    @property
+    def statements(self) -> list[Statement]:
+        return [each for kernel in self.kernels for each in kernel.statements.values()]
+
     def step(self) -> None:
         self._steps += 1
         if self._steps > _MOST_HOST_STEPS or len(self.kernels) > limits.LAUNCHES.most:

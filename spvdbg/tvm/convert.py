@@ -38,6 +38,7 @@ _PLAIN = {
     "AllocBuffer": ("Alloc", "buffer"),
     "DeclBuffer": ("Declare", "buffer", "data"),
     "IfThenElse": ("If", "condition", "then_case", "else_case"),
+    "If": ("If", "cond", "true_branch", "false_branch"),
     "While": ("While", "condition", "body"),
 }
 _LISTS = {

@@ -135,7 +135,10 @@ class History:
 
     def graph_stages(self, entry: str) -> Iterator[Stage]:
         for index, version in enumerate(self.graph_versions(entry)):
-            yield replace(self._graph_stage(entry, index), script=_script({entry: version.functions[entry]}))
+            stage = self._graph_stage(entry, index)
+            graphs = _graphs({name: each for name, each in version.functions.items() if name in stage.functions})
+            unfused = {name: each for name, each in graphs.items() if not (each.attrs or {}).get("Primitive")}
+            yield replace(stage, script=_script(unfused))
 
     def _graph_stage(self, entry: str, index: int) -> Stage:
         """TIR functions stay as they were defined, since they have stages of their own."""

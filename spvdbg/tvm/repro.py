@@ -61,8 +61,7 @@ def reproducer(call: Call, source: Source, case: Case) -> str | None:
 
     def has_the_statement(functions: dict[str, Any]) -> bool:
         program = translate(decode(case.stages), _stage(history, after._replace(functions=functions)), case.buffers)
-        statements = (each for kernel in program.kernels for each in kernel.statements.values())
-        return any(_settled(str(each)) == _settled(source.statement) for each in statements)
+        return any(_settled(str(each)) == _settled(source.statement) for each in program.statements)
 
     def is_as_it_was(functions: dict[str, Any]) -> bool:
         names = [call.function] if call.of_vm else after.functions

@@ -69,6 +69,45 @@ def barrier_for_too_few_bytes():
     return two_launches(lambda commands, b: commands.barrier(part=b.part(0, 256 if clean else 128)))
 
 
+def barrier_with_a_hole():
+    def in_parts(commands, b):
+        commands.barrier(part=b.part(16, 112))
+        commands.barrier(part=b.part(128 if clean else 132))
+
+    return two_launches(in_parts, (4, 0))
+
+
+def event_set_too_early():
+    host, add, commands, a, b, c = start()
+    event = vk.vkCreateEvent(host.device, vk.VkEventCreateInfo(), None)
+    if not clean:
+        vk.vkCmdSetEvent(commands.handle, event, COMPUTE)
+    commands.launch(add, [a.part(), b.part()], (0, 0))
+    if clean:
+        vk.vkCmdSetEvent(commands.handle, event, COMPUTE)
+    vk.vkCmdFillBuffer(commands.handle, c.handle, 256, 256, 1)
+    memory = [vk.VkMemoryBarrier(srcAccessMask=WRITE, dstAccessMask=READ)]
+    vk.vkCmdWaitEvents(commands.handle, 1, [event], COMPUTE, COMPUTE, 1, memory, 0, None, 0, None)
+    commands.launch(add, [b.part(), c.part(0, 256)], (0, 0))
+    host.submit(commands)
+    return c.values
+
+
+def wait_for_an_earlier_value():
+    host, add, first, a, b, c = start()
+    semaphore, (second, third, last) = host.timeline(), (host.begin() for _ in range(3))
+    vk.vkCmdFillBuffer(first.handle, c.handle, 256, 128, 1)
+    second.launch(add, [a.part(), b.part()], (0, 0))
+    vk.vkCmdFillBuffer(third.handle, c.handle, 384, 128, 1)
+    last.launch(add, [b.part(), c.part(0, 256)], (0, 0))
+    for value, commands in enumerate((first, second, third), 1):
+        values = vk.VkTimelineSemaphoreSubmitInfo(pSignalSemaphoreValues=[value])
+        host.submit(commands, wait=False, pNext=values, pSignalSemaphores=[semaphore])
+    values = vk.VkTimelineSemaphoreSubmitInfo(pWaitSemaphoreValues=[2 if clean else 1])
+    host.submit(last, pNext=values, pWaitSemaphores=[semaphore], pWaitDstStageMask=[COMPUTE])
+    return c.values
+
+
 def broken_chain():
     def chain(commands, b):
         commands.barrier(COMPUTE, TRANSFER, WRITE, 0)
@@ -147,6 +186,12 @@ def bad_specialization():
     body = "void main() { uint i = gl_LocalInvocationIndex; tile[i] = x[i]; barrier(); y[i] = tile[63 - i]; }"
     source = f"{HEAD}layout(constant_id = 0) const int N = 64; shared float tile[N];{body}"
     return second_launch(source, constant=64 if clean else 60)
+
+
+def constant_of_one_byte():
+    body = "void main() { y[gl_LocalInvocationIndex] = int(B); }"
+    source = f"{HEAD}layout(constant_id = 0) const bool B = false;{body}"
+    return second_launch(source, constant=1, constant_size=4 if clean else 1)
 
 
 def wide_comparison():

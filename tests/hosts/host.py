@@ -75,7 +75,7 @@ class Host:
         info = vk.VkBufferDeviceAddressInfo(buffer=buffer.handle)
         return vk.lib.vkGetBufferDeviceAddress(self.device, vk.ffi.addressof(info))
 
-    def pipeline(self, source, bindings=2, kind=STORAGE, pushed=False, name=None, constant=None):
+    def pipeline(self, source, bindings=2, kind=STORAGE, pushed=False, name=None, constant=None, constant_size=4):
         words = ["glslc", "-fshader-stage=compute", "--target-env=vulkan1.2", "-", "-o", "-"]
         code = subprocess.run(
             words, input=f"#version 450\n{source}".encode(), stdout=subprocess.PIPE, check=True
@@ -87,7 +87,7 @@ class Host:
         constants = [vk.VkPushConstantRange(_STAGE, 0, 32)]
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=constants)
         layout = vk.vkCreatePipelineLayout(self.device, info, None)
-        value, entries = vk.ffi.new("int32_t[]", [constant or 0]), [vk.VkSpecializationMapEntry(0, 0, 4)]
+        value, entries = vk.ffi.new("int32_t[]", [constant or 0]), [vk.VkSpecializationMapEntry(0, 0, constant_size)]
         special = None if constant is None else vk.VkSpecializationInfo(pMapEntries=entries, dataSize=4, pData=value)
         stage = vk.VkPipelineShaderStageCreateInfo(
             stage=_STAGE, module=module, pName="main", pSpecializationInfo=special

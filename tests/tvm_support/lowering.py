@@ -61,7 +61,9 @@ def saved(history, entry, inputs, output):
 def rewritten(body, rule):
     if hasattr(tirx, "stmt_functor"):
         return tirx.stmt_functor.ir_transform(body, None, rule, None)
-    return tvm_ffi.structural_map(body, (tvm.ir.Expr, lambda node: node if (new := rule(node)) is None else new))
+    return tvm_ffi.structural_map(
+        body, ((tvm.ir.Expr, tirx.Stmt), lambda node: node if (new := rule(node)) is None else new)
+    )
 
 
 def break_pass(monkeypatch, owner, factory, rule):

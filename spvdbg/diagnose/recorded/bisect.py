@@ -136,18 +136,14 @@ def _gaps(case: Case, survey: Survey) -> Iterator[str]:
 def _faultless(case: Case, survey: Survey, examiner: Examiner, gaps: list[str]) -> Diagnosis:
     checked = [each for each in survey.timeline if each.error is not None]
     exact = sum(not each.error for each in checked)
-    assert case.recording
-    has_waits = not {"a semaphore", "vkCmdWaitEvents", "vkCmdWaitEvents2"}.isdisjoint(case.recording.commands)
     facts = (
         Note(f"Of {len(checked):,} checked, {exact:,} gave exactly the reference executor's values."),
         Note("The others differ by little, or in ways that Vulkan permits." * (exact < len(checked))),
-        Note("Each wait for an event or a semaphore was taken to order all earlier work." * has_waits),
+        Note("Reads of memory that nothing wrote, and races with the host, are not looked for."),
         Note("Whether the shaders compute what was meant is not something that a recording can show."),
     )
     if gaps:
         summary = "No fault was found, but not every launch could be checked."
         return Diagnosis("unknown", summary, examiner.recorded, case, facts=facts)
-    summary = (
-        "No rule is broken, nothing is undefined, no barrier was found missing, and the device gets each launch right."
-    )
+    summary = "No broken rule, undefined behaviour or missing barrier was found, and the device gets each launch right."
     return Diagnosis("pass", summary, examiner.recorded, case, facts=facts)

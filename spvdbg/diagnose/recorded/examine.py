@@ -13,7 +13,7 @@ from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
 from spvdbg.diagnose.evidence import Note
 from spvdbg.diagnose.observed import reproducing_quirks
 from spvdbg.precision.permission import SATURATION, Permission
-from spvdbg.rules.launch import overlong_ranges
+from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled
 from spvdbg.rules.violation import Violation
 from spvdbg.search.allowance import Allowance, Undecided
@@ -42,7 +42,7 @@ class Examiner:
         return self.bisect(replace(case), self.local if self.is_here else self.reference)
 
     def flawed(self, case: Case, violations: Sequence[Violation]) -> Diagnosis:
-        if not any(overlong_ranges(case)):
+        if not any(recorded_violations(case)):
             found = self.replayed(case)
             if not self.is_here:  # whether the simulation forgives it says nothing of the real device
                 found = replace(found, latent=False)

@@ -10,7 +10,7 @@ import numpy as np
 from spvdbg.case.arrays import Array, raw
 from spvdbg.case.buffers import Span, linked
 from spvdbg.case.model import Case
-from spvdbg.case.steps import Barrier, Launch
+from spvdbg.case.steps import SIGNAL, Barrier, Launch
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.rules.ordering import COMPUTE, Access, Unordered, shared, unordered_pairs
@@ -30,7 +30,7 @@ def hazards(case: Case, reference: Reference) -> Iterator[Hazard]:
     pairs: dict[object, Unordered] = {}
     for each in unordered_pairs(case):
         if not (each.earlier.is_atomic and each.later.is_atomic):
-            pairs.setdefault(tuple((case.steps[side.step], side[1:]) for side in each[:2]), each)
+            pairs.setdefault((*((case.steps[side.step], side[1:]) for side in each[:2]), each.span), each)
     waiting = sorted(pairs.values(), key=lambda each: each.later.step, reverse=True)
     needed = Counter(side.step for each in waiting for side in each[:2])
     playback, touches, named = Playback(case), dict[int, _Touches](), set()
@@ -123,11 +123,14 @@ def described(hazard: Hazard, case: Case) -> tuple[str, list[str]]:
     summary = f"{named(later)} {does} bytes of {buffer} that {named(earlier)} {did}, with {lack}."
     touched = f"{hazard.load.buffer}[{hazard.load.index}]" if hazard.load else f"{hazard.shared_bytes:,} bytes"
     found = [f"On these inputs, both really touch {touched}."]
-    found += [
-        f"{recording.commands[at]} orders {_scope(each.source_stages, each.source_access)} before "
-        f"{_scope(each.target_stages, each.target_access)}{_coverage(each, case, later)}."
-        for at, each in barriers[-3:]
-    ]
+    signalled = {stage for _, each in barriers for stage in each.target_stages}
+    for at, each in barriers[-3:]:
+        command, stages = recording.commands[at], each.source_stages
+        if any(stage.startswith(SIGNAL) and stage not in signalled for stage in stages):
+            found.append(f"The signal for {command} is given before {named(earlier)}, so it doesn't cover that.")
+        else:
+            scopes = _scope(stages, each.source_access), _scope(each.target_stages, each.target_access)
+            found.append(f"{command} orders {' before '.join(scopes)}{_coverage(each, case, later)}.")
     source, target = (_scope([each.stage], [each.kind] * earlier.writes) for each in (earlier, later))
     why = "The commands run in order, but the write need not be seen. " * is_executed_in_order
     found.append(f"{why}Add a barrier from {source} to {target} that covers those bytes.")

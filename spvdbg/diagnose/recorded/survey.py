@@ -13,7 +13,7 @@ from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.diagnosis import Moment, Place
 from spvdbg.diagnose.timeline import moment
-from spvdbg.rules.launch import overlong_ranges
+from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.violation import Violation
 from spvdbg.search.lockstep import LaunchRun, Lockstep
@@ -37,7 +37,7 @@ class Survey:
     def __init__(self, case: Case, device: DeviceInfo, reference: Reference) -> None:
         self._case, self._shortlist, self._flaws = case, Shortlist(), set[object]()
         self.violations: dict[int, list[Violation]] = defaultdict(list)
-        for each in (*overlong_ranges(case), *lint_case(case, device)):
+        for each in (*recorded_violations(case), *lint_case(case, device)):
             self.violations[each.launch or 0].append(each)
         self.flawed: list[int] = []
         """They break a rule, or do something undefined."""
