@@ -164,6 +164,16 @@ def test_an_overflow_fails_and_a_masks_infinity_does_not(device):
     assert (failure.kind, failure.index) == ("overflow", 2) and "OpFMul" in failure.origin
 
 
+def test_an_overflow_that_another_invocation_stores_fails_where_it_is_shared(device):
+    shader = glsl("""
+        layout(local_size_x = 4) in;
+        layout(binding = 0) buffer X { float x[]; };
+        shared float tile[4];
+        void main() { uint i = gl_LocalInvocationID.x; tile[i] = x[i] * x[i]; barrier(); x[i] = tile[3 - i]; }""")
+    (failure,) = run_with_assertions(one_launch(shader, 1, {"x": np.float32([1, 2, 1e30, 3])}), device)[1].failures
+    assert (failure.kind, failure.variable, failure.index) == ("overflow", "tile", 2) and "OpFMul" in failure.origin
+
+
 def test_failures_beyond_the_log_are_counted(device):
     _, assertions = run_with_assertions(gather([5] * 1000), device)
     assert (len(assertions.failures), assertions.total) == (CAPACITY, 1000)

@@ -16,6 +16,8 @@ from spvdbg import SpvdbgError, bisect, load_case, save_case
 from spvdbg.case.steps import Barrier, Copy, Fill
 from spvdbg.diagnose.run import run_case
 from spvdbg.record.environment import Selection, layer_environment
+from spvdbg.report.listing import linked_listings
+from spvdbg.report.markdown import as_markdown
 from spvdbg.search.playback import as_recorded
 from tests.support import ROOT, current_manifest, spvdbg, spvdbg_command, spvdbg_json
 
@@ -193,7 +195,12 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
     command = [sys.executable, ROOT / "examples" / script[0], *script[1:]]
     assert record(tmp_path, command).stdout == plain_output(command)
     assert "bit for bit" in run_case(load_case(tmp_path), system_lavapipe).remark
-    assert bisect(load_case(tmp_path), system_lavapipe).verdict == verdict
+    found = bisect(case := load_case(tmp_path), system_lavapipe)
+    assert found.verdict == verdict and len({each.entry for each in found.timeline}) == len(case.first_launches)
+    if verdict == "driver-bug":
+        assert f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.place.launch != found.launch
+        _, glsl = linked_listings(found.shader, found.entry, found.positions)
+        assert all("<" in each.text for each in glsl if each.sign == ">")
 
 
 def test_the_layer_is_clean_under_the_sanitizers(tmp_path):

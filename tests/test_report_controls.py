@@ -17,6 +17,7 @@ from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
 from spvdbg.report.wording import mended_diffs
 from spvdbg.spirv.diff.changes import diff
+from spvdbg.tvm.results import bare_diagnosis
 from tests.reports import gemm_diagnosis, long_model
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg_json, unwritten
 from tests.support import spvdbg as command
@@ -156,6 +157,12 @@ def test_the_diff_is_of_the_very_shader_that_is_mended(reference):
 def test_every_verdict_has_a_next_step(verdict):
     found = replace(gemm_diagnosis(), verdict=verdict, mended=None)
     assert any(each.command for each in next_steps(found))
+
+
+def test_a_next_step_suits_the_cause(reference):
+    short = spvdbg.bisect(spvdbg.load_case(SHADERS / "matmul-half-launched"), reference)
+    assert [each.command[1:2] for each in next_steps(short)] == [(), ("run",)]
+    assert [each.command for each in next_steps(bare_diagnosis("unknown", "No launch."))] == [("spvdbg", "doctor")]
 
 
 def test_no_absolute_path_is_in_a_report():

@@ -139,7 +139,7 @@ def test_heat_map_draws_workgroup_borders(diagnosis):
     assert starts.tolist() == [0, 64, 64 * 128, 64 * 128 + 64]
     picture = heat_map(diagnosis.comparison.mismatches[0], starts)
     counts = {meaning: count for meaning, _, count in picture.legend}
-    assert counts == {"right": 4096, "off by more": 4096, "never written": 8192}
+    assert counts == {"right": 4096, "off by 10% or more": 4096, "never written": 8192}
     plain, middle = heat_map(diagnosis.comparison.mismatches[0]), picture.width // 2
     rows, columns = np.nonzero(pixels_of(picture) != pixels_of(plain))
     assert rows.size == 2 * picture.width - 1

@@ -146,6 +146,7 @@ class Magnitude:
     dtype: str
     limit: float
     overflows: bool = False
+    has_nan: bool = False
 
 
 @dataclass(frozen=True)

@@ -48,13 +48,18 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
         return "spvdbg", *words
 
     match diagnosis.verdict:
+        case "unknown" if not diagnosis.case.launches:
+            yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))
         case "pass":
             yield Advice(
                 "If the result is still wrong, give expected values, or try the device on which it is.",
                 spvdbg("devices"),
             )
         case "driver-bug" if diagnosis.case.recording:
-            yield Advice("Cut the recording down to this launch, to send it.", spvdbg("reduce", case, *device))
+            yield Advice(
+                "Send the report's folder, which holds this launch alone. With the recorded device, shrink it first.",
+                spvdbg("reduce", case),
+            )
         case "driver-bug":
             yield Advice("Shrink it for the driver's vendor.", spvdbg("reduce", case, *device, "--out", "reduced"))
             yield Advice(
@@ -64,6 +69,8 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
                 yield Advice("Measure what the workaround costs.", spvdbg("bench", case, "--against", fixed, *device))
         case "invalid-launch" if diagnosis.case.recording:
             yield Advice("Correct the host's command, and record it again.", spvdbg("record", "--", "PROGRAM"))
+        case "invalid-launch" if any(edit.kind == "groups" for _, edit in diagnosis.edits):
+            yield Advice("Correct the number of workgroups in the host's code.")
         case "invalid-module" | "invalid-launch":
             yield Advice("List every broken rule, with its remedy.", spvdbg("lint", case, *device))
         case "undefined-behaviour" | "hang":

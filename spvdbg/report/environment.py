@@ -9,7 +9,9 @@ from spvdbg.toolchain import programs
 
 def environment(diagnosis: Diagnosis) -> dict[str, str]:
     device, shader = diagnosis.device, diagnosis.shader
-    facts = {"Device": str(device), "Driver": device.driver, "Subgroup size": str(device.subgroup_size)}
+    facts = {"Device": str(device), "Driver": device.driver}
+    if diagnosis.case.launches:
+        facts["Subgroup size"] = str(device.subgroup_size)
     if shader is not None and diagnosis.launch is not None:
         launch = diagnosis.case.launches[diagnosis.launch]
         facts["Shader"] = "SPIR-V {}.{}, {:,} instructions".format(*shader.version, len(shader.instructions))

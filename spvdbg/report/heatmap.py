@@ -10,6 +10,7 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_poison
 from spvdbg.case.compare import Mismatch
 from spvdbg.report.tiles import distinct
+from spvdbg.report.wording import counted
 
 _WIDTH, _HEIGHT = 640, 400
 _LARGEST_CELL = 20
@@ -21,7 +22,7 @@ _GRADES = {
     "right": (128, 140, 155, 56),
     "off by under 0.1%": (250, 214, 110, 255),
     "off by under 10%": (243, 146, 65, 255),
-    "off by more": (214, 55, 62, 255),
+    "off by 10% or more": (214, 55, 62, 255),
     "NaN or infinite": (140, 70, 190, 255),
     "never written": (66, 133, 214, 255),
 }
@@ -49,7 +50,7 @@ def heat_map(mismatch: Mismatch, starts: Array | None = None) -> HeatMap:
     grid = np.pad(grades, (0, -grades.size % columns)).reshape(-1, columns)
     across, down = _samples(columns, _WIDTH, grid.shape[0], _HEIGHT), _samples(grid.shape[0], _HEIGHT, columns, _WIDTH)
     pixels = np.maximum.reduceat(np.maximum.reduceat(grid, across, axis=1), down, axis=0)
-    caption = [f"{mismatch.buffer}{list(mismatch.wrong.shape)} as {grid.shape[0]:,} rows of {columns:,}."]
+    caption = [f"{mismatch.buffer}{list(mismatch.wrong.shape)} as {counted(grid.shape[0], 'row')} of {columns:,}."]
     if across.size < columns or down.size < grid.shape[0]:
         caption.append("A pixel shows the worst of its elements.")
     if starts is not None:

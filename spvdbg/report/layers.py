@@ -50,7 +50,9 @@ def _error_bar(each: Intermediate) -> Bar:
 
 
 def _magnitude_bar(each: Magnitude) -> Bar:
-    value = f"{each.largest:.5g} of {each.limit:.5g}" + ": overflows" * each.overflows
+    value = f"{each.largest:.5g} of {each.limit:.5g}" + (
+        ": overflows" if each.overflows else ", and NaN" * each.has_nan
+    )
     return Bar(each.layer, share(each.largest, _LEAST_MAGNITUDE, each.limit), value, each.overflows)
 
 

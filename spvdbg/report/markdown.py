@@ -85,15 +85,19 @@ def _proof(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _others(diagnosis: Diagnosis) -> Iterator[str]:
     found = [f"{each.rule}: {each.message}" for each in diagnosis.violations]
-    found += [f"{each.kind} in launch {each.launch}: {each.message}" for each in diagnosis.findings]
+    found += [
+        f"{each.kind} in launch {wording.launch_number(diagnosis, each.launch)}: {each.message}"
+        for each in diagnosis.findings
+    ]
     if found:
         yield "### Also found"
         yield _items(found)
 
 
 def _reproduction(diagnosis: Diagnosis, with_case: bool) -> Iterator[str]:
-    yield "### To reproduce"
-    if replay := portable_replay(diagnosis) if with_case else diagnosis.replay:
+    replay = portable_replay(diagnosis) if with_case else diagnosis.replay
+    yield "### To reproduce" if replay else "### Environment"
+    if replay:
         yield _fenced("sh", [wording.command_line(replay)], longest=2000)
     yield _items([f"{name}: {value}" for name, value in environment(diagnosis).items()])
 

@@ -29,6 +29,15 @@ def place(diagnosis: Diagnosis) -> str:
     return ", ".join([f"launch {where.launch}", str(diagnosis.entry), *in_the_model(where), f"on {diagnosis.device}"])
 
 
+def launch_number(diagnosis: Diagnosis, index: int) -> str:
+    """As the program counts, of which the case may be only a part."""
+    if diagnosis.case.recording:
+        return str(diagnosis.case.recording.launches[index].number)
+    if not diagnosis.place or diagnosis.place.launch == diagnosis.launch:
+        return str(index)
+    return str(diagnosis.place.launch) if index == diagnosis.launch else f"{index} of the saved case"
+
+
 def in_the_model(where: Place) -> list[str]:
     if not where.call:
         return list(filter(None, [where.name, where.layer]))
@@ -130,7 +139,10 @@ def effort(diagnosis: Diagnosis) -> str:
 
 def edit_lines(diagnosis: Diagnosis) -> list[str]:
     elsewhere = any(launch != diagnosis.launch for launch, _ in diagnosis.edits)
-    return [f"launch {launch}: " * elsewhere + edit.description for launch, edit in diagnosis.edits]
+    return [
+        f"launch {launch_number(diagnosis, launch)}: " * elsewhere + edit.description
+        for launch, edit in diagnosis.edits
+    ]
 
 
 def probe_cells(probe: Probe) -> tuple[str, ...]:
@@ -155,7 +167,7 @@ def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
     titles: dict[tuple[Module, Module], str] = {}
     for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.launch):
         if old.shader != new.shader:
-            titles.setdefault((old.shader, new.shader), f"launch {index}, {old.entry}")
+            titles.setdefault((old.shader, new.shader), f"launch {launch_number(diagnosis, index)}, {old.entry}")
     return [(title, _shared_diff(*shaders)) for shaders, title in list(titles.items())[:most]]
 
 

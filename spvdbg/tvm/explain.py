@@ -128,7 +128,7 @@ def _described(test: RepeatableTest, examined: Examined, proof: Proof, has_faile
         result = compare(outcome.buffers, case.expected, case.rtol, case.atol) if outcome.ok else outcome.message
         context["On the good device"] = f"{test.good_device.info}: {result}"
     if not has_failed:
-        context["Not yet a failure"] = "The test passes all the same, on this device and these inputs."
+        context["Not yet a failure"] = "Nothing raised an error, on this device and these inputs."
     elif diagnosis.latent and not proof.passed:
         context["Not the cause"] = (
             "This fault changed no result that spvdbg saw.\nThe test may fail for another reason."

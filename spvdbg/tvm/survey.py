@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Protocol
 
+import numpy as np
+
 from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Magnitude, Moment
@@ -91,7 +93,7 @@ class Survey:
                 largest, layer = 0.0, launch.place.layer if launch.place else ""
                 if launch.finished:
                     self.trail.follow(launch, way, judgement == "overflows")
-                    largest = self._measure(launch, judgement == "overflows")
+                    largest = self._measure(launch, judgement == "overflows", way is not None)
                 self.timeline.append(
                     Moment(launch.generation, launch.kernel.name, layer, self.screening.error, largest)
                 )
@@ -102,7 +104,7 @@ class Survey:
         with suppress(Exception):  # A TVM whose IR has another shape costs the stages, and not the rest.
             self._choose_calls(launches, poisoned)
 
-    def _measure(self, launch: RecordedLaunch, overflows: bool) -> float:
+    def _measure(self, launch: RecordedLaunch, overflows: bool, is_poisoned: bool) -> float:
         """Gives the largest value that it wrote."""
         layer, most = (launch.place and launch.place.layer) or launch.kernel.name, 0.0
         for handle, after in self._replays.written(launch).items():
@@ -113,7 +115,11 @@ class Survey:
                 most = max(most, largest)
                 found = Magnitude(layer, largest, after.dtype.name, largest_of(after.dtype))
                 found = max(found, known or found, key=lambda each: each.largest / each.limit)
-                self.magnitudes[layer] = replace(found, overflows=overflows or bool(known and known.overflows))
+                self.magnitudes[layer] = replace(
+                    found,
+                    overflows=overflows or bool(known and known.overflows),
+                    has_nan=bool(known and known.has_nan) or (is_poisoned and bool(np.isnan(after).any())),
+                )
         return most
 
     def _choose_calls(self, launches: Sequence[RecordedLaunch], poisoned: set[RecordedLaunch]) -> None:

@@ -3,12 +3,14 @@
 import logging
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from spvdbg.case.arrays import is_float
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.case.writer import shader_files
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.diagnosis import Moment, Place
@@ -49,9 +51,12 @@ class Survey:
         """They may have changed bytes that the layer didn't look at."""
         self.timeline: list[Moment] = []
         self._ends_non_finite = False
+        files = shader_files(case)
         for run in Lockstep(case, Playback(case), DeviceOracle(reference)):
             log.info("checking launch %s of %s", f"{run.index:,}", f"{len(case.launches):,}")
-            self.timeline.append(moment(run, place_of(case, run.index)))
+            place = place_of(case, run.index)
+            # Most engines call every entry point `main`.
+            self.timeline.append(moment(run, replace(place, name=place.name or Path(files[run.launch.shader]).stem)))
             self._take(run)
         self.overflowing *= self._ends_non_finite
 

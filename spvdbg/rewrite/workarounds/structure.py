@@ -59,7 +59,9 @@ def add_barriers(module: Module, entry: str) -> Iterator[Edit]:
 
 
 def barrier_before(module: Module, point: int, access: int) -> Edit:
-    return Edit.of("add-barrier", f"add a barrier before {describe(module, access)}", (access,), _add_barrier, point)
+    is_outside = any(each.opcode == "OpLabel" for each in module.instructions[point:access])
+    where = "the branch around " * is_outside + describe(module, access)
+    return Edit.of("add-barrier", f"add a barrier before {where}", (access,), _add_barrier, point)
 
 
 @rewrites

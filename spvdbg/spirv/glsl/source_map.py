@@ -13,6 +13,7 @@ from spvdbg.spirv.instruction import quote
 from spvdbg.spirv.module import Module
 
 _LINE_DIRECTIVE = re.compile(r"\s*#line (\d+)")
+_DECLARATION = re.compile(r"\s*(?!return )\w+ \w+;")
 
 
 class SourceMap:
@@ -28,7 +29,7 @@ class SourceMap:
             if directive := _LINE_DIRECTIVE.match(line):
                 origin = int(directive[1])
             elif "GL_GOOGLE_cpp_style_line_directive" not in line:
-                if line.strip(" {}"):
+                if line.strip(" {}") and not _DECLARATION.fullmatch(line):
                     self._statements.append((origin, len(self.lines)))
                 self.lines.append(line)
         self._statements.sort()

@@ -42,7 +42,8 @@ _DEVICE_SCOPE, _QUEUE_FAMILY_SCOPE = 1, 5
 def with_assertions(module: Module, entry: str, binding: int, *, bounds: bool = True) -> Checked:
     """A bad load gives 0, and a bad store or atomic is skipped.
 
-    A NaN or an overflow fails when it is stored to a buffer. Without `bounds`, only NaNs are checked.
+    A NaN fails when it is stored to a buffer, and an overflow to shared memory too.
+    Without `bounds`, only NaNs are checked.
     """
     if any(each.binding == binding and not each.set for each in reflect(module, entry).bindings):
         raise SpvdbgError(f"{entry} uses binding {binding} itself. Give the assertions a binding that is free.")
@@ -94,16 +95,22 @@ class _Checker(Instrumenter):
                     code, "OpLogicalAnd", self.truth, [self._has("overflow", code, result), *are_finite]
                 )
                 self._note_origin("overflow", position, is_made)
-        if value and self._is_float(value) and (pointer := accessed(self.module, instruction)) and pointer.is_buffer:
-            code = self.before(position)
-            index = next((step.id for step in pointer.indices if step.within.kind != "struct"), None)
-            words = (self.uint(0), self.uint(0)) if index is None else self.index_words(code, index)
-            for kind, private in self._origins.items():
-                origin, failed = self.load(code, private), self._has(kind, code, value)
-                if kind == "overflow":  # A mask's -inf is a constant, which no instruction has made.
-                    is_made = code.value("OpINotEqual", self.truth, origin, self.uint(0))
-                    failed = code.value("OpLogicalAnd", self.truth, failed, is_made)
-                self._note(code, Check(kind, position, pointer.root, index), failed, words, origin)
+        if value and self._is_float(value) and (pointer := accessed(self.module, instruction)):
+            # Whoever takes an infinity out of shared memory has not made it.
+            is_shared = self.module.type_of(pointer.root).storage == "Workgroup"
+            if kinds := [kind for kind in self._origins if pointer.is_buffer or (is_shared and kind == "overflow")]:
+                self._check_store(position, pointer, value, kinds)
+
+    def _check_store(self, position: int, pointer: Pointer, value: int, kinds: list[Kind]) -> None:
+        code = self.before(position)
+        index = next((step.id for step in pointer.indices if step.within.kind != "struct"), None)
+        words = (self.uint(0), self.uint(0)) if index is None else self.index_words(code, index)
+        for kind in kinds:
+            origin, failed = self.load(code, self._origins[kind]), self._has(kind, code, value)
+            if kind == "overflow":  # A mask's -inf is a constant, which no instruction has made.
+                is_made = code.value("OpINotEqual", self.truth, origin, self.uint(0))
+                failed = code.value("OpLogicalAnd", self.truth, failed, is_made)
+            self._note(code, Check(kind, position, pointer.root, index), failed, words, origin)
 
     def _note_origin(self, kind: Kind, position: int, is_made: int) -> None:
         code = self.after(position)
