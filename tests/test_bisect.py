@@ -95,6 +95,17 @@ def test_the_proven_cause_comes_before_an_earlier_latent_fault(lavapipe, referen
     assert [edit.kind for _, edit in found.edits] == ["add-barrier"] and len(found.violations) == 1
 
 
+def test_an_overrun_that_changes_nothing_is_not_blamed_for_rounding(reference):
+    body = "tile[t] = x[i]; barrier(); spare[t] = tile[t + 1]; y[i] = exp(20 * tile[t]);"
+    case = mapping(kernel(body, "shared float tile[32], spare[32];"), floats(), floats(), rtol=1e-7, atol=0)
+    rounding = reference.with_quirks(["round-to-zero"])
+
+    found = spvdbg.bisect(replace(case, expected={"y": reference.run(case).buffers["y"]}), rounding)
+    assert found.verdict == "permitted-difference" and [each.kind for each in found.findings] == ["out-of-bounds"]
+    found = spvdbg.bisect(replace(case, expected={}), rounding)
+    assert (found.verdict, found.latent) == ("undefined-behaviour", True)
+
+
 def test_a_driver_is_not_blamed_for_a_shader_that_is_also_at_fault(unsigned_compares, reference):
     body = "s[t] = x[i]; y[i] = s[31 - t] < 0 ? 1 : 2;"
     expected = np.where(integers().reshape(2, 32)[:, ::-1].ravel() < 0, 1, 2)

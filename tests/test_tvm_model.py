@@ -71,6 +71,7 @@ def test_an_overflow_is_followed_from_its_instruction_to_the_output():
     rows = {each["layer"]: each for each in diagnosis["magnitudes"]}
     assert rows["layers_0"]["largest"] < 100 and not rows["layers_0"]["overflows"]
     assert rows["layers_1"]["overflows"] and rows["layers_1"]["limit"] == 65504
+    assert rows["layers_1"]["has_nan"] and not rows["layers_0"]["has_nan"]
     assert "Magnitude by layer" in note
     assert main([*diagnosis["replay"][1:], "--out", "again"]) == 1
     assert json.loads(Path("again/diagnosis.json").read_text())["instructions"] == diagnosis["instructions"]

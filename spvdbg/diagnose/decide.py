@@ -109,6 +109,11 @@ def _beside_suspects(evidence: Evidence) -> Conclusion | None:
     elif result.status != "ok" and differential.status == "ok":  # with the cures, the device gets to the end
         bearing = bearing or list(suspects)
     other = well_defined(evidence)
+    if differential and differential.is_unmoved and other and other.verdict == "permitted-difference":
+        if evidence.has_own_expectation:
+            return other
+        latent = _accuse(evidence, suspects[0], latent=True)
+        return replace(latent, facts=(Note(other.summary), *other.facts[:1], *latent.facts))
     if differential and other and other.verdict != "unknown" and other.launch is not None:
         tainting = _tainting(other, differential.uncured)
         if not tainting and other.verdict == "driver-bug" and differential.cure and not differential.workarounds_alone:

@@ -11,6 +11,7 @@ from spvdbg.rewrite.edit import describe
 from spvdbg.trace.overflow import Overflow
 
 _CLEAN = Note("The shader is valid, and nothing in it is undefined on these inputs.")
+_UNMOVED = Note("Curing the faults that were found changes no bit of the device's result.")
 
 
 def well_defined(evidence: Evidence) -> Conclusion | None:
@@ -86,7 +87,8 @@ def _wrong_codegen(evidence: Evidence, differential: Differential) -> Conclusion
 def _permitted(evidence: Evidence, differential: Differential) -> Conclusion:
     found = differential.permitted
     assert found
-    launch, shader, facts = found.launch, evidence.case.launches[found.launch].shader, [_CLEAN]
+    launch, shader = found.launch, evidence.case.launches[found.launch].shader
+    facts = [_UNMOVED if differential.is_unmoved else _CLEAN]
     positions: tuple[int, ...] = () if found.position is None else (found.position,)
     facts += [Note(f"{describe(shader, each)} contributes most.") for each in positions]
     if found.flip:

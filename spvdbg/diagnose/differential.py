@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spvdbg.case.arrays import is_float, is_poison
+from spvdbg.case.arrays import bits, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
@@ -53,7 +53,10 @@ class Comparer:
     def compare(self, before: int | None) -> Differential:
         """A fault of the code or the tolerance is looked into only if it would lie `before` this launch."""
         on_reference = compare_with_expected(self._case, self._trusted) if self._trusted.ok else None
-        found = Differential(self._start, self._uncured, self._outcome.status, on_reference)
+        found = Differential(
+            self._start, self._uncured, self._outcome.status, on_reference, is_unmoved=self._is_unmoved()
+        )
+        before = None if found.is_unmoved and on_reference and on_reference.passed else before
         try:
             found = self._with_deviations(found)
             if on_reference is None or not self._outcome.ok or found.cure:
@@ -64,6 +67,12 @@ class Comparer:
             return self._with_explanation(found, on_reference)
         except Undecided:
             return replace(found, is_measured=False)
+
+    def _is_unmoved(self) -> bool:
+        was, now = self._judge.symptom, self._outcome
+        if self._uncured or not (self._start.edits and was.ok and now.ok):
+            return False
+        return all(np.array_equal(bits(was.buffers[name]), bits(now.buffers[name])) for name in self._case.expected)
 
     def _with_deviations(self, found: Differential) -> Differential:
         """Goes on to later launches for as long as each has a workaround."""

@@ -185,6 +185,8 @@ class Differential:
     miscomputed: Miscomputed | None = None
     is_measured: bool = True
     """False if what Vulkan permits could not be."""
+    is_unmoved: bool = False
+    """Every suspect is cured, and that has changed no bit of the device's result."""
 
 
 @dataclass(frozen=True)
