@@ -136,7 +136,7 @@ static void tell_inputs(const Step *step, uint64_t number) {
 static void tell_steps(Commands *commands, bool has_work, uint64_t *numbers) {
     Device *device = commands->object.device;
     bool has_gap = false;
-    uint64_t launch = launches_seen, first = steps_told + 1;
+    uint64_t launch = launches_seen, first = next_step();
     EACH(step, commands->now.steps) {
         bool is_stale = (step->epoch && step->epoch != device->epoch) || (has_work && may_reach_more(commands, step));
         const char *gap = is_stale ? "descriptors or addresses that came after its command" : step->gap;

@@ -359,6 +359,18 @@ main()
     assert (folder / last["shader"]).read_bytes() == (kernels.RECORDED / "looped_kernel_1.spv").read_bytes()
 
 
+def miscompiled_shift(kernel, monkeypatch):
+    def multiplying(node):
+        return node.a * node.b if isinstance(node, tvm.tirx.Add) and str(node.ty.dtype) == "float32" else None
+
+    def shift(patcher):
+        break_pass(patcher, tvm.tirx.transform, "FlattenBuffer", multiplying)
+        build(kernel)(on_device(x := random_rows()), out := on_device(np.zeros_like(x)), 2.0)
+        assert np.allclose(out.numpy(), x + 2)
+
+    return failure_of(shift, monkeypatch)
+
+
 def test_a_pass_is_named_from_a_bare_assertion_with_a_reproducer(monkeypatch):
     @T.prim_func(s_tir=True)
     def scale(x_handle: T.handle, out_handle: T.handle, factor: T.float32):
@@ -369,15 +381,7 @@ def test_a_pass_is_named_from_a_bare_assertion_with_a_reproducer(monkeypatch):
             for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
                 out[row, lane] = x[row, lane] + factor
 
-    def multiplying(node):
-        return node.a * node.b if isinstance(node, tvm.tirx.Add) and str(node.ty.dtype) == "float32" else None
-
-    def shift(patcher):
-        break_pass(patcher, tvm.tirx.transform, "FlattenBuffer", multiplying)
-        build(scale)(on_device(x := random_rows()), out := on_device(np.zeros_like(x)), 2.0)
-        assert np.allclose(out.numpy(), x + 2)
-
-    _, diagnosis = failure_of(shift, monkeypatch)
+    _, diagnosis = miscompiled_shift(scale, monkeypatch)
     source = diagnosis["source"]
     assert (diagnosis["entry"], source["stage"], source["pass"]) == ("scale_kernel", "pass", "tirx.FlattenBuffer")
     assert source["before"].endswith("+ factor") and source["statement"].endswith("* factor")
@@ -399,15 +403,7 @@ def test_a_reproducer_keeps_only_the_wrong_store(monkeypatch):
                 out[row, lane] = x[row, lane]
                 out[row, lane] = out[row, lane] + factor
 
-    def multiplying(node):
-        return node.a * node.b if isinstance(node, tvm.tirx.Add) and str(node.ty.dtype) == "float32" else None
-
-    def shift(patcher):
-        break_pass(patcher, tvm.tirx.transform, "FlattenBuffer", multiplying)
-        build(scale)(on_device(x := random_rows()), out := on_device(np.zeros_like(x)), 2.0)
-        assert np.allclose(out.numpy(), x + 2)
-
-    failure_of(shift, monkeypatch)
+    miscompiled_shift(scale, monkeypatch)
     function = Path("spvdbg-out/shift/repro.py").read_text().partition("from_source")[2]
     (store,) = re.findall(r"out\[.*\] = .*", function)
     assert store.endswith("+ factor")

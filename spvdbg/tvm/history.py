@@ -39,7 +39,7 @@ class History:
         functions: dict[str, Any] = {}
         last = passes.Event(None, self._built)
         for event in [*passes.leading_to(self._built, self._events), last]:
-            now = {str(name.name_hint): each for name, each in event.functions.items()}
+            now = by_name(event.functions)
             changed = {
                 key: each
                 for key, each in now.items()
@@ -111,9 +111,13 @@ class History:
         return kept[::-1]
 
     def function_stages(self, function: str) -> Iterator[Stage]:
-        for name, functions, has_barriers, was_skipped in self.versions_of(function):
-            converted = {key: self.convert(each) for key, each in functions.items()}
-            yield Stage(name, converted, _script(functions), has_barriers, was_skipped)
+        for version in self.versions_of(function):
+            yield replace(self.stage_of(version), script=_script(version.functions))
+
+    def stage_of(self, version: Version) -> Stage:
+        """Without its script, which is slow to print."""
+        converted = {name: self.convert(each) for name, each in version.functions.items()}
+        return Stage(version.name, converted, has_barriers=version.has_barriers, was_skipped=version.was_skipped)
 
     def has_graph(self, entry: str) -> bool:
         return (function := self._modules[-1].functions.get(entry)) is not None and kind_of(function) == "Function"
@@ -173,6 +177,10 @@ def _differ(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return old.keys() != new.keys() or not all(passes.is_same(old[name], new[name]) for name in old)
 
 
+def by_name(functions: Any) -> dict[str, Any]:
+    return {str(variable.name_hint): each for variable, each in functions.items()}
+
+
 def module_of(functions: dict[str, Any], entry: str) -> Any:
     """A function with those that it calls. A TIR function's kernels are all that is kept with it."""
     tvm = registry.import_tvm()
@@ -191,7 +199,7 @@ def _legalised(functions: dict[str, Any], entry: str) -> dict[str, Any]:
     """Operators have no meaning of their own here: they are what LegalizeOps makes of them."""
     with passes.paused():
         module = registry.import_tvm().relax.transform.LegalizeOps()(module_of(functions, entry))
-    return {str(name.name_hint): each for name, each in module.functions.items()}
+    return by_name(module.functions)
 
 
 def _script(functions: dict[str, Any]) -> str:

@@ -11,12 +11,12 @@ from typing import Any
 
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Source
-from spvdbg.stages.saved import Stage, decode
+from spvdbg.stages.saved import decode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm import passes, registry
 from spvdbg.tvm.calls import Call
 from spvdbg.tvm.convert import kind_of
-from spvdbg.tvm.history import History, Version, module_of, script_of
+from spvdbg.tvm.history import History, Version, by_name, module_of, script_of
 
 _RULES = ", ".join(f"dlight.gpu.{each}()" for each in ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback"))
 # As TVM's own pipelines call them. An instrument is told a pass's name, and not its arguments.
@@ -60,8 +60,8 @@ def reproducer(call: Call, source: Source, case: Case) -> str | None:
     before, after = versions[source.index - 1], versions[source.index]
 
     def has_the_statement(functions: dict[str, Any]) -> bool:
-        program = translate(decode(case.stages), _stage(history, after._replace(functions=functions)), case.buffers)
-        return any(_settled(str(each)) == _settled(source.statement) for each in program.statements)
+        program = translate(decode(case.stages), history.stage_of(after._replace(functions=functions)), case.buffers)
+        return _settled(source.statement) in (_settled(str(each)) for each in program.statements)
 
     def is_as_it_was(functions: dict[str, Any]) -> bool:
         names = [call.function] if call.of_vm else after.functions
@@ -85,14 +85,9 @@ def _settled(script: str) -> str:
     return re.sub(r"(_\d+)+\b|, T_bool\(False\), -1", "", _parsable(script).replace(".", "_"))
 
 
-def _stage(history: History, version: Version) -> Stage:
-    functions = {name: history.convert(each) for name, each in version.functions.items()}
-    return Stage(version.name, functions, has_barriers=version.has_barriers)
-
-
 def _with_one_store(history: History, version: Version, index: int) -> Version | None:
     """And the loops, conditions and blocks around it."""
-    tirx, stores = registry.import_tvm().tirx, _stage(history, version).stores
+    tirx, stores = registry.import_tvm().tirx, history.stage_of(version).stores
     nothing = tirx.Evaluate(0)
     dropped = {each for each in stores if each is not stores[index]}
 
@@ -140,7 +135,7 @@ def _written(call: Call, source: Source, before: Version, is_wrong: Callable[[di
         with passes.paused(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             exec(compile(text, "repro.py", "exec"), variables)
         result = variables["result"]
-        if not is_wrong({str(key.name_hint): each for key, each in result.functions.items()}):
+        if not is_wrong(by_name(result.functions)):
             return None
     except Exception:  # TVM can't parse all that it prints, and a pass of the user's own has no such call.
         return None

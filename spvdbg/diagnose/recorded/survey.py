@@ -51,12 +51,12 @@ class Survey:
         """They may have changed bytes that the layer didn't look at."""
         self.timeline: list[Moment] = []
         self._ends_non_finite = False
-        files = shader_files(case)
+        stems = {shader: Path(file).stem for shader, file in shader_files(case).items()}
         for run in Lockstep(case, Playback(case), DeviceOracle(reference)):
             log.info("checking launch %s of %s", f"{run.index:,}", f"{len(case.launches):,}")
             place = place_of(case, run.index)
             # Most engines call every entry point `main`.
-            self.timeline.append(moment(run, replace(place, name=place.name or Path(files[run.launch.shader]).stem)))
+            self.timeline.append(moment(run, replace(place, name=place.name or stems[run.launch.shader])))
             self._take(run)
         self.overflowing *= self._ends_non_finite
 

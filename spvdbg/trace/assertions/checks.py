@@ -97,8 +97,8 @@ class _Checker(Instrumenter):
                 self._note_origin("overflow", position, is_made)
         if value and self._is_float(value) and (pointer := accessed(self.module, instruction)):
             # Whoever takes an infinity out of shared memory has not made it.
-            is_shared = self.module.type_of(pointer.root).storage == "Workgroup"
-            if kinds := [kind for kind in self._origins if pointer.is_buffer or (is_shared and kind == "overflow")]:
+            kinds = [kind for kind in self._origins if (pointer.is_shared if kind == "overflow" else pointer.is_buffer)]
+            if kinds:
                 self._check_store(position, pointer, value, kinds)
 
     def _check_store(self, position: int, pointer: Pointer, value: int, kinds: list[Kind]) -> None:
