@@ -26,7 +26,7 @@ def _random(*shape, dtype="float32"):
 def gemm():
     """TVM's, of 1024³, without the stray Block, which the current lavapipe doesn't forgive."""
     case = load_case(Path(__file__).parent.parent / "shaders" / "gemm-stray-block")
-    case = apply_to_case(case, 0, [edit for each in lint(case) for edit in each.cure])
+    case = apply_to_case(case, 0, [edit for each in lint(case) for edit in each.fix])
     return case.with_expected({"C": references.gemm(case.buffers["A"].data, case.buffers["B"].data)})
 
 

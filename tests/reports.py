@@ -9,13 +9,13 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
+from spvdbg.compare.judge import Try
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Probe, Probing, Rung, Source
 from spvdbg.diagnose.evidence import Note
 from spvdbg.rewrite.edit import apply_edits
 from spvdbg.rewrite.from_diff import edits_from_diff
 from spvdbg.rules.violation import Violation
-from spvdbg.search.judge import Try
 from spvdbg.spirv.instruction import quote
 from tests.support import SHADERS, replaced
 

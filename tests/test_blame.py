@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 import spvdbg
+from spvdbg.compare.fix import Fix
 from spvdbg.diagnose.decide import decide
 from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Result
 from spvdbg.diagnose.suspects import Examination
-from spvdbg.search.cure import Cure
 from spvdbg.spirv.module import Module
 from spvdbg.trace.witness import Witness
 from tests.compare_bug import lavapipe_has_the_bug
@@ -48,7 +48,7 @@ UNSIGNED = swapping("OpSLessThan", "OpULessThan")
 )
 def test_each_condition_of_a_driver_bug_is_needed(change, verdict, reference):
     deviation = Deviation(0, SIGNS_CASE, witness=Witness("result", (), "OpSLessThan", "It gives false."))
-    differential = Differential(Cure.of(SIGNS_CASE), deviations=(replace(deviation, **change),))
+    differential = Differential(Fix.of(SIGNS_CASE), deviations=(replace(deviation, **change),))
     examination = Examination.of(SIGNS_CASE, (), reference.run(SIGNS_CASE))
     evidence = Evidence(SIGNS_CASE, reference.info, Result("fails"), examination, differential=differential)
     assert decide(evidence).verdict == verdict
@@ -62,7 +62,7 @@ def test_what_is_not_modelled_is_named_and_blames_nobody(lavapipe, reference):
     assert found.verdict == "unknown" and any("the decoration Restrict" in each for each in found.evidence)
 
 
-def test_what_mere_reassembly_cures_is_no_driver_bug(lavapipe, reference):
+def test_what_mere_reassembly_fixes_is_no_driver_bug(lavapipe, reference):
     binary = SIGNS_CASE.launches[0].shader.binary
     loose = Module.from_binary(binary[:12] + (999).to_bytes(4, "little") + binary[16:])
     device = Miscompiler(lavapipe, swapping("OpSLessThan", "OpULessThan", lambda module, _: module.stated_bound == 999))

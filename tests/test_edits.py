@@ -1,4 +1,4 @@
-"""An edit that changes what a well-defined shader computes would be no cure."""
+"""An edit that changes what a well-defined shader computes would be no fix."""
 
 import pickle
 
@@ -9,12 +9,12 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.compare.fix import find_fixes
+from spvdbg.compare.judge import Judge
+from spvdbg.compare.oracle import expecting
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, apply_edits, apply_to_case, remove
 from spvdbg.rewrite.workarounds.catalogue import WORKAROUNDS, workarounds_at
 from spvdbg.rewrite.workarounds.structure import barrier_before
-from spvdbg.search.cure import find_cures
-from spvdbg.search.judge import Judge
-from spvdbg.search.oracle import expecting
 from spvdbg.spirv.analysis.pointers import accesses
 from spvdbg.spirv.layout import variables_in
 from spvdbg.spirv.module import Module
@@ -66,8 +66,8 @@ def test_any_judge_leads_to_the_shader_and_then_the_edits_and_is_never_asked_twi
             return "fails" if any(case.launches[1].shader.find("OpSDiv")) else "passes"
 
     case = Case({}, tuple(Launch(each, "main", (1, 1, 1), ()) for each in (innocent, guilty)))
-    cure = next(find_cures(NoDivision(case)))
-    assert cure.positions(1) == tuple(at for at, _ in guilty.find("OpSDiv")) and not cure.positions(0)
+    fix = next(find_fixes(NoDivision(case)))
+    assert fix.positions(1) == tuple(at for at, _ in guilty.find("OpSDiv")) and not fix.positions(0)
     assert len(seen) == len(set(seen))
 
 

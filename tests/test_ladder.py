@@ -14,10 +14,10 @@ from tvm.script import relax as R
 from tvm.script import tirx as T
 
 import spvdbg
+from spvdbg.compare.stage_oracle import StageOracle
 from spvdbg.diagnose.ladder import climb
 from spvdbg.report.html import report_page
 from spvdbg.report.text import as_text
-from spvdbg.search.stage_oracle import StageOracle
 from spvdbg.stages.overrun import certain_overruns
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate

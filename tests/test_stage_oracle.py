@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tvm.relax import op
 
 from spvdbg.case.buffers import Buffer
+from spvdbg.compare.stage_oracle import StageOracle
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.stage_oracle import StageOracle
 from spvdbg.stages.nodes import CannotRun, Node
 from spvdbg.stages.saved import Stage, Stages, Tensor, decode, encode
 from tests.tvm_support.lowering import model_history, saved

@@ -279,7 +279,7 @@ def test_with_launches_unseen_the_test_itself_finds_the_kernel_and_the_edit(monk
     spvdbg.debug(substitute="spvdbg-out/two_kernels")(two_kernels)()
 
 
-def test_with_launches_unseen_a_cure_of_a_broken_rule_is_an_invalid_module(reference):
+def test_with_launches_unseen_a_fix_of_a_broken_rule_is_an_invalid_module(reference):
     """A simulated phone is handed the shader as the compile hook leaves it."""
     phone, sample = reference.with_quirks(["alias-blocks"]), load_case(ROOT / "shaders" / "gemm-stray-block-small")
 

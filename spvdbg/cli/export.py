@@ -19,10 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.case.reader import load_case
+    from spvdbg.compare.oracle import with_expectation
     from spvdbg.output import replacing
     from spvdbg.report.amber import amber_lines, check_exportable, unnamed_features
     from spvdbg.report.plain import printable
-    from spvdbg.search.oracle import with_expectation
 
     case = load_case(arguments.case)
     check_exportable(case)

@@ -9,11 +9,11 @@ from statistics import fmean, median, quantiles
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.compare.judge import compare_with_expected
+from spvdbg.compare.oracle import with_expectation
 from spvdbg.devices.device import Device, finished
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.judge import compare_with_expected
-from spvdbg.search.oracle import with_expectation
 
 FEWEST_RUNS, MOST_RUNS = 5, 1000
 _WARM_UP_RUNS = 2

@@ -9,6 +9,10 @@ from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
+from spvdbg.compare.command import command_words
+from spvdbg.compare.good_shader import counterparts
+from spvdbg.compare.lockstep import launch_alone
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference, using
 from spvdbg.diagnose.decide import decide
 from spvdbg.diagnose.decide_source import with_source
@@ -21,10 +25,6 @@ from spvdbg.diagnose.overview import faulty_kernels
 from spvdbg.diagnose.probe import Prober
 from spvdbg.diagnose.recorded.bisect import bisect_recording
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.command import command_words
-from spvdbg.search.good_shader import counterparts
-from spvdbg.search.lockstep import launch_alone
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.module import Module
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from spvdbg.compare.fix import Fix
 from spvdbg.diagnose.diagnosis import Fact, Verdict
 from spvdbg.diagnose.evidence import Evidence
 from spvdbg.diagnose.suspects import Suspect
-from spvdbg.search.cure import Cure
 
 MOST_GAPS = 5
 
@@ -18,7 +18,7 @@ class Conclusion:
     launch: int | None = None
     positions: tuple[int, ...] = ()
     ids: tuple[int, ...] = ()
-    cure: Cure | None = None
+    fix: Fix | None = None
     cause: Suspect | None = None
     latent: bool = False
     tolerance: tuple[float, float] | None = None

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from spvdbg.case.values import constant_types, defaulted_constants
+from spvdbg.compare.fix import Fix, ids_at
 from spvdbg.diagnose.conclusion import Conclusion, gaps
 from spvdbg.diagnose.decide_differential import well_defined
 from spvdbg.diagnose.diagnosis import Diagnosis, Fact
-from spvdbg.diagnose.evidence import Cured, Differential, Evidence, Note, Observed, SpecialValues
+from spvdbg.diagnose.evidence import Differential, Evidence, Fixed, Note, Observed, SpecialValues
 from spvdbg.diagnose.suspects import Suspect, bearing_suspects, interleave
-from spvdbg.search.cure import Cure, ids_at
 
-_UNCURED = Note("No edit was found that cures it, so other causes are not ruled out.")
+_UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
 _NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 
@@ -24,7 +24,7 @@ def decide(evidence: Evidence) -> Diagnosis:
     found = _about_defaults(found, evidence)
     if evidence.observed:
         found = _about_observed(found, evidence.observed)
-    cause, cure, examination = found.cause, found.cure, evidence.examination
+    cause, fix, examination = found.cause, found.fix, evidence.examination
     ids = found.ids or (
         () if found.launch is None else ids_at(evidence.case.launches[found.launch].shader, found.positions)
     )
@@ -40,8 +40,8 @@ def decide(evidence: Evidence) -> Diagnosis:
         found.positions,
         found.latent,
         facts=(*failure, *_special_values(evidence), *found.facts, *filter(None, [evidence.unsteady])),
-        edits=cure.edits if cure else (),
-        mended=cure.mended if cure else None,
+        edits=fix.edits if fix else (),
+        mended=fix.fixed if fix else None,
         comparison=evidence.result.comparison,
         violations=tuple(each for each in examination.violations if each not in named),
         findings=tuple(each for each in examination.outcome.findings if each not in named),
@@ -75,7 +75,7 @@ def _right_result(evidence: Evidence) -> Conclusion | None:
         return None
     if suspects:
         is_right = result.by_command or bool(result.comparison and result.comparison.passed)
-        return _accuse(evidence, suspects[0], evidence.proof.cure if evidence.proof else None, latent=is_right)
+        return _accuse(evidence, suspects[0], evidence.proof.fix if evidence.proof else None, latent=is_right)
     if evidence.unchecked:
         said = "The result is right" if result.comparison or result.by_command else "The case has no expected.npz"
         summary = f"{said}, and no static rule is broken, but the reference executor can't check all of it."
@@ -95,18 +95,18 @@ def _right_result(evidence: Evidence) -> Conclusion | None:
 
 
 def _proven_suspect(evidence: Evidence) -> Conclusion | None:
-    return _accuse(evidence, evidence.proof.suspect, evidence.proof.cure) if evidence.proof else None
+    return _accuse(evidence, evidence.proof.suspect, evidence.proof.fix) if evidence.proof else None
 
 
 def _beside_suspects(evidence: Evidence) -> Conclusion | None:
-    """No cure made it pass. The fault may be elsewhere, but only firm evidence puts it before a suspect."""
+    """No fix made it pass. The fault may be elsewhere, but only firm evidence puts it before a suspect."""
     suspects, result, differential = evidence.examination.suspects, evidence.result, evidence.differential
     if not suspects:
         return None
     bearing = bearing_suspects(evidence.case, suspects, result.comparison, result.launch)
     if differential is None:  # the reference executor gives no result, perhaps for this very reason
         bearing = bearing or [each for each in suspects if result.status == "ok" or each.verdict == "hang"]
-    elif result.status != "ok" and differential.status == "ok":  # with the cures, the device gets to the end
+    elif result.status != "ok" and differential.status == "ok":  # with the fixes, the device gets to the end
         bearing = bearing or list(suspects)
     other = well_defined(evidence)
     if differential and differential.is_unmoved and other and other.verdict == "permitted-difference":
@@ -115,11 +115,11 @@ def _beside_suspects(evidence: Evidence) -> Conclusion | None:
         latent = _accuse(evidence, suspects[0], latent=True)
         return replace(latent, facts=(Note(other.summary), *other.facts[:1], *latent.facts))
     if differential and other and other.verdict != "unknown" and other.launch is not None:
-        tainting = _tainting(other, differential.uncured)
-        if not tainting and other.verdict == "driver-bug" and differential.cure and not differential.workarounds_alone:
+        tainting = _tainting(other, differential.unfixed)
+        if not tainting and other.verdict == "driver-bug" and differential.fix and not differential.workarounds_alone:
             return _both(evidence, other, (bearing or suspects)[0], differential)
         is_earlier = not bearing or other.launch < bearing[0].launch
-        if not tainting and (is_earlier or (other.verdict == "driver-bug" and other.cure)):
+        if not tainting and (is_earlier or (other.verdict == "driver-bug" and other.fix)):
             return other
         bearing = bearing or [each for each in suspects if each.key in {left.key for left in tainting}]
     if bearing:
@@ -128,41 +128,41 @@ def _beside_suspects(evidence: Evidence) -> Conclusion | None:
     return other or Conclusion("unknown", summary, gaps(evidence), result.launch)
 
 
-def _tainting(other: Conclusion, uncured: Iterable[Suspect]) -> list[Suspect]:
+def _tainting(other: Conclusion, unfixed: Iterable[Suspect]) -> list[Suspect]:
     """A driver owes nothing to a launch that is still at fault, or to one that follows it."""
     excusable = other.verdict == "wrong-codegen"
-    return [each for each in uncured if each.launch <= (other.launch or 0) and not (excusable and each.keeps_meaning)]
+    return [each for each in unfixed if each.launch <= (other.launch or 0) and not (excusable and each.keeps_meaning)]
 
 
 def _both(evidence: Evidence, driver_bug: Conclusion, suspect: Suspect, differential: Differential) -> Conclusion:
-    """It takes both the cures and the workarounds."""
-    assert differential.cure and driver_bug.launch is not None
+    """It takes both the fixes and the workarounds."""
+    assert differential.fix and driver_bug.launch is not None
     if driver_bug.launch < suspect.launch:
         return driver_bug
-    accused, workarounds = _accuse(evidence, suspect, differential.cure), len(differential.cure.edits)
+    accused, workarounds = _accuse(evidence, suspect, differential.fix), len(differential.fix.edits)
     also = f"There is a driver bug too, which {workarounds - len(differential.start.edits)} of the edits work round."
     return replace(accused, facts=(*accused.facts, Note(f"{also} {driver_bug.summary}")))
 
 
-def _accuse(evidence: Evidence, suspect: Suspect, cure: Cure | None = None, latent: bool = False) -> Conclusion:
+def _accuse(evidence: Evidence, suspect: Suspect, fix: Fix | None = None, latent: bool = False) -> Conclusion:
     shader = evidence.case.launches[suspect.launch].shader
-    if cure and suspect.violations:  # only those breaches of the rule that had to be cured
-        used = {edit for _, edit in cure.edits}
-        needed = tuple(each for each in suspect.violations if not used.isdisjoint(each.cure))
+    if fix and suspect.violations:  # only those breaches of the rule that had to be fixed
+        used = {edit for _, edit in fix.edits}
+        needed = tuple(each for each in suspect.violations if not used.isdisjoint(each.fix))
         suspect = replace(suspect, violations=needed or suspect.violations)
     ids, facts = suspect.ids(shader), list[Fact]()
-    if cure:
-        facts += [Cured(cure, evidence.result.by_command), Note("The fault is gone too." * latent)]
+    if fix:
+        facts += [Fixed(fix, evidence.result.by_command), Note("The fault is gone too." * latent)]
     else:
-        facts += [_UNCURED] * (not latent and evidence.result.answer != "can't tell")
+        facts += [_UNFIXED] * (not latent and evidence.result.answer != "can't tell")
         facts += [_NO_STANDARD] * bool(suspect.findings and not latent and _is_only_compared(evidence))
         facts += [Note(each.remedy) for each in suspect.violations[:1]]
-    if not cure and not latent:  # nothing has singled it out from its neighbours
+    if not fix and not latent:  # nothing has singled it out from its neighbours
         beside = (each for each in evidence.examination.suspects if each.launch == suspect.launch)
         ids = interleave(ids, *(each.ids(shader) for each in beside if each.verdict == suspect.verdict))
     facts += map(Note, suspect.bound_twice(evidence.case))
     return Conclusion(
-        suspect.verdict, suspect.summary, tuple(facts), suspect.launch, suspect.positions(), ids, cure, suspect, latent
+        suspect.verdict, suspect.summary, tuple(facts), suspect.launch, suspect.positions(), ids, fix, suspect, latent
     )
 
 
@@ -172,15 +172,15 @@ def _is_only_compared(evidence: Evidence) -> bool:
 
 
 def _unexplained(evidence: Evidence) -> Conclusion:
-    """A cure shows where the trouble is, but not whose fault it is: a changed rounding may be all that it did."""
+    """A fix shows where the trouble is, but not whose fault it is: a changed rounding may be all that it did."""
     checked = "" if evidence.unchecked else ", and the reference executor finds nothing undefined"
     facts = Note(f"No static rule is broken{checked}."), *gaps(evidence)
-    if (cure := evidence.unexplained_cure) is None:
+    if (fix := evidence.unexplained_fix) is None:
         return Conclusion("unknown", "The case fails, and no cause was found.", facts)
-    launch = cure.edits[0][0]
-    summary = f"Editing {evidence.case.launches[launch].entry} cures it, but the evidence doesn't say who is at fault."
-    facts = *facts, Cured(cure, evidence.result.by_command)
-    return Conclusion("unknown", summary, facts, launch, cure.positions(launch), cure=cure)
+    launch = fix.edits[0][0]
+    summary = f"Editing {evidence.case.launches[launch].entry} fixes it, but the evidence doesn't say who is at fault."
+    facts = *facts, Fixed(fix, evidence.result.by_command)
+    return Conclusion("unknown", summary, facts, launch, fix.positions(launch), fix=fix)
 
 
 _RULES: tuple[Callable[[Evidence], Conclusion | None], ...] = (
@@ -205,10 +205,10 @@ def _about_defaults(found: Conclusion, evidence: Evidence) -> Conclusion:
     unmatched = [str(spec_id) for spec_id, _ in launch.specialization if spec_id not in constant_types(launch.shader)]
     stray = Note(f"The host gives SpecId {', '.join(unmatched)}, which the shader doesn't have." * bool(unmatched))
     found = replace(found, facts=(*found.facts, note, stray))
-    if unmatched and found.verdict == "wrong-codegen" and not found.cure:
+    if unmatched and found.verdict == "wrong-codegen" and not found.fix:
         summary = f"{launch.entry} gives other values than expected, perhaps because the host mistook a SpecId."
         return replace(found, verdict="unknown", summary=summary, facts=(note, stray))
-    is_confirmed = evidence.has_own_expectation and (found.cure or found.latent)
+    is_confirmed = evidence.has_own_expectation and (found.fix or found.latent)
     if launch.specialization or case.enabled or is_confirmed or found.verdict not in _OWED_TO_DEFAULTS:
         return found
     summary = (

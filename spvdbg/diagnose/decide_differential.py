@@ -5,13 +5,13 @@ from collections.abc import Callable
 from spvdbg.case.arrays import largest_of, numpy_dtype
 from spvdbg.diagnose.conclusion import MOST_GAPS, Conclusion, gaps
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Cured, Deviation, Differential, Evidence, Note, Unmodelled
+from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Fixed, Note, Unmodelled
 from spvdbg.diagnose.symptoms import symptoms
 from spvdbg.rewrite.edit import describe
 from spvdbg.trace.overflow import Overflow
 
 _CLEAN = Note("The shader is valid, and nothing in it is undefined on these inputs.")
-_UNMOVED = Note("Curing the faults that were found changes no bit of the device's result.")
+_UNMOVED = Note("Fixing the faults that were found changes no bit of the device's result.")
 
 
 def well_defined(evidence: Evidence) -> Conclusion | None:
@@ -55,7 +55,7 @@ def _wrong_codegen(evidence: Evidence, differential: Differential) -> Conclusion
     assert found and on_reference
     facts: list[Fact] = [*map(Note, symptoms(on_reference)), _CLEAN, *evidence.unmodelled[:MOST_GAPS]]
     notes = [
-        f"The driver also gets launch {each.launch} wrong, but curing that is not enough."
+        f"The driver also gets launch {each.launch} wrong, but fixing that is not enough."
         for each in differential.deviations[:1]
     ]
     if step := found.non_finite:
@@ -70,7 +70,7 @@ def _wrong_codegen(evidence: Evidence, differential: Differential) -> Conclusion
         notes.append(f"The fault may also be in a launch that feeds it ({listed}): no expected values vouch for those.")
     if not (evidence.has_good_shader or found.non_finite):
         notes.append("Given a shader that is right, --good places the fault.")
-    facts += [*map(Note, notes), *([Cured(found.cure)] if found.cure else [])]
+    facts += [*map(Note, notes), *([Fixed(found.fix)] if found.fix else [])]
     summary = "computes something other than the expected values: the reference executor agrees with the device."
     if found.subgroup_size:
         summary = f"assumes subgroups of {found.subgroup_size}, and so {summary}"
@@ -80,7 +80,7 @@ def _wrong_codegen(evidence: Evidence, differential: Differential) -> Conclusion
         tuple(facts),
         found.launch,
         found.positions,
-        cure=found.cure,
+        fix=found.fix,
     )
 
 
@@ -105,7 +105,7 @@ def _permitted(evidence: Evidence, differential: Differential) -> Conclusion:
         tuple(facts),
         launch,
         tuple(dict.fromkeys(positions)),
-        cure=found.cure,
+        fix=found.fix,
         tolerance=found.tolerance,
     )
 
@@ -121,12 +121,12 @@ _DOUBTS: tuple[tuple[Callable[[Deviation], object], str], ...] = (
     (lambda each: each.may_be_slow, "the device may only be slow. Try a larger --timeout"),
     (
         lambda each: each.control != "fails",
-        "merely reassembling the shader cures it, so look at how its binary is encoded",
+        "merely reassembling the shader fixes it, so look at how its binary is encoded",
     ),
     (lambda each: each.unmodelled, "it uses what the checks don't model, and so may be at fault itself"),
     (
         lambda each: not (each.witness or each.workaround or each.status == "crash"),
-        "no instruction was caught giving a forbidden result, and no edit that keeps the meaning cures it",
+        "no instruction was caught giving a forbidden result, and no edit that keeps the meaning fixes it",
     ),
 )
 
@@ -135,8 +135,8 @@ def _deviating(evidence: Evidence, differential: Differential, first: Deviation)
     original, edited = evidence.case.launches[first.launch], first.alone.launches[0].shader
     places = (edited.position_in(original.shader, each) for each in first.positions)
     positions = tuple(each for each in places if each is not None)
-    cure = differential.workarounds_alone or differential.cure
-    seen: tuple[Fact, ...] = (*filter(None, [first.witness]), *([Cured(cure)] if cure else []))
+    fix = differential.workarounds_alone or differential.fix
+    seen: tuple[Fact, ...] = (*filter(None, [first.witness]), *([Fixed(fix)] if fix else []))
     if first.layout:
         summary = f"{original.entry} relies on how invocations are put in subgroups, which Vulkan leaves open."
         reproduced = Note(f"Simulating {first.layout}, which is legal, gives the very result that this device gives.")
@@ -145,9 +145,9 @@ def _deviating(evidence: Evidence, differential: Differential, first: Deviation)
         summary = f"The device and the reference executor differ on launch {first.launch}, but {doubt}."
         reached = Note(f"The wrong elements depend on {first.reached_by.value}." if first.reached_by else "")
         facts = (*seen, reached, *[Unmodelled(first.launch, first.unmodelled)] * bool(first.unmodelled))
-        return Conclusion("unknown", summary, facts, first.launch, positions, cure=cure)
+        return Conclusion("unknown", summary, facts, first.launch, positions, fix=fix)
     beyond = ", and the device is further from it than Vulkan permits" * (first.status == "ok")
-    notes = ["The mended shader means the same." if cure else "No edits were found that make the whole case right."]
+    notes = ["The mended shader means the same." if fix else "No edits were found that make the whole case right."]
     if later := [str(each.launch) for each in differential.deviations[1:] if each.workaround or each.witness]:
         notes.append(f"The driver also gets {'launches' if later[1:] else 'launch'} {', '.join(later)} wrong.")
     operations = " and ".join(
@@ -158,4 +158,4 @@ def _deviating(evidence: Evidence, differential: Differential, first: Deviation)
     doing = {"crash": "crashes on", "hang": "hangs on"}.get(first.status, "miscompiles")
     summary = f"The driver {doing} {f'{subject} in ' * bool(subject)}{original.entry}."
     facts = _CLEAN, Note(f"The reference executor gets it right{beyond}."), *seen, *map(Note, notes)
-    return Conclusion("driver-bug", summary, facts, first.launch, positions, cure=cure)
+    return Conclusion("driver-bug", summary, facts, first.launch, positions, fix=fix)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from spvdbg.diagnose.diagnosis import Diagnosis, Fact, Verdict
-from spvdbg.diagnose.evidence import Cured, Note, Result
+from spvdbg.diagnose.evidence import Fixed, Note, Result
 from spvdbg.diagnose.ladder import Climb
 from spvdbg.diagnose.symptoms import symptoms
 
@@ -84,6 +84,6 @@ def _accusation(found: Diagnosis, climb: Climb) -> Diagnosis:
     if found.verdict != "wrong-codegen":
         facts += [Note(f"As it is launched: {found.summary}"), *found.facts]
     else:
-        facts += [*_results(found), *(each for each in found.facts if isinstance(each, Cured))]
+        facts += [*_results(found), *(each for each in found.facts if isinstance(each, Fixed))]
     placed = _unplaced(found) if climb.stages.is_graph and not climb.fault else found
     return replace(placed, verdict=verdict, summary=summary, facts=tuple(facts), source=source)

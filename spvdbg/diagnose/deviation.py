@@ -6,6 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from spvdbg.case.compare import compare
+from spvdbg.compare.allowance import Allowance
+from spvdbg.compare.fix import Fix, find_fixes, from_good_shader
+from spvdbg.compare.judge import DeviceJudge, compare_with_expected
+from spvdbg.compare.lockstep import BadLaunch
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups
@@ -15,10 +19,6 @@ from spvdbg.precision.permission import Permission
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import INTEGER_ONLY, WORKAROUNDS, Finder, workarounds_at
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled
-from spvdbg.search.allowance import Allowance
-from spvdbg.search.cure import Cure, find_cures, from_good_shader
-from spvdbg.search.judge import DeviceJudge, compare_with_expected
-from spvdbg.search.lockstep import BadLaunch
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.trace.difference import trace_launch
@@ -124,7 +124,7 @@ class _WorkaroundSearch:
         self._judge, self._reference, self._good, self._always_minimal = judge, reference, good, always_minimal
         self._tried: set[str] = set()
 
-    def at(self, positions: Sequence[int]) -> Cure | None:
+    def at(self, positions: Sequence[int]) -> Fix | None:
         """For these instructions, and then for all that are like them: a wrong branch may have hidden those."""
         launch = self._judge.case.launches[0]
         module = launch.shader
@@ -143,20 +143,20 @@ class _WorkaroundSearch:
                     return found
         return None
 
-    def first(self, kinds: Container[str]) -> Cure | None:
+    def first(self, kinds: Container[str]) -> Fix | None:
         """The fewest edits of one of these kinds."""
         finders = from_good_shader(self._good) if self._good and kinds is WORKAROUNDS else {}
         finders |= {kind: each for kind, each in WORKAROUNDS.items() if kind in kinds and kind not in self._tried}
         self._tried.update(finders)
         return self._search(finders, minimal=True)
 
-    def _search(self, finders: Mapping[str, Finder], minimal: bool) -> Cure | None:
-        cures = find_cures(self._judge, [0], finders, host_changes=True, minimal=minimal)
-        return next(filter(self._keeps_meaning, cures), None)
+    def _search(self, finders: Mapping[str, Finder], minimal: bool) -> Fix | None:
+        fixes = find_fixes(self._judge, [0], finders, host_changes=True, minimal=minimal)
+        return next(filter(self._keeps_meaning, fixes), None)
 
-    def _keeps_meaning(self, cure: Cure) -> bool:
-        outcome = self._reference.run(cure.mended)
-        return outcome.ok and not outcome.faults and compare_with_expected(cure.mended, outcome).passed
+    def _keeps_meaning(self, fix: Fix) -> bool:
+        outcome = self._reference.run(fix.fixed)
+        return outcome.ok and not outcome.faults and compare_with_expected(fix.fixed, outcome).passed
 
 
 def _just(edits: list[Edit], module: Module, entry: str) -> list[Edit]:

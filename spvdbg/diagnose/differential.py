@@ -9,22 +9,22 @@ import numpy as np
 from spvdbg.case.arrays import bits, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.allowance import Allowance, Undecided
+from spvdbg.compare.fix import Fix, find_fixes
+from spvdbg.compare.good_shader import counterpart
+from spvdbg.compare.judge import DeviceJudge, compare_with_expected
+from spvdbg.compare.lockstep import BadLaunch, Lockstep, bad_launches, launch_alone
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups, subgroup_size_of
 from spvdbg.diagnose.deviation import judge_launch
 from spvdbg.diagnose.evidence import Deviation, Differential, Miscomputed, Permitted
-from spvdbg.diagnose.proof import Proposal, cure_by_good_shader
+from spvdbg.diagnose.proof import Proposal, fix_by_good_shader
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.permission import BOUNDED, Permission
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import WORKAROUNDS
-from spvdbg.search.allowance import Allowance, Undecided
-from spvdbg.search.cure import Cure, find_cures
-from spvdbg.search.good_shader import counterpart
-from spvdbg.search.judge import DeviceJudge, compare_with_expected
-from spvdbg.search.lockstep import BadLaunch, Lockstep, bad_launches, launch_alone
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.module import Module
 from spvdbg.trace.against_good import first_mismatch
 from spvdbg.trace.element import Element
@@ -41,25 +41,25 @@ def first_wrong_writer(case: Case, comparison: Comparison) -> tuple[int, str]:
 
 
 class Comparer:
-    """`start` has the cures of any faults that were found, and turned out not to be the whole cause."""
+    """`start` has the fixes of any faults that were found, and turned out not to be the whole cause."""
 
     def __init__(self, judge: DeviceJudge, reference: Reference, start: Proposal, good: Module | None) -> None:
         self._judge, self._reference, self._good = judge, reference, good
-        self._start, self._trusted = start.cure, start.after.outcome
-        self._case, self._uncured = start.cure.mended, start.after.suspects
-        self._outcome = judge.run(self._case) if start.cure.edits else judge.symptom
+        self._start, self._trusted = start.fix, start.after.outcome
+        self._case, self._unfixed = start.fix.fixed, start.after.suspects
+        self._outcome = judge.run(self._case) if start.fix.edits else judge.symptom
         self._excused: list[Permitted] = []
 
     def compare(self, before: int | None) -> Differential:
         """A fault of the code or the tolerance is looked into only if it would lie `before` this launch."""
         on_reference = compare_with_expected(self._case, self._trusted) if self._trusted.ok else None
         found = Differential(
-            self._start, self._uncured, self._outcome.status, on_reference, is_unmoved=self._is_unmoved()
+            self._start, self._unfixed, self._outcome.status, on_reference, is_unmoved=self._is_unmoved()
         )
         before = None if found.is_unmoved and on_reference and on_reference.passed else before
         try:
             found = self._with_deviations(found)
-            if on_reference is None or not self._outcome.ok or found.cure:
+            if on_reference is None or not self._outcome.ok or found.fix:
                 return found
             wrong = compare_with_expected(self._case, self._outcome) if on_reference.passed else on_reference
             if wrong.passed or (before is not None and first_wrong_writer(self._case, wrong)[0] >= before):
@@ -70,27 +70,27 @@ class Comparer:
 
     def _is_unmoved(self) -> bool:
         was, now = self._judge.symptom, self._outcome
-        if self._uncured or not (self._start.edits and was.ok and now.ok):
+        if self._unfixed or not (self._start.edits and was.ok and now.ok):
             return False
         return all(np.array_equal(bits(was.buffers[name]), bits(now.buffers[name])) for name in self._case.expected)
 
     def _with_deviations(self, found: Differential) -> Differential:
         """Goes on to later launches for as long as each has a workaround."""
-        cure, deviations = self._start, list[Deviation]()
+        fix, deviations = self._start, list[Deviation]()
         outcome, judge = self._outcome, self._judge
         while not self._agrees(outcome) and (
-            deviation := self._next_deviation(cure.mended, outcome, deviations[-1].launch + 1 if deviations else 0)
+            deviation := self._next_deviation(fix.fixed, outcome, deviations[-1].launch + 1 if deviations else 0)
         ):
             deviations.append(deviation)
             if deviation.workaround is None:
                 break
-            cure = cure.then(deviation.launch, [edit for _, edit in deviation.workaround.edits])
+            fix = fix.then(deviation.launch, [edit for _, edit in deviation.workaround.edits])
             if not judge.is_unsteady:
                 judge.trust_steadiness()
-            if cure.answer(judge) == "passes":
-                found = replace(found, cure=cure, workarounds_alone=self._without_start(cure))
+            if fix.answer(judge) == "passes":
+                found = replace(found, fix=fix, workarounds_alone=self._without_start(fix))
                 break
-            outcome = judge.run(cure.mended)
+            outcome = judge.run(fix.fixed)
         return replace(found, deviations=tuple(deviations))
 
     def _agrees(self, outcome: Outcome) -> bool:
@@ -130,12 +130,12 @@ class Comparer:
             if is_shown:
                 return
 
-    def _without_start(self, cure: Cure) -> Cure | None:
+    def _without_start(self, fix: Fix) -> Fix | None:
         if not self._start.edits:
-            return cure
-        kinds = dict.fromkeys(edit.kind for _, edit in cure.edits[len(self._start.edits) :] if edit.kind in WORKAROUNDS)
-        self._judge.device.restart()  # so that a faulty shader finds nothing in memory that a cured one left there
-        return next(find_cures(self._judge, finders={kind: WORKAROUNDS[kind] for kind in kinds}), None)
+            return fix
+        kinds = dict.fromkeys(edit.kind for _, edit in fix.edits[len(self._start.edits) :] if edit.kind in WORKAROUNDS)
+        self._judge.device.restart()  # so that a faulty shader finds nothing in memory that a fixed one left there
+        return next(find_fixes(self._judge, finders={kind: WORKAROUNDS[kind] for kind in kinds}), None)
 
     def _with_explanation(self, found: Differential, on_reference: Comparison) -> Differential:
         case = self._case
@@ -166,10 +166,10 @@ class Comparer:
             position = case.launches[culprit.launch].shader.position_in(original, culprit.position)
             found = replace(found, launch=culprit.launch, position=position)
         if permission in BOUNDED and (tolerance := allowance.safe_tolerance(case.expected, self._outcome.buffers)):
-            cure = self._start.then(launch, [Edit("tolerance", "allow rtol {:g} and atol {:g}".format(*tolerance))])
-            cure = replace(cure, mended=replace(case, rtol=tolerance[0], atol=tolerance[1]))
+            fix = self._start.then(launch, [Edit("tolerance", "allow rtol {:g} and atol {:g}".format(*tolerance))])
+            fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1]))
             self._judge.trust_steadiness()
-            return replace(found, tolerance=tolerance, cure=cure if cure.answer(self._judge) == "passes" else None)
+            return replace(found, tolerance=tolerance, fix=fix if fix.answer(self._judge) == "passes" else None)
         element = Element(buffer, int(wrong[buffer].argmax())).among(case, case.launches[launch].writes)
         if element and not self._start.edits and (perturbation := allowance.strongest(permission, wrong)):
             with suppress(SpvdbgError):
@@ -181,9 +181,9 @@ class Comparer:
         case = self._start.original
         launch, buffer = first_wrong_writer(case, on_reference)
         found = Miscomputed(launch, subgroup_size=self._right_subgroup_size())
-        if cure := cure_by_good_shader(self._judge, self._good):
-            launch = cure.edits[0][0]
-            return replace(found, launch=launch, positions=cure.positions(launch) or self._differing(launch), cure=cure)
+        if fix := fix_by_good_shader(self._judge, self._good):
+            launch = fix.edits[0][0]
+            return replace(found, launch=launch, positions=fix.positions(launch) or self._differing(launch), fix=fix)
         if made := self._non_finite(on_reference):
             return replace(found, launch=made[0], positions=(made[1].position,), non_finite=made[1])
         right = case.expected.keys() - {each.buffer for each in on_reference.mismatches}

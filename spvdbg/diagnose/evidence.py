@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.compare.fix import Fix
+from spvdbg.compare.judge import Try
+from spvdbg.compare.minimise import Answer
 from spvdbg.devices.outcome import DeviceInfo, Status
 from spvdbg.diagnose.diagnosis import Probing
 from spvdbg.diagnose.suspects import Examination, Suspect
 from spvdbg.precision.permission import Permission
-from spvdbg.search.cure import Cure
-from spvdbg.search.judge import Try
-from spvdbg.search.minimise import Answer
 from spvdbg.trace.overflow import Overflow
 from spvdbg.trace.result import Step
 from spvdbg.trace.witness import Witness
@@ -85,27 +85,27 @@ class Unmodelled:
 
 
 @dataclass(frozen=True)
-class Cured:
+class Fixed:
     """The judge has passed it."""
 
-    cure: Cure
+    fix: Fix
     by_command: bool = False
 
     def __str__(self) -> str:
-        edits = "this one edit" if len(self.cure.edits) == 1 else f"these {len(self.cure.edits)} edits"
+        edits = "this one edit" if len(self.fix.edits) == 1 else f"these {len(self.fix.edits)} edits"
         if self.by_command:
             return f"With {edits}, the test command passes."
-        elements = sum(each.size for each in self.cure.mended.expected.values())
+        elements = sum(each.size for each in self.fix.fixed.expected.values())
         result = "the result is" if elements == 1 else f"all {elements:,} elements are"
         return f"With {edits}, {result} right on this device."
 
 
 @dataclass(frozen=True)
 class Proof:
-    """With this cure the suspect is gone, and the case passes."""
+    """With this fix the suspect is gone, and the case passes."""
 
     suspect: Suspect
-    cure: Cure
+    fix: Fix
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +128,7 @@ class Deviation:
     """A quirk, for a way of forming subgroups that Vulkan allows, which gives the device's very result."""
     reached_by: Permission | None = None
     witness: Witness | None = None
-    workaround: Cure | None = None
+    workaround: Fix | None = None
     """Of `alone`. The reference executor has checked that it keeps the meaning."""
 
     @property
@@ -148,7 +148,7 @@ class Permitted:
     flip: tuple[int, Step] | None = None
     """The launch and the step whose outcome that changes."""
     tolerance: tuple[float, float] | None = None
-    cure: Cure | None = None
+    fix: Fix | None = None
 
 
 @dataclass(frozen=True)
@@ -164,29 +164,29 @@ class Miscomputed:
     overflow: Overflow | None = None
     subgroup_size: int | None = None
     """Another, with which it is right."""
-    cure: Cure | None = None
+    fix: Fix | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Differential:
-    """The device beside the reference executor, once every suspect that can be cured has been."""
+    """The device beside the reference executor, once every suspect that can be fixed has been."""
 
-    start: Cure
-    uncured: tuple[Suspect, ...] = ()
+    start: Fix
+    unfixed: tuple[Suspect, ...] = ()
     status: Status = "ok"
     """Of the device's run from that start."""
     on_reference: Comparison | None = None
     deviations: tuple[Deviation, ...] = ()
-    cure: Cure | None = None
+    fix: Fix | None = None
     """The start and the workarounds, if the case passes with them."""
-    workarounds_alone: Cure | None = None
+    workarounds_alone: Fix | None = None
     """If it also passes without the start's edits."""
     permitted: Permitted | None = None
     miscomputed: Miscomputed | None = None
     is_measured: bool = True
     """False if what Vulkan permits could not be."""
     is_unmoved: bool = False
-    """Every suspect is cured, and that has changed no bit of the device's result."""
+    """Every suspect is fixed, and that has changed no bit of the device's result."""
 
 
 @dataclass(frozen=True)
@@ -226,7 +226,7 @@ class Evidence:
     """Simulated, for a case that is right on the device."""
     proof: Proof | None = None
     differential: Differential | None = None
-    unexplained_cure: Cure | None = None
+    unexplained_fix: Fix | None = None
     """Edits with which the case passes, found with no oracle to say why."""
     observed: Observed | None = None
     probing: Probing | None = None

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from spvdbg.case.model import Case
+from spvdbg.compare.command import CommandJudge
+from spvdbg.compare.fix import find_fixes
+from spvdbg.compare.judge import DeviceJudge, Judge, compare_with_expected
+from spvdbg.compare.lockstep import Lockstep
+from spvdbg.compare.minimise import Answer
+from spvdbg.compare.oracle import DeviceOracle, expecting
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.differential import Comparer
 from spvdbg.diagnose.evidence import Evidence, Proof, Result, Unchecked, Unmodelled, Unsteady
 from spvdbg.diagnose.open_choices import failing_subgroup_sizes, fragment_findings
-from spvdbg.diagnose.proof import Prover, cure_by_good_shader
+from spvdbg.diagnose.proof import Prover, fix_by_good_shader
 from spvdbg.diagnose.short_launch import short_launches
 from spvdbg.diagnose.suspects import Examination, bearing_suspects
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.modelled import unmodelled
-from spvdbg.search.command import CommandJudge
-from spvdbg.search.cure import find_cures
-from spvdbg.search.judge import DeviceJudge, Judge, compare_with_expected
-from spvdbg.search.lockstep import Lockstep
-from spvdbg.search.minimise import Answer
-from spvdbg.search.oracle import DeviceOracle, expecting
 from spvdbg.spirv.module import Module
 
 _SECONDS_FOR_A_KNOWN_HANG = 2.0
@@ -68,7 +68,7 @@ def gather(
         device.restart()  # the overrun may have damaged the driver
     prover = Prover(judge, examination, reference, device.info, good, evidence.has_own_expectation)
     if answer == "passes" and suspects:
-        evidence = _with_latent_cure(evidence, prover, on_device)
+        evidence = _with_latent_fix(evidence, prover, on_device)
     elif answer == "fails" or evidence.result.status == "misfit":
         evidence = replace(evidence, proof=prover.prove_cause(suspects))
     elif answer == "passes" and examination.outcome.ok:
@@ -109,16 +109,16 @@ def _result(case: Case, on_device: DeviceJudge, judge: Judge, answer: Answer) ->
     )
 
 
-def _with_latent_cure(evidence: Evidence, prover: Prover, on_device: DeviceJudge) -> Evidence:
+def _with_latent_fix(evidence: Evidence, prover: Prover, on_device: DeviceJudge) -> Evidence:
     suspect = evidence.examination.suspects[0]
-    if (cure := prover.cure_alone(suspect, minimal=False)) is None:
+    if (fix := prover.fix_alone(suspect, minimal=False)) is None:
         return evidence
     if not evidence.has_own_expectation and on_device.symptom.ok:
         # The values that seemed right came from the faulty shader itself.
-        case = evidence.case.with_expected(cure.mended.expected)
+        case = evidence.case.with_expected(fix.fixed.expected)
         result = replace(evidence.result, comparison=compare_with_expected(case, on_device.symptom))
         evidence = replace(evidence, case=case, result=result)
-    return replace(evidence, proof=Proof(suspect, cure))
+    return replace(evidence, proof=Proof(suspect, fix))
 
 
 def _beyond_suspects(
@@ -127,11 +127,11 @@ def _beyond_suspects(
     suspects, trusted = evidence.examination.suspects, evidence.examination.outcome
     if isinstance(judge, DeviceJudge) and (trusted.ok or (trusted.status == "unsupported" and not suspects)):
         bearing = bearing_suspects(evidence.case, suspects, evidence.result.comparison, evidence.result.launch)
-        comparer = Comparer(judge, reference, prover.cure_together(suspects)[0], good)
+        comparer = Comparer(judge, reference, prover.fix_together(suspects)[0], good)
         evidence = replace(evidence, differential=comparer.compare(bearing[0].launch if bearing else None))
         if trusted.ok or (evidence.differential and evidence.differential.deviations):
             return evidence
     can_judge = evidence.result.by_command or (evidence.case.expected and evidence.result.status != "hang")
     if suspects or not can_judge:
         return evidence
-    return replace(evidence, unexplained_cure=cure_by_good_shader(judge, good) or next(find_cures(judge), None))
+    return replace(evidence, unexplained_fix=fix_by_good_shader(judge, good) or next(find_fixes(judge), None))

@@ -26,7 +26,7 @@ _FAMILIES = (
 
 
 def wrong_instruction(
-    source: Source, lowered: Program, case: Case, is_cure: Callable[[Case], bool]
+    source: Source, lowered: Program, case: Case, is_fix: Callable[[Case], bool]
 ) -> tuple[Source, Module | None]:
     """Sets the generator's SPIR-V beside the oracle's, and tries the oracle's operation wherever the two differ."""
     for kernel, launch in zip(lowered.kernels, case.launches, strict=True):
@@ -38,7 +38,7 @@ def wrong_instruction(
                 editor.replace(
                     position, old.with_operand(1, new.operation) if is_extended else old._replace(opcode=new.opcode)
                 )
-            if swaps and is_cure(case.with_shader(launch.shader, good := editor.build())):
+            if swaps and is_fix(case.with_shader(launch.shader, good := editor.build())):
                 return showing(source, kernel.statement_at(swaps[0][1])), good
     return showing(replace(source, is_located=False), next(reversed(lowered.statements), None)), None
 

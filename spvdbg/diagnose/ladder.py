@@ -7,12 +7,12 @@ from typing import Literal
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.compare.stage_oracle import StageOracle, StageRun
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Rung, Source
 from spvdbg.diagnose.generator import wrong_instruction
 from spvdbg.diagnose.statement import changed_binding, changed_statement, faulty_statement
-from spvdbg.search.stage_oracle import StageOracle, StageRun
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.saved import Stages, decode
@@ -138,12 +138,12 @@ class _Ladder:
             obstacle = "the code that the host is compiled to"
             return Climb("range", stages, last_right=last, first_wrong=last + 1, obstacle=obstacle)
 
-        def is_cure(case: Case) -> bool:
+        def is_fix(case: Case) -> bool:
             outcome = self._reference.run(case)
             return outcome.ok and not outcome.faults and not self._oracle.departure(self._results(outcome.buffers))
 
         source = Source("codegen", None, stages.entry, scripts=("", stages.stages[last].script))
-        source, good = wrong_instruction(source, lowered.program, self._case, is_cure)
+        source, good = wrong_instruction(source, lowered.program, self._case, is_fix)
         difference = self._oracle.departure(self._results(self._compiled.buffers))
         found = Climb("found", stages, source, difference, last_right=last, first_wrong=last + 1, good=good)
         return replace(found, fault=next(iter(self._compiled.faults), None))

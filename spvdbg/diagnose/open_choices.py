@@ -5,11 +5,11 @@ from contextlib import closing
 from dataclasses import replace
 
 from spvdbg.case.model import Case
+from spvdbg.compare.judge import compare_with_expected
+from spvdbg.compare.lockstep import Lockstep
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
-from spvdbg.search.judge import compare_with_expected
-from spvdbg.search.lockstep import Lockstep
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.analysis.pointers import follow
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.trace.subgroups import uses_subgroups

@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import takewhile
 
 from spvdbg.case.model import Case
+from spvdbg.compare.lockstep import Lockstep, launch_alone
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Verdict
 from spvdbg.diagnose.evidence import Evidence
 from spvdbg.diagnose.timeline import moment
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.lockstep import Lockstep, launch_alone
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.module import Module
 
 _LARGE_LAUNCHES, _LARGE_BYTES = 100, 64 << 20
@@ -28,7 +28,7 @@ def faulty_kernels(found: Diagnosis, evidence: Evidence) -> tuple[FaultyKernel, 
         faults += [(each.launch, each.verdict, each.summary, found.latent) for each in evidence.examination.suspects]
     for each in evidence.differential.deviations if evidence.differential and found.verdict == "driver-bug" else ():
         if each.workaround and each.reproduces and not each.unmodelled:
-            faults.append((each.launch, "driver-bug", "An edit that keeps its meaning cures it.", False))
+            faults.append((each.launch, "driver-bug", "An edit that keeps its meaning fixes it.", False))
     first: dict[Module, FaultyKernel] = {}
     for index, verdict, summary, latent in faults:
         launch = launches[index]

@@ -15,13 +15,13 @@ from spvdbg.case.arrays import Array, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
+from spvdbg.compare.oracle import DeviceOracle, FunctionOracle, Oracle
 from spvdbg.devices.device import Device, Reference, using
 from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Probe, Probing
 from spvdbg.diagnose.inputs import data_inputs
 from spvdbg.diagnose.symptoms import symptoms
-from spvdbg.rewrite.cures.launch import spelled
-from spvdbg.search.oracle import DeviceOracle, FunctionOracle, Oracle
+from spvdbg.rewrite.fixes.launch import spelled
 from spvdbg.spirv.builtins import builtin_variables
 from spvdbg.spirv.module import Module
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from spvdbg.case.arrays import raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.oracle import with_expectation
+from spvdbg.compare.playback import as_recorded
 from spvdbg.devices.changes import same_bytes
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.oracle import with_expectation
-from spvdbg.search.playback import as_recorded
 
 if TYPE_CHECKING:
     from spvdbg.trace.assertions import Assertions

@@ -13,13 +13,13 @@ import numpy as np
 from spvdbg.case.arrays import bits
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.compare.judge import compare_with_expected
+from spvdbg.compare.lockstep import Lockstep
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import Outcome
-from spvdbg.rewrite.cures.launch import launch_groups, spelled
+from spvdbg.rewrite.fixes.launch import launch_groups, spelled
 from spvdbg.rules.violation import Violation
-from spvdbg.search.judge import compare_with_expected
-from spvdbg.search.lockstep import Lockstep
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
@@ -132,7 +132,7 @@ class _Growth:
 
 
 def _is_better(case: Case, before: Outcome, after: Outcome) -> bool:
-    """More workgroups are the cure only if all that they change turns out right."""
+    """More workgroups are the fix only if all that they change turns out right."""
     if not case.expected:
         return _unwritten(after) < _unwritten(before) and not any(each.kind == "race" for each in after.findings)
     was, now = compare_with_expected(case, before), compare_with_expected(case, after)
@@ -158,5 +158,5 @@ def _violation(case: Case, index: int, groups: Triple, before: Outcome, after: O
         f"Launch {spelled(groups)} workgroups.",
         "invalid-launch",
         index,
-        cure=(launch_groups(groups),),
+        fix=(launch_groups(groups),),
     )

@@ -7,15 +7,15 @@ from itertools import chain, zip_longest
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.compare.fix import MOST_IDS
 from spvdbg.devices.outcome import Finding, FindingKind, Outcome
 from spvdbg.diagnose.diagnosis import Verdict
-from spvdbg.rewrite.cures.convergence import reconverge
-from spvdbg.rewrite.cures.memory import keep_in_bounds, write_first
-from spvdbg.rewrite.cures.races import end_races
-from spvdbg.rewrite.cures.undefined import define_results, undefined_operands
 from spvdbg.rewrite.edit import Edit
+from spvdbg.rewrite.fixes.convergence import reconverge
+from spvdbg.rewrite.fixes.memory import keep_in_bounds, write_first
+from spvdbg.rewrite.fixes.races import end_races
+from spvdbg.rewrite.fixes.undefined import define_results, undefined_operands
 from spvdbg.rules.violation import Violation
-from spvdbg.search.cure import MOST_IDS
 from spvdbg.spirv.analysis.flow import culprit_id, flow_of
 from spvdbg.spirv.analysis.uniformity import Uniformity
 from spvdbg.spirv.module import Module
@@ -23,7 +23,7 @@ from spvdbg.spirv.module import Module
 Proposer = Callable[[Case, Sequence[Finding]], Iterator[list[Edit]]]
 
 # In order of blame: a fault of an earlier kind tends to bring about those of the later kinds.
-_CURES: dict[FindingKind, Proposer] = {
+_FIXES: dict[FindingKind, Proposer] = {
     "endless-loop": lambda case, findings: iter(()),
     "divergent-barrier": reconverge,
     "out-of-bounds": keep_in_bounds,
@@ -75,11 +75,11 @@ class Suspect:
                 yield f"The host binds {what} at bindings {' and '.join(str(binding) for _, binding in places)}."
 
     def proposals(self, case: Case) -> Iterator[list[Edit]]:
-        """Sets of edits that may cure it, likeliest first."""
+        """Sets of edits that may fix it, likeliest first."""
         if self.violations:
-            proposed = iter([list(dict.fromkeys(edit for each in self.violations for edit in each.cure))])
+            proposed = iter([list(dict.fromkeys(edit for each in self.violations for edit in each.fix))])
         else:
-            proposed = _CURES[self.findings[0].kind](case, self.findings)
+            proposed = _FIXES[self.findings[0].kind](case, self.findings)
         return filter(None, proposed)
 
 
@@ -117,7 +117,7 @@ def _suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence
     for violation in violations:
         broken[violation.launch or 0, violation.rule].append(violation)
     seen: dict[tuple[int, str], list[Finding]] = defaultdict(list)
-    for kind in _CURES:
+    for kind in _FIXES:
         for finding in findings:
             if finding.kind == kind:
                 seen[first_launch[case.launches[finding.launch].shader], kind].append(finding)

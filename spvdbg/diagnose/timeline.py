@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from spvdbg.case.arrays import Array, bits
 from spvdbg.case.compare import Mismatch
+from spvdbg.compare.lockstep import LaunchRun, relative_error
+from spvdbg.compare.screening import largest_new
 from spvdbg.diagnose.diagnosis import Moment, Place
-from spvdbg.search.lockstep import LaunchRun, relative_error
-from spvdbg.search.screening import largest_new
 
 
 def moment(run: LaunchRun, place: Place) -> Moment:

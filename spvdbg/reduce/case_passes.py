@@ -7,9 +7,9 @@ import numpy as np
 
 from spvdbg.case.buffers import Buffer, only
 from spvdbg.case.model import Case
+from spvdbg.compare.fix import Placed
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import changes_host
-from spvdbg.search.cure import Placed
 from spvdbg.spirv.analysis.pointers import accessed
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.module import Module

@@ -7,9 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from spvdbg.case.model import Case
+from spvdbg.compare.fix import Placed
 from spvdbg.errors import MalformedModule
 from spvdbg.rewrite.edit import Edit, apply_edits, apply_to_case
-from spvdbg.search.cure import Placed
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.module import Module
 from spvdbg.toolchain.programs import ToolFailed, call

@@ -13,14 +13,14 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.allowance import Allowance, Undecided
+from spvdbg.compare.judge import Judge
+from spvdbg.compare.minimise import Answer
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import Finding, Outcome, Status
 from spvdbg.errors import MalformedModule, SpvdbgError
 from spvdbg.precision.permission import Permission
 from spvdbg.rules.lint import lint_case
-from spvdbg.search.allowance import Allowance, Undecided
-from spvdbg.search.judge import Judge
-from spvdbg.search.minimise import Answer
 from spvdbg.toolchain.programs import ToolFailed
 from spvdbg.trace.difference import trace_launch
 

@@ -1,10 +1,10 @@
 """Cuts a recording down to what a maintainer needs."""
 
 from spvdbg.case.model import Case
+from spvdbg.compare.playback import cut
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.bisect import bisect
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.playback import cut
 
 
 def for_sending(case: Case, number: int | None, device: Device, reference: Reference) -> Case:

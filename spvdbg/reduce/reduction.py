@@ -11,6 +11,10 @@ from functools import partial
 
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.compare.allowance import Undecided
+from spvdbg.compare.fix import Placed
+from spvdbg.compare.lockstep import Lockstep, bad_launches, from_launch
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference, finished, open_device
 from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome
 from spvdbg.errors import SpvdbgError
@@ -20,10 +24,6 @@ from spvdbg.reduce.driver import Problem, Reducer
 from spvdbg.reduce.edits import Size, applied, key_of, size_of, swept
 from spvdbg.reduce.failure import Failure, Lane, Observation, SameFailure, observe, permitting, undefined
 from spvdbg.rewrite.edit import Edit
-from spvdbg.search.allowance import Undecided
-from spvdbg.search.cure import Placed
-from spvdbg.search.lockstep import Lockstep, bad_launches, from_launch
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.toolchain.programs import ToolFailed
 
 Pass = Callable[[Case], Iterable[Placed]]

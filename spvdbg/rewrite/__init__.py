@@ -1,1 +1,1 @@
-"""Every change that spvdbg makes to a shader: cures, workarounds and instrumentation."""
+"""Every change that spvdbg makes to a shader: fixes, workarounds and instrumentation."""

@@ -97,7 +97,7 @@ def _reassemble(module: Module) -> Module:
 
 
 REASSEMBLE = Edit.of("reassemble", "reassemble the shader, with no edit", (), _reassemble)
-"""The control for every other edit to a shader: whatever this cures, they cure by accident."""
+"""The control for every other edit to a shader: whatever this fixes, they fix by accident."""
 
 
 def drop(module: Module, position: int) -> Edit:

@@ -10,7 +10,7 @@ from spvdbg.case.steps import Launch
 from spvdbg.devices.fit import unsupported
 from spvdbg.devices.needs import Need, needs
 from spvdbg.devices.outcome import DeviceInfo, DeviceLimits
-from spvdbg.rewrite.cures.launch import enable, fold_groups, pack_push_constants
+from spvdbg.rewrite.fixes.launch import enable, fold_groups, pack_push_constants
 from spvdbg.rules.validator import first_use
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
@@ -50,7 +50,7 @@ def push_constants(case: Case, launch: Launch, device: DeviceInfo | None) -> Ite
                 f"The host passes {len(members)} scalars in 8-byte slots, but the shader reads them at offsets "
                 f"{', '.join(str(each.offset) for each in members)}, so it takes padding for a value.",
                 "Make the shader's offsets and the host's packing agree.",
-                cure=(pack_push_constants([(each.offset, slot[: each.size]) for each, slot in pairs]),),
+                fix=(pack_push_constants([(each.offset, slot[: each.size]) for each, slot in pairs]),),
             )
 
 
@@ -84,7 +84,7 @@ def missing_features(case: Case, launch: Launch, device: DeviceInfo | None) -> I
         elif each not in lacking and not each.is_enabled(case.enabled):
             message = f"The shader uses {each.what}, and the device was created without {' or '.join(each.any_of)}."
             found = broken("spvdbg-feature", message, "Enable it in vkCreateDevice.", keeps_meaning=True)
-            yield _at_use(replace(found, cure=(enable(feature),)), launch, [each])
+            yield _at_use(replace(found, fix=(enable(feature),)), launch, [each])
 
 
 def _at_use(violation: Violation, launch: Launch, needed: Sequence[Need]) -> Violation:
@@ -154,9 +154,9 @@ def device_limits(case: Case, launch: Launch, device: DeviceInfo | None) -> Iter
         return
     for rule, what, amount, most, remedy in _demands(case, launch, device.limits):
         if amount > most:
-            cure = fold_groups(launch.groups, device.limits.workgroup_count) if "groupCount" in rule else ()
+            fix = fold_groups(launch.groups, device.limits.workgroup_count) if "groupCount" in rule else ()
             message = f"The launch needs {amount:,} {what}, and the device allows {most:,}."
-            yield broken(rule, message, remedy, cure=cure, keeps_meaning=True)
+            yield broken(rule, message, remedy, fix=fix, keeps_meaning=True)
 
 
 def _demands(case: Case, launch: Launch, limits: DeviceLimits) -> Iterator[tuple[str, str, int, int, str]]:

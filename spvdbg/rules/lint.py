@@ -47,8 +47,8 @@ def _module_violations(module: Module, features: frozenset[str]) -> tuple[Violat
     for rule in SHADER_RULES:
         with suppress(MalformedModule):  # which spirv-val will explain
             own += rule(module)
-    # Ours are cured before spirv-val looks, so that no version of it reports them again in other words.
-    return (*own, *validator_violations(module, [edit for each in own for edit in each.cure], features))
+    # Ours are fixed before spirv-val looks, so that no version of it reports them again in other words.
+    return (*own, *validator_violations(module, [edit for each in own for edit in each.fix], features))
 
 
 def lint_case(case: Case, device: DeviceInfo | None) -> list[Violation]:

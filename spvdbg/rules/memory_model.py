@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from spvdbg.rewrite.cures.declarations import set_constant
 from spvdbg.rewrite.edit import Edit, describe, remove
+from spvdbg.rewrite.fixes.declarations import set_constant
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.module import Module
@@ -75,21 +75,21 @@ _SEMANTICS_RULES = (
 def scopes_and_semantics(module: Module) -> Iterator[Violation]:
     for each in synchronisations(module):
         if each.memory_scope and each.memory_scope.value == Scope.CrossDevice:
-            cure = set_constant(module, each.position, each.memory_scope.operand, Scope.Device, "Device scope")
-            yield _violation(module, each, "None-04638", "has CrossDevice scope", "Use Device scope.", cure)
+            fix = set_constant(module, each.position, each.memory_scope.operand, Scope.Device, "Device scope")
+            yield _violation(module, each, "None-04638", "has CrossDevice scope", "Use Device scope.", fix)
         for number, (operand, semantics) in enumerate(each.semantics):
             rule = next(
                 (rule for rule in _SEMANTICS_RULES if semantics is not None and rule.is_broken(semantics, each)), None
             )
             if rule and semantics is not None:
                 corrected = _corrected(semantics, each, is_unequal=number == 1)
-                cure = set_constant(module, each.position, operand, corrected, f"the semantics {corrected:#x}")
+                fix = set_constant(module, each.position, operand, corrected, f"the semantics {corrected:#x}")
                 if each.instruction.opcode == "OpMemoryBarrier" and not corrected:
-                    cure = Edit.at(each.position, "correct-operand", f"drop {describe(module, each.position)}", remove)
+                    fix = Edit.at(each.position, "correct-operand", f"drop {describe(module, each.position)}", remove)
                 remedy = (
                     "Use one of Acquire, Release and AcquireRelease with the storage classes to be ordered, or neither."
                 )
-                yield _violation(module, each, rule.vuid, f"{rule.complaint} ({semantics:#x})", remedy, cure)
+                yield _violation(module, each, rule.vuid, f"{rule.complaint} ({semantics:#x})", remedy, fix)
 
 
 def _corrected(semantics: int, at: Synchronisation, is_unequal: bool) -> int:
@@ -103,13 +103,13 @@ def _corrected(semantics: int, at: Synchronisation, is_unequal: bool) -> int:
     return semantics & ~ORDERS | Semantics.AcquireRelease
 
 
-def _violation(module: Module, at: Synchronisation, vuid: str, complaint: str, remedy: str, cure: Edit) -> Violation:
+def _violation(module: Module, at: Synchronisation, vuid: str, complaint: str, remedy: str, fix: Edit) -> Violation:
     return Violation(
         f"VUID-StandaloneSpirv-{vuid}",
         f"{describe(module, at.position)} {complaint}, which Vulkan forbids.",
         remedy,
         position=at.position,
         ids=tuple(filter(None, [culprit_id(module, at.position), *reversed(at.instruction.ids)])),
-        cure=(cure,),
+        fix=(fix,),
         keeps_meaning=True,
     )

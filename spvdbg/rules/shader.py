@@ -1,11 +1,11 @@
-"""Rules of our own: those that some version of spirv-val misses, or reports without what is needed to cure them."""
+"""Rules of our own: those that some version of spirv-val misses, or reports without what is needed to fix them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from spvdbg.devices.needs import needed_capabilities
-from spvdbg.rewrite.cures.declarations import declare, list_in_interface
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, drop
+from spvdbg.rewrite.fixes.declarations import declare, list_in_interface
 from spvdbg.rules.memory_model import scopes_and_semantics
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.pointers import accesses
@@ -41,7 +41,7 @@ def stray_layout(module: Module) -> Iterator[Violation]:
             "Give those variables a type of their own." if type_id in needed else "Drop the decoration.",
             position=position,
             ids=(type_id, *holders[type_id]),
-            cure=() if type_id in needed else (drop(module, position),),
+            fix=() if type_id in needed else (drop(module, position),),
             keeps_meaning=True,
         )
 
@@ -58,7 +58,7 @@ def unlisted_variables(module: Module) -> Iterator[Violation]:
                     "Add the variable to OpEntryPoint.",
                     position=module.positions[variable],
                     ids=(variable, entry_point.id_at(1), *filter(None, readers)),
-                    cure=(list_in_interface(module, variable),),
+                    fix=(list_in_interface(module, variable),),
                     keeps_meaning=True,
                 )
 
@@ -77,7 +77,7 @@ def undecorated_descriptors(module: Module) -> Iterator[Violation]:
                     "Decorate it with both DescriptorSet and Binding.",
                     position=position,
                     ids=(variable,),
-                    cure=(declare(position, "OpDecorate", variable, name, str(number)),),
+                    fix=(declare(position, "OpDecorate", variable, name, str(number)),),
                     keeps_meaning=name == "DescriptorSet",
                 )
 
@@ -88,14 +88,14 @@ def undeclared_widths(module: Module) -> Iterator[Violation]:
         if (capability := width_capability(declared)) in missing and capability:
             missing.remove(capability)
             users = (module.instructions[at].result for at in module.uses[declared.result or 0])
-            cure: Edit = declare(position, "OpCapability", capability)
+            fix: Edit = declare(position, "OpCapability", capability)
             yield Violation(
                 "spvdbg-capability",
                 f"%{declared.result} is a {declared.operands[0]}-bit type, but {capability} is not declared.",
                 f"Add OpCapability {capability}, and check that the target has it.",
                 position=position,
                 ids=(declared.result or 0, *filter(None, users)),
-                cure=(cure,),
+                fix=(fix,),
                 keeps_meaning=True,
             )
 
@@ -106,7 +106,7 @@ def header(module: Module) -> Iterator[Violation]:
         problems.append(f"The header's bound on ids is {module.stated_bound}, but %{module.bound - 1} is used.")
     for each in problems:
         remedy = "Correct what writes the header."
-        yield Violation("spvdbg-header", each, remedy, cure=(REASSEMBLE,), keeps_meaning=True)
+        yield Violation("spvdbg-header", each, remedy, fix=(REASSEMBLE,), keeps_meaning=True)
 
 
 # To add a rule, add its function.

@@ -1,4 +1,4 @@
-"""spirv-val, made to go on past its first complaint: each is cured or blanked out, and it is asked again."""
+"""spirv-val, made to go on past its first complaint: each is fixed or blanked out, and it is asked again."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from spvdbg.errors import SpvdbgError
-from spvdbg.rewrite.cures import declarations
 from spvdbg.rewrite.edit import Edit, apply_edits, describe, remove
+from spvdbg.rewrite.fixes import declarations
 from spvdbg.rewrite.operation import rewrites
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
@@ -38,7 +38,7 @@ class Complaint(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What a kind of message means. `explain` gives the culprit's ids, best first, and edits that would cure it."""
+    """What a kind of message means. `explain` gives the culprit's ids, best first, and edits that would fix it."""
 
     rule: str
     pattern: str
@@ -135,9 +135,9 @@ _READINGS = (
 )
 
 
-def validator_violations(module: Module, cured: Sequence[Edit], features: frozenset[str]) -> Iterator[Violation]:
-    """What spirv-val objects to once the `cured` edits have dealt with what is already known."""
-    edits, options = list(cured), [option for feature, option in OPTIONS.items() if feature in features]
+def validator_violations(module: Module, fixed: Sequence[Edit], features: frozenset[str]) -> Iterator[Violation]:
+    """What spirv-val objects to once the `fixed` edits have dealt with what is already known."""
+    edits, options = list(fixed), [option for feature, option in OPTIONS.items() if feature in features]
     seen: set[tuple[int | None, str]] = set()
     current = apply_edits(module, edits) if edits else module
     while len(seen) < _MOST_COMPLAINTS and (text := _complaint(current, module, options)):
@@ -146,7 +146,7 @@ def validator_violations(module: Module, cured: Sequence[Edit], features: frozen
             return
         seen.add(key)
         yield violation
-        if not (onward := violation.cure or _blank(module, violation.position)):
+        if not (onward := violation.fix or _blank(module, violation.position)):
             return
         edits += onward
         current = apply_edits(module, edits)
@@ -203,8 +203,8 @@ def _read(module: Module, current: Module, text: str) -> Violation:
         return violation
     best: list[int] = []
     with suppress(SpvdbgError):  # a module may be too broken for more than the message
-        ids, cure = reading.explain(Complaint(module, position, named, match))
-        best, violation = list(ids), replace(violation, cure=tuple(cure))
+        ids, fix = reading.explain(Complaint(module, position, named, match))
+        best, violation = list(ids), replace(violation, fix=tuple(fix))
     instruction = module.instructions[position]
     ranked = [*best, culprit_id(module, position), *named, instruction.type_id, *instruction.arguments]
     if best and instruction.opcode == "OpLabel":

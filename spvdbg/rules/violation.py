@@ -17,6 +17,6 @@ class Violation:
     launch: int | None = None
     position: int | None = None
     ids: tuple[int, ...] = ()
-    cure: tuple[Edit, ...] = field(default=(), compare=False, repr=False)
+    fix: tuple[Edit, ...] = field(default=(), compare=False, repr=False)
     keeps_meaning: bool = field(default=False, repr=False)
     """What the shader is meant to compute is clear in spite of it, so the reference executor's result counts."""

@@ -9,10 +9,10 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare, wrong_elements
 from spvdbg.case.model import Case
+from spvdbg.compare.good_shader import counterparts
+from spvdbg.compare.lockstep import launch_alone, launches_alone
 from spvdbg.devices.device import Device, finished
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.good_shader import counterparts
-from spvdbg.search.lockstep import launch_alone, launches_alone
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.slicer import Slicer, Via
 from spvdbg.spirv.diff.changes import Diff, diff

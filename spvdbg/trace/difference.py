@@ -10,12 +10,12 @@ from itertools import chain
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Mismatch, compare, wrong_elements
 from spvdbg.case.model import Case
+from spvdbg.compare.lockstep import Lockstep
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference, finished
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.permission import Permission
-from spvdbg.search.lockstep import Lockstep
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.analysis.pointers import accessed, is_write
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import ACCESS_CHAINS, Module

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg.case.model import Case
+from spvdbg.compare.lockstep import launches_alone
 from spvdbg.devices.device import Device, finished
-from spvdbg.search.lockstep import launches_alone
 from spvdbg.trace import paging
 from spvdbg.trace.dataflow import Dataflow
 from spvdbg.trace.element import Element

@@ -9,10 +9,10 @@ import numpy as np
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.lockstep import LaunchRun, Lockstep
+from spvdbg.compare.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.precision.permission import SATURATION
-from spvdbg.search.lockstep import LaunchRun, Lockstep
-from spvdbg.search.oracle import DeviceOracle
 from spvdbg.spirv.module import Module
 from spvdbg.trace.element import Element
 from spvdbg.trace.non_finite import making_steps

@@ -11,9 +11,9 @@ import numpy as np
 from spvdbg.case.arrays import is_float
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.compare.stage_oracle import StageOracle
 from spvdbg.devices.device import Reference
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.stage_oracle import StageOracle
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.saved import encode
 from spvdbg.tvm.calls import Call, CallCase, SharedOutput, vm_call

@@ -9,11 +9,11 @@ import numpy as np
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.compare.screening import with_tolerance
 from spvdbg.diagnose.bisect import bisect
 from spvdbg.diagnose.decide_source import unaccused
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Place
 from spvdbg.diagnose.evidence import Note
-from spvdbg.search.screening import with_tolerance
 from spvdbg.spirv.module import Module
 from spvdbg.trace.overflow import changes_results
 from spvdbg.tvm.calls import Call

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from spvdbg.case.compare import compare
+from spvdbg.compare.fix import is_acceptable
+from spvdbg.compare.screening import with_tolerance
 from spvdbg.diagnose.diagnosis import FaultyKernel, Place
 from spvdbg.rewrite.edit import apply_edits
 from spvdbg.rewrite.workarounds.catalogue import INSTRUCTION_REWRITES, WORKAROUNDS
-from spvdbg.search.cure import is_acceptable
-from spvdbg.search.screening import with_tolerance
 from spvdbg.tvm import passes
 from spvdbg.tvm.examiner import Examined, Examiner
 from spvdbg.tvm.recorder import Copying
@@ -52,7 +52,7 @@ def prove(test: RepeatableTest, examined: Examined, examiner: Examiner) -> Proof
             return proof
     if not examined.substitutes:
         if examined.diagnosis.mended:
-            proof.sentence = "The cure is a change to the launch, which can't be swapped into the test."
+            proof.sentence = "The fix is a change to the launch, which can't be swapped into the test."
         return proof
     test.control()
     for _ in range(_MOST_ROUNDS):

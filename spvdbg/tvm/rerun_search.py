@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.compare.fix import Fix, find_fixes, ids_at
+from spvdbg.compare.judge import Judge
+from spvdbg.compare.minimise import Answer
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Note
 from spvdbg.report.wording import counted
 from spvdbg.rules.lint import lint_module
-from spvdbg.search.cure import Cure, find_cures, ids_at
-from spvdbg.search.judge import Judge
-from spvdbg.search.minimise import Answer
 from spvdbg.spirv.module import Module
 from spvdbg.tvm import binary, host
 from spvdbg.tvm.expectation import failed_assertion, frames_of
@@ -68,7 +68,7 @@ def search_by_rerunning(test: RepeatableTest, run: Run) -> Explanation:
     if test.answer(_hang_up(test.control())) != "fails":
         return undecided("The test doesn't fail in the same way when it is run again, so it can't judge a search.")
     judge = _RerunJudge(test, map(Module.from_binary, run.recording.shaders))
-    if (cure := next(find_cures(judge), None)) is None:
+    if (fix := next(find_fixes(judge), None)) is None:
         shaders = counted(len(judge.case.launches), "shader")
         return undecided(f"No equivalent rewrite of its {shaders} makes the test pass.")
     if test.answer(_hang_up(test.rerun())) != "fails":
@@ -76,17 +76,17 @@ def search_by_rerunning(test: RepeatableTest, run: Run) -> Explanation:
             "Once a rewritten shader had passed, the original passed too. It may leave its output unwritten, with the "
             "last run's result in it. Give the test an output of zeros, or inputs without a fixed seed."
         )
-    mended = judge.substitutes(cure.mended)
+    mended = judge.substitutes(fix.fixed)
     proof, passed = conclusion(test, _hang_up(test.rerun(mended)), len(mended))
-    diagnosis = _diagnosis(cure)
+    diagnosis = _diagnosis(fix)
     diagnosis = replace(diagnosis, context={**diagnosis.context, "Proof": proof}, runs=test.runs)
     return Explanation(diagnosis, run.recording, mended if passed else ())
 
 
-def _diagnosis(cure: Cure) -> Diagnosis:
+def _diagnosis(fix: Fix) -> Diagnosis:
     """With no inputs for the reference executor, only a broken static rule can say whose fault it is."""
-    first, *others = dict.fromkeys(index for index, _ in cure.edits)
-    launches, positions = cure.original.launches, cure.positions(first)
+    first, *others = dict.fromkeys(index for index, _ in fix.edits)
+    launches, positions = fix.original.launches, fix.positions(first)
     shader, entry = launches[first].shader, launches[first].entry
     lines = "\n".join(str(shader.instructions[position]) for position in positions[:5])
     broken = [each for each in lint_module(shader) if {each.position} == set(positions)]
@@ -95,13 +95,13 @@ def _diagnosis(cure: Cure) -> Diagnosis:
     else:
         diagnosis = bare_diagnosis(
             "unknown",
-            f"Rewriting {entry} without changing its meaning cures the test. So the driver gets the shader "
+            f"Rewriting {entry} without changing its meaning fixes the test. So the driver gets the shader "
             "wrong, or the shader relies on what Vulkan leaves open: a test with a local device can tell which.",
         )
     context = {"Kernel": f"{entry}, of {len(launches)} that the test compiled", "Instructions": lines}
     if others:
         context["Also wrong"] = "; ".join(launches[each].entry for each in others)
-    edits = tuple((0, edit) for index, edit in cure.edits if index == first)
+    edits = tuple((0, edit) for index, edit in fix.edits if index == first)
     return replace(
         diagnosis,
         ids=ids_at(shader, positions),

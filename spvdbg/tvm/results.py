@@ -84,8 +84,8 @@ def cause_of(diagnosis: Diagnosis) -> str:
         return f"{diagnosis.verdict}, {diagnosis.source.pass_name}"
     shader = diagnosis.shader
     opcodes = sorted({shader.instructions[position].opcode for position in diagnosis.positions[:1]}) if shader else []
-    cures = sorted({edit.kind for _, edit in diagnosis.edits})
-    return ", ".join([diagnosis.verdict + " (latent)" * diagnosis.latent, *(cures or opcodes)])
+    fixes = sorted({edit.kind for _, edit in diagnosis.edits})
+    return ", ".join([diagnosis.verdict + " (latent)" * diagnosis.latent, *(fixes or opcodes)])
 
 
 def shown_path(path: Path) -> str:

@@ -8,15 +8,15 @@ from typing import Literal, NamedTuple
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.lockstep import LaunchRun, Lockstep, relative_error
+from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.compare.screening import Shortlist, with_tolerance
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Verdict
 from spvdbg.diagnose.suspects import as_sentence
 from spvdbg.diagnose.timeline import error_of
 from spvdbg.precision.permission import SATURATION
 from spvdbg.rules.lint import lint_module
-from spvdbg.search.lockstep import LaunchRun, Lockstep, relative_error
-from spvdbg.search.oracle import DeviceOracle
-from spvdbg.search.screening import Shortlist, with_tolerance
 from spvdbg.spirv.module import Module
 from spvdbg.tvm.recording import RecordedLaunch
 from spvdbg.tvm.replay import Names, Replays

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from spvdbg.case.model import Case
+from spvdbg.compare.fix import ids_at
+from spvdbg.compare.playback import cut, recorded_device
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
 from spvdbg.diagnose.evidence import Note
 from spvdbg.diagnose.recorded.examine import Bisect, Examiner
 from spvdbg.diagnose.recorded.hazards import Hazard, described, hazards
 from spvdbg.diagnose.recorded.survey import Survey, place_of
-from spvdbg.search.cure import ids_at
-from spvdbg.search.playback import cut, recorded_device
 
 _CAUSE, _HAZARD, _LATENT, _UNKNOWN = range(4)
 _MOST_LISTED = 5

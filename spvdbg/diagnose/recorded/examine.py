@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.compare.allowance import Allowance, Undecided
+from spvdbg.compare.playback import as_recorded
+from spvdbg.compare.screening import with_tolerance
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.devices.quirks import other_subgroups
@@ -16,9 +19,6 @@ from spvdbg.precision.permission import SATURATION, Permission
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled
 from spvdbg.rules.violation import Violation
-from spvdbg.search.allowance import Allowance, Undecided
-from spvdbg.search.playback import as_recorded
-from spvdbg.search.screening import with_tolerance
 from spvdbg.trace.subgroups import uses_subgroups
 
 Bisect = Callable[..., Diagnosis]

@@ -11,6 +11,10 @@ from spvdbg.case.arrays import is_float
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.writer import shader_files
+from spvdbg.compare.lockstep import LaunchRun, Lockstep
+from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.compare.playback import Playback
+from spvdbg.compare.screening import Shortlist, with_tolerance
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.diagnosis import Moment, Place
@@ -18,10 +22,6 @@ from spvdbg.diagnose.timeline import moment
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.violation import Violation
-from spvdbg.search.lockstep import LaunchRun, Lockstep
-from spvdbg.search.oracle import DeviceOracle
-from spvdbg.search.playback import Playback
-from spvdbg.search.screening import Shortlist, with_tolerance
 from spvdbg.spirv.analysis.pointers import may_write
 
 log = logging.getLogger(__name__)

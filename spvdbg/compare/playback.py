@@ -10,11 +10,11 @@ from spvdbg.case.arrays import raw
 from spvdbg.case.model import Case
 from spvdbg.case.recording import Recording
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
+from spvdbg.compare.state import State
 from spvdbg.devices.changes import in_memory
 from spvdbg.devices.outcome import DeviceInfo, StepOutcome
 from spvdbg.devices.quirks import SUBGROUP_SIZES
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.state import State
 
 
 def recorded_device(recording: Recording) -> DeviceInfo:

@@ -8,10 +8,10 @@ import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
+from spvdbg.compare.good_shader import with_good_shader
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
 from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.good_shader import with_good_shader
 from spvdbg.spirv.module import Module
 
 

@@ -1,4 +1,4 @@
-"""A cure is a case with edits that make it pass. Any judge can drive the search for the smallest."""
+"""A fix is a case with edits that make it pass. Any judge can drive the search for the smallest."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,12 +8,12 @@ from itertools import groupby
 from operator import itemgetter
 
 from spvdbg.case.model import Case
+from spvdbg.compare.judge import Judge
+from spvdbg.compare.minimise import Answer, minimise
 from spvdbg.errors import SpvdbgError
 from spvdbg.rewrite.edit import Edit, apply_edits, apply_to_case
 from spvdbg.rewrite.from_diff import edits_from_diff
 from spvdbg.rewrite.workarounds.catalogue import WORKAROUNDS, Finder
-from spvdbg.search.judge import Judge
-from spvdbg.search.minimise import Answer, minimise
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.module import Module
 
@@ -26,27 +26,27 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Cure:
+class Fix:
     """Until a judge has passed it, only a proposal. The edits' positions are in the original's shaders."""
 
     original: Case
-    mended: Case
+    fixed: Case
     edits: tuple[Placed, ...] = ()
 
     @classmethod
-    def of(cls, case: Case) -> "Cure":
+    def of(cls, case: Case) -> "Fix":
         return cls(case, case)
 
-    def then(self, launch: int, edits: Sequence[Edit]) -> "Cure":
-        """More edits, whose positions are in the mended shader."""
-        before, now = self.original.launches[launch].shader, self.mended.launches[launch].shader
+    def then(self, launch: int, edits: Sequence[Edit]) -> "Fix":
+        """More edits, whose positions are in the fixed shader."""
+        before, now = self.original.launches[launch].shader, self.fixed.launches[launch].shader
 
         def as_in_original(edit: Edit) -> Edit:
             positions = (now.position_in(before, each) for each in edit.positions)
             return replace(edit, positions=tuple(each for each in positions if each is not None))
 
         placed = ((launch, as_in_original(edit)) for edit in edits)
-        return Cure(self.original, apply_to_case(self.mended, launch, edits), (*self.edits, *placed))
+        return Fix(self.original, apply_to_case(self.fixed, launch, edits), (*self.edits, *placed))
 
     def positions(self, launch: int, since: int = 0) -> tuple[int, ...]:
         return tuple(
@@ -54,7 +54,7 @@ class Cure:
         )
 
     def answer(self, judge: Judge) -> Answer:
-        return judge.ask(self.mended, self.edits)
+        return judge.ask(self.fixed, self.edits)
 
 
 def from_good_shader(good: Module) -> dict[str, Finder]:
@@ -79,14 +79,14 @@ def is_acceptable(original: Module, edits: Sequence[Edit]) -> bool:
         return False
 
 
-def find_cures(
+def find_fixes(
     judge: Judge,
     launches: Iterable[int] | None = None,
     finders: Mapping[str, Finder] = WORKAROUNDS,
     *,
     host_changes: bool = False,
     minimal: bool = True,
-) -> Iterator[Cure]:
+) -> Iterator[Fix]:
     """Tries each kind of edit on the shaders of these launches, or of all. If that passes: which shaders, which edits.
 
     Edits that need another buffer are left out, unless the judge can make such `host_changes`.
@@ -97,11 +97,11 @@ def find_cures(
     def by_launch(placed: Sequence[Placed]) -> list[tuple[int, list[Edit]]]:
         return [(index, [edit for _, edit in own]) for index, own in groupby(placed, itemgetter(0))]
 
-    def applied(placed: Sequence[Placed]) -> Cure:
-        cure = Cure.of(case)
+    def applied(placed: Sequence[Placed]) -> Fix:
+        fix = Fix.of(case)
         for index, edits in by_launch(placed):
-            cure = cure.then(index, edits)
-        return cure
+            fix = fix.then(index, edits)
+        return fix
 
     @cache
     def answer(placed: tuple[Placed, ...]) -> Answer:

@@ -1,4 +1,4 @@
-"""Cures that give an undefined operation the meaning that C, NumPy or CUDA would."""
+"""Fixes that give an undefined operation the meaning that C, NumPy or CUDA would."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

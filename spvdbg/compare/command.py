@@ -11,9 +11,9 @@ import psutil
 
 from spvdbg.case.model import Case
 from spvdbg.case.writer import write_case
+from spvdbg.compare.judge import Judge
+from spvdbg.compare.minimise import Answer
 from spvdbg.errors import SpvdbgError
-from spvdbg.search.judge import Judge
-from spvdbg.search.minimise import Answer
 
 _CANT_TELL = 125
 _NOT_STARTED = {

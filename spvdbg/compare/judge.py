@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.compare.minimise import Answer
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, apply_to_case
-from spvdbg.search.minimise import Answer
 
 # A fault that shows in one run of five slips through 31 runs less than once in a thousand.
 _RUNS_TO_CLEAR = 31
@@ -69,15 +69,15 @@ class Judge:
         )
         return self.tries[-1].result
 
-    def ask(self, mended: Case, edits: Sequence[tuple[int, Edit]]) -> Answer:
+    def ask(self, fixed: Case, edits: Sequence[tuple[int, Edit]]) -> Answer:
         named = "; ".join(edit.description for _, edit in edits[:_EDITS_NAMED])
         tried = named if len(edits) == 1 else f"{len(edits)} edits: {named}{'; ...' * (len(edits) > _EDITS_NAMED)}"
         launch = edits[0][0] if self.launch is None else self.launch
         log.info("launch %d, try %d: %s", launch, len(self.tries), tried)
-        if (answer := self.once(mended)) == "passes" and self.failures:
+        if (answer := self.once(fixed)) == "passes" and self.failures:
             if not self._is_sampled:  # no edit is credited before it is known that the case fails without it
                 self._sample(None)
-            again = (self.once(mended) for _ in range(self.repeats - 1))
+            again = (self.once(fixed) for _ in range(self.repeats - 1))
             answer = next((each for each in again if each != "passes"), answer)
         self.tries.append(Try(launch, tried, answer))
         return answer

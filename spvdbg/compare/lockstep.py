@@ -17,13 +17,13 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison, Mismatch, compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.compare.state import State
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import StepOutcome
 from spvdbg.devices.session import Watched
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.interval import distance
-from spvdbg.search.oracle import DeviceOracle
-from spvdbg.search.state import State
 from spvdbg.spirv.module import Module
 
 FAR_WORSE = 8

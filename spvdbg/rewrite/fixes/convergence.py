@@ -1,4 +1,4 @@
-"""Cures that bring a whole workgroup to a barrier which only part of it reached.
+"""Fixes that bring a whole workgroup to a barrier which only part of it reached.
 
 A Private flag takes the place of the control flow: all invocations go on, and the idle ones skip their accesses.
 """

@@ -1,4 +1,4 @@
-"""Cures for modules that break a static rule."""
+"""Fixes for modules that break a static rule."""
 
 from collections.abc import Iterator
 

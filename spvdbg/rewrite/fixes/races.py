@@ -1,13 +1,13 @@
-"""Cures for races: an atomic, a variable for each invocation, or barriers."""
+"""Fixes for races: an atomic, a variable for each invocation, or barriers."""
 
 from collections.abc import Iterator, Sequence
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.devices.outcome import Finding
-from spvdbg.rewrite.cures.convergence import flattenable_around, predicate
-from spvdbg.rewrite.cures.declarations import set_constant
 from spvdbg.rewrite.edit import Edit, describe
+from spvdbg.rewrite.fixes.convergence import flattenable_around, predicate
+from spvdbg.rewrite.fixes.declarations import set_constant
 from spvdbg.rewrite.operation import replaces, rewrites
 from spvdbg.rewrite.workarounds.structure import barrier_before
 from spvdbg.rewrite.workarounds.variables import is_movable, move_variable, only_array

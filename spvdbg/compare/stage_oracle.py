@@ -9,11 +9,11 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import Comparison, Mask, compare
+from spvdbg.compare.allowance import Allowance, Undecided
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.permission import SATURATION
-from spvdbg.search.allowance import Allowance, Undecided
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stages

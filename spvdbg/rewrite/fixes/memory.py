@@ -1,12 +1,12 @@
-"""Cures for accesses that are out of bounds, or that read what was never written."""
+"""Fixes for accesses that are out of bounds, or that read what was never written."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
-from spvdbg.rewrite.cures.launch import clear_buffer
 from spvdbg.rewrite.edit import Edit, describe
+from spvdbg.rewrite.fixes.launch import clear_buffer
 from spvdbg.rewrite.operation import replaces, rewrites
 from spvdbg.rewrite.workarounds.variables import is_movable, move_variable, only_array, start_with
 from spvdbg.spirv.analysis.pointers import is_access
