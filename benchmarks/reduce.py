@@ -64,7 +64,7 @@ def with_spvdbg(case: Path, device: str, scratch: Path) -> tuple[Result, int]:
 def with_spirv_reduce(case: Path, launch: int, device: str, scratch: Path) -> Result:
     from spvdbg.case.reader import load_case
     from spvdbg.case.writer import write_case
-    from spvdbg.compare.lockstep import launch_alone
+    from spvdbg.comparison.lockstep import launch_alone
     from spvdbg.devices.device import open_device
     from spvdbg.reduce.case_passes import fill_unwritten
     from spvdbg.reduce.edits import applied

@@ -9,7 +9,7 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
-from spvdbg.compare.judge import Try
+from spvdbg.comparison.judge import Try
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Probe, Probing, Rung, Source
 from spvdbg.diagnose.evidence import Note

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import spvdbg
-from spvdbg.compare.fix import Fix
+from spvdbg.comparison.fix import Fix
 from spvdbg.diagnose.decide import decide
 from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Result
 from spvdbg.diagnose.suspects import Examination

@@ -9,9 +9,9 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.compare.fix import find_fixes
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.oracle import expecting
+from spvdbg.comparison.fix import find_fixes
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.oracle import expecting
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, apply_edits, apply_to_case, remove
 from spvdbg.rewrite.workarounds.catalogue import WORKAROUNDS, workarounds_at
 from spvdbg.rewrite.workarounds.structure import barrier_before

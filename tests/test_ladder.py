@@ -14,7 +14,7 @@ from tvm.script import relax as R
 from tvm.script import tirx as T
 
 import spvdbg
-from spvdbg.compare.stage_oracle import StageOracle
+from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.diagnose.ladder import climb
 from spvdbg.report.html import report_page
 from spvdbg.report.text import as_text

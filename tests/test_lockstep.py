@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Copy, Fill, Launch
-from spvdbg.compare.lockstep import Lockstep, from_launch, launch_alone
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.lockstep import Lockstep, from_launch, launch_alone
+from spvdbg.comparison.oracle import DeviceOracle
 from tests.miscompiler import Miscompiler, swapping
 from tests.planted.fault import integers, kernel
 

@@ -14,7 +14,7 @@ import pytest
 from layer.build import SOURCES, build, compiler_words, own_target
 from spvdbg import SpvdbgError, bisect, load_case, save_case
 from spvdbg.case.steps import Barrier, Copy, Fill
-from spvdbg.compare.playback import as_recorded
+from spvdbg.comparison.playback import as_recorded
 from spvdbg.diagnose.run import run_case
 from spvdbg.record.environment import Selection, layer_environment
 from spvdbg.report.listing import linked_listings

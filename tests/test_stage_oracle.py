@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tvm.relax import op
 
 from spvdbg.case.buffers import Buffer
-from spvdbg.compare.stage_oracle import StageOracle
+from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.errors import SpvdbgError
 from spvdbg.stages.nodes import CannotRun, Node
 from spvdbg.stages.saved import Stage, Stages, Tensor, decode, encode

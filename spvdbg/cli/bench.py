@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     with chosen_device(arguments) as device:
         from spvdbg.case.reader import load_case
-        from spvdbg.compare.good_shader import with_good_shader
-        from spvdbg.compare.oracle import with_expectation
+        from spvdbg.comparison.good_shader import with_good_shader
+        from spvdbg.comparison.oracle import with_expectation
         from spvdbg.diagnose.bench import bench
         from spvdbg.report.bench import bench_json, write_bench
         from spvdbg.report.terminal import Page, terminal_width

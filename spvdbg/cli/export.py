@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.case.reader import load_case
-    from spvdbg.compare.oracle import with_expectation
+    from spvdbg.comparison.oracle import with_expectation
     from spvdbg.output import replacing
     from spvdbg.report.amber import amber_lines, check_exportable, unnamed_features
     from spvdbg.report.plain import printable

@@ -9,8 +9,8 @@ from statistics import fmean, median, quantiles
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
-from spvdbg.compare.judge import compare_with_expected
-from spvdbg.compare.oracle import with_expectation
+from spvdbg.comparison.judge import compare_with_expected
+from spvdbg.comparison.oracle import with_expectation
 from spvdbg.devices.device import Device, finished
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.errors import SpvdbgError

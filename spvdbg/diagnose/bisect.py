@@ -9,10 +9,10 @@ from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
-from spvdbg.compare.command import command_words
-from spvdbg.compare.good_shader import counterparts
-from spvdbg.compare.lockstep import launch_alone
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.command import command_words
+from spvdbg.comparison.good_shader import counterparts
+from spvdbg.comparison.lockstep import launch_alone
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference, using
 from spvdbg.diagnose.decide import decide
 from spvdbg.diagnose.decide_source import with_source

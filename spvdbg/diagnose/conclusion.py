@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spvdbg.compare.fix import Fix
+from spvdbg.comparison.fix import Fix
 from spvdbg.diagnose.diagnosis import Fact, Verdict
 from spvdbg.diagnose.evidence import Evidence
 from spvdbg.diagnose.suspects import Suspect

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from spvdbg.case.values import constant_types, defaulted_constants
-from spvdbg.compare.fix import Fix, ids_at
+from spvdbg.comparison.fix import Fix, ids_at
 from spvdbg.diagnose.conclusion import Conclusion, gaps
 from spvdbg.diagnose.decide_differential import well_defined
 from spvdbg.diagnose.diagnosis import Diagnosis, Fact

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from spvdbg.case.compare import compare
-from spvdbg.compare.allowance import Allowance
-from spvdbg.compare.fix import Fix, find_fixes, from_good_shader
-from spvdbg.compare.judge import DeviceJudge, compare_with_expected
-from spvdbg.compare.lockstep import BadLaunch
+from spvdbg.comparison.allowance import Allowance
+from spvdbg.comparison.fix import Fix, find_fixes, from_good_shader
+from spvdbg.comparison.judge import DeviceJudge, compare_with_expected
+from spvdbg.comparison.lockstep import BadLaunch
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
-from spvdbg.compare.judge import Try
+from spvdbg.comparison.judge import Try
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.display import Displayed
 from spvdbg.rewrite.edit import Edit

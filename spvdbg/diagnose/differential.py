@@ -9,12 +9,12 @@ import numpy as np
 from spvdbg.case.arrays import bits, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.allowance import Allowance, Undecided
-from spvdbg.compare.fix import Fix, find_fixes
-from spvdbg.compare.good_shader import counterpart
-from spvdbg.compare.judge import DeviceJudge, compare_with_expected
-from spvdbg.compare.lockstep import BadLaunch, Lockstep, bad_launches, launch_alone
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.allowance import Allowance, Undecided
+from spvdbg.comparison.fix import Fix, find_fixes
+from spvdbg.comparison.good_shader import counterpart
+from spvdbg.comparison.judge import DeviceJudge, compare_with_expected
+from spvdbg.comparison.lockstep import BadLaunch, Lockstep, bad_launches, launch_alone
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups, subgroup_size_of

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import Fix
-from spvdbg.compare.judge import Try
-from spvdbg.compare.minimise import Answer
+from spvdbg.comparison.fix import Fix
+from spvdbg.comparison.judge import Try
+from spvdbg.comparison.minimise import Answer
 from spvdbg.devices.outcome import DeviceInfo, Status
 from spvdbg.diagnose.diagnosis import Probing
 from spvdbg.diagnose.suspects import Examination, Suspect

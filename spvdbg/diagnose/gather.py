@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from spvdbg.case.model import Case
-from spvdbg.compare.command import CommandJudge
-from spvdbg.compare.fix import find_fixes
-from spvdbg.compare.judge import DeviceJudge, Judge, compare_with_expected
-from spvdbg.compare.lockstep import Lockstep
-from spvdbg.compare.minimise import Answer
-from spvdbg.compare.oracle import DeviceOracle, expecting
+from spvdbg.comparison.command import CommandJudge
+from spvdbg.comparison.fix import find_fixes
+from spvdbg.comparison.judge import DeviceJudge, Judge, compare_with_expected
+from spvdbg.comparison.lockstep import Lockstep
+from spvdbg.comparison.minimise import Answer
+from spvdbg.comparison.oracle import DeviceOracle, expecting
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.differential import Comparer
 from spvdbg.diagnose.evidence import Evidence, Proof, Result, Unchecked, Unmodelled, Unsteady

@@ -7,7 +7,7 @@ from typing import Literal
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
-from spvdbg.compare.stage_oracle import StageOracle, StageRun
+from spvdbg.comparison.stage_oracle import StageOracle, StageRun
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Rung, Source

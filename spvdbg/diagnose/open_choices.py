@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from spvdbg.case.model import Case
-from spvdbg.compare.judge import compare_with_expected
-from spvdbg.compare.lockstep import Lockstep
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.judge import compare_with_expected
+from spvdbg.comparison.lockstep import Lockstep
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.spirv.analysis.pointers import follow

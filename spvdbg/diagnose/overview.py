@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import Lockstep, launch_alone
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.lockstep import Lockstep, launch_alone
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Verdict
 from spvdbg.diagnose.evidence import Evidence

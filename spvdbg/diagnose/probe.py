@@ -15,7 +15,7 @@ from spvdbg.case.arrays import Array, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
-from spvdbg.compare.oracle import DeviceOracle, FunctionOracle, Oracle
+from spvdbg.comparison.oracle import DeviceOracle, FunctionOracle, Oracle
 from spvdbg.devices.device import Device, Reference, using
 from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Probe, Probing

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import Fix, find_fixes, from_good_shader, is_acceptable
-from spvdbg.compare.good_shader import counterparts
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.minimise import Answer, minimise
-from spvdbg.compare.oracle import expecting
+from spvdbg.comparison.fix import Fix, find_fixes, from_good_shader, is_acceptable
+from spvdbg.comparison.good_shader import counterparts
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.minimise import Answer, minimise
+from spvdbg.comparison.oracle import expecting
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.evidence import Proof

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from spvdbg.case.arrays import raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.oracle import with_expectation
-from spvdbg.compare.playback import as_recorded
+from spvdbg.comparison.oracle import with_expectation
+from spvdbg.comparison.playback import as_recorded
 from spvdbg.devices.changes import same_bytes
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome

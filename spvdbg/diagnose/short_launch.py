@@ -13,9 +13,9 @@ import numpy as np
 from spvdbg.case.arrays import bits
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.compare.judge import compare_with_expected
-from spvdbg.compare.lockstep import Lockstep
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.judge import compare_with_expected
+from spvdbg.comparison.lockstep import Lockstep
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.fixes.launch import launch_groups, spelled

@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import MOST_IDS
+from spvdbg.comparison.fix import MOST_IDS
 from spvdbg.devices.outcome import Finding, FindingKind, Outcome
 from spvdbg.diagnose.diagnosis import Verdict
 from spvdbg.rewrite.edit import Edit

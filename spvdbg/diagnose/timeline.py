@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from spvdbg.case.arrays import Array, bits
 from spvdbg.case.compare import Mismatch
-from spvdbg.compare.lockstep import LaunchRun, relative_error
-from spvdbg.compare.screening import largest_new
+from spvdbg.comparison.lockstep import LaunchRun, relative_error
+from spvdbg.comparison.screening import largest_new
 from spvdbg.diagnose.diagnosis import Moment, Place
 
 

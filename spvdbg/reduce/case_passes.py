@@ -7,7 +7,7 @@ import numpy as np
 
 from spvdbg.case.buffers import Buffer, only
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import Placed
+from spvdbg.comparison.fix import Placed
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import changes_host
 from spvdbg.spirv.analysis.pointers import accessed

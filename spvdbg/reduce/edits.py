@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import Placed
+from spvdbg.comparison.fix import Placed
 from spvdbg.errors import MalformedModule
 from spvdbg.rewrite.edit import Edit, apply_edits, apply_to_case
 from spvdbg.spirv.editor import Editor

@@ -13,9 +13,9 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.allowance import Allowance, Undecided
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.minimise import Answer
+from spvdbg.comparison.allowance import Allowance, Undecided
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.minimise import Answer
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import Finding, Outcome, Status
 from spvdbg.errors import MalformedModule, SpvdbgError

@@ -11,10 +11,10 @@ from functools import partial
 
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.compare.allowance import Undecided
-from spvdbg.compare.fix import Placed
-from spvdbg.compare.lockstep import Lockstep, bad_launches, from_launch
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.allowance import Undecided
+from spvdbg.comparison.fix import Placed
+from spvdbg.comparison.lockstep import Lockstep, bad_launches, from_launch
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference, finished, open_device
 from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome
 from spvdbg.errors import SpvdbgError

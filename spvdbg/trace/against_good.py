@@ -9,8 +9,8 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare, wrong_elements
 from spvdbg.case.model import Case
-from spvdbg.compare.good_shader import counterparts
-from spvdbg.compare.lockstep import launch_alone, launches_alone
+from spvdbg.comparison.good_shader import counterparts
+from spvdbg.comparison.lockstep import launch_alone, launches_alone
 from spvdbg.devices.device import Device, finished
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.flow import culprit_id

@@ -10,8 +10,8 @@ from itertools import chain
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Mismatch, compare, wrong_elements
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import Lockstep
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.lockstep import Lockstep
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference, finished
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError

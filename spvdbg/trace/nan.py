@@ -7,7 +7,7 @@ import numpy as np
 
 from spvdbg.case.arrays import bits, is_float
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import launch_alone
+from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.devices.device import Device, finished
 from spvdbg.trace.assertions import run_with_assertions
 from spvdbg.trace.dataflow import Dataflow

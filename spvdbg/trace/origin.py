@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import launches_alone
+from spvdbg.comparison.lockstep import launches_alone
 from spvdbg.devices.device import Device, finished
 from spvdbg.trace import paging
 from spvdbg.trace.dataflow import Dataflow

@@ -9,8 +9,8 @@ import numpy as np
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import LaunchRun, Lockstep
-from spvdbg.compare.oracle import DeviceOracle
+from spvdbg.comparison.lockstep import LaunchRun, Lockstep
+from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.precision.permission import SATURATION
 from spvdbg.spirv.module import Module

@@ -11,7 +11,7 @@ import numpy as np
 from spvdbg.case.arrays import is_float
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.compare.stage_oracle import StageOracle
+from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.devices.device import Reference
 from spvdbg.errors import SpvdbgError
 from spvdbg.stages.nodes import CannotRun

@@ -9,7 +9,7 @@ import numpy as np
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.compare.screening import with_tolerance
+from spvdbg.comparison.screening import with_tolerance
 from spvdbg.diagnose.bisect import bisect
 from spvdbg.diagnose.decide_source import unaccused
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Place

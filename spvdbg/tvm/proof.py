@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from spvdbg.case.compare import compare
-from spvdbg.compare.fix import is_acceptable
-from spvdbg.compare.screening import with_tolerance
+from spvdbg.comparison.fix import is_acceptable
+from spvdbg.comparison.screening import with_tolerance
 from spvdbg.diagnose.diagnosis import FaultyKernel, Place
 from spvdbg.rewrite.edit import apply_edits
 from spvdbg.rewrite.workarounds.catalogue import INSTRUCTION_REWRITES, WORKAROUNDS

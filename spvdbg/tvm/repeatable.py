@@ -25,7 +25,7 @@ from spvdbg.tvm.recording import DEFAULT_BUDGET, RING_LAUNCHES, RecordedLaunch, 
 from spvdbg.tvm.substitutes import Substitute, Substitutes
 
 if TYPE_CHECKING:  # A passing test doesn't pay for these imports.
-    from spvdbg.compare.minimise import Answer
+    from spvdbg.comparison.minimise import Answer
     from spvdbg.devices.device import Device, Reference
     from spvdbg.tvm.replay import Replays
     from spvdbg.tvm.survey import Survey

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.compare.fix import Fix, find_fixes, ids_at
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.minimise import Answer
+from spvdbg.comparison.fix import Fix, find_fixes, ids_at
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.minimise import Answer
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Note
 from spvdbg.report.wording import counted

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import LaunchRun, Lockstep, relative_error
-from spvdbg.compare.oracle import DeviceOracle
-from spvdbg.compare.screening import Shortlist, with_tolerance
+from spvdbg.comparison.lockstep import LaunchRun, Lockstep, relative_error
+from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.screening import Shortlist, with_tolerance
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Verdict
 from spvdbg.diagnose.suspects import as_sentence

@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from spvdbg.case.arrays import Array, is_float, largest_of
-from spvdbg.compare.screening import largest_new
+from spvdbg.comparison.screening import largest_new
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Magnitude, Moment
 from spvdbg.tvm.calls import Call, function_calls

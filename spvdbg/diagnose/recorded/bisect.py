@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from spvdbg.case.model import Case
-from spvdbg.compare.fix import ids_at
-from spvdbg.compare.playback import cut, recorded_device
+from spvdbg.comparison.fix import ids_at
+from spvdbg.comparison.playback import cut, recorded_device
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
 from spvdbg.diagnose.evidence import Note

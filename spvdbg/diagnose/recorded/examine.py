@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.compare.allowance import Allowance, Undecided
-from spvdbg.compare.playback import as_recorded
-from spvdbg.compare.screening import with_tolerance
+from spvdbg.comparison.allowance import Allowance, Undecided
+from spvdbg.comparison.playback import as_recorded
+from spvdbg.comparison.screening import with_tolerance
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.devices.quirks import other_subgroups

@@ -11,7 +11,7 @@ from spvdbg.case.arrays import Array, raw
 from spvdbg.case.buffers import Span, linked
 from spvdbg.case.model import Case
 from spvdbg.case.steps import SIGNAL, Barrier, Launch
-from spvdbg.compare.playback import Playback
+from spvdbg.comparison.playback import Playback
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.rules.ordering import COMPUTE, Access, Unordered, shared, unordered_pairs

@@ -11,10 +11,10 @@ from spvdbg.case.arrays import is_float
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.writer import shader_files
-from spvdbg.compare.lockstep import LaunchRun, Lockstep
-from spvdbg.compare.oracle import DeviceOracle
-from spvdbg.compare.playback import Playback
-from spvdbg.compare.screening import Shortlist, with_tolerance
+from spvdbg.comparison.lockstep import LaunchRun, Lockstep
+from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.playback import Playback
+from spvdbg.comparison.screening import Shortlist, with_tolerance
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.diagnosis import Moment, Place

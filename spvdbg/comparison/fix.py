@@ -8,8 +8,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from spvdbg.case.model import Case
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.minimise import Answer, minimise
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.minimise import Answer, minimise
 from spvdbg.errors import SpvdbgError
 from spvdbg.rewrite.edit import Edit, apply_edits, apply_to_case
 from spvdbg.rewrite.from_diff import edits_from_diff

@@ -8,7 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, bits, is_float, largest_of
 from spvdbg.case.model import Case
-from spvdbg.compare.lockstep import FAR_WORSE
+from spvdbg.comparison.lockstep import FAR_WORSE
 
 # Loose, since it only picks launches to examine. Smaller errors are left to the test's own tolerance.
 _RTOL = {"float16": 2e-2, "bfloat16": 5e-2}

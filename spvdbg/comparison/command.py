@@ -11,8 +11,8 @@ import psutil
 
 from spvdbg.case.model import Case
 from spvdbg.case.writer import write_case
-from spvdbg.compare.judge import Judge
-from spvdbg.compare.minimise import Answer
+from spvdbg.comparison.judge import Judge
+from spvdbg.comparison.minimise import Answer
 from spvdbg.errors import SpvdbgError
 
 _CANT_TELL = 125

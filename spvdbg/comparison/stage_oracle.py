@@ -9,7 +9,7 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import Comparison, Mask, compare
-from spvdbg.compare.allowance import Allowance, Undecided
+from spvdbg.comparison.allowance import Allowance, Undecided
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError

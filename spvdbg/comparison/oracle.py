@@ -8,7 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
-from spvdbg.compare.good_shader import with_good_shader
+from spvdbg.comparison.good_shader import with_good_shader
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
 from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
 from spvdbg.errors import SpvdbgError

@@ -17,8 +17,8 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Comparison, Mismatch, compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.compare.oracle import DeviceOracle
-from spvdbg.compare.state import State
+from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.state import State
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import StepOutcome
 from spvdbg.devices.session import Watched

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.compare.minimise import Answer
+from spvdbg.comparison.minimise import Answer
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, apply_to_case

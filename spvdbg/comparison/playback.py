@@ -10,7 +10,7 @@ from spvdbg.case.arrays import raw
 from spvdbg.case.model import Case
 from spvdbg.case.recording import Recording
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
-from spvdbg.compare.state import State
+from spvdbg.comparison.state import State
 from spvdbg.devices.changes import in_memory
 from spvdbg.devices.outcome import DeviceInfo, StepOutcome
 from spvdbg.devices.quirks import SUBGROUP_SIZES
