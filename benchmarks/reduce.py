@@ -65,7 +65,7 @@ def with_spirv_reduce(case: Path, launch: int, device: str, scratch: Path) -> Re
     from spvdbg.case.reader import load_case
     from spvdbg.case.writer import write_case
     from spvdbg.comparison.lockstep import launch_alone
-    from spvdbg.devices.device import open_device
+    from spvdbg.devices.driver import open_device
     from spvdbg.reduce.case_passes import fill_unwritten
     from spvdbg.reduce.edits import applied
     from spvdbg.spirv.reader import load_module

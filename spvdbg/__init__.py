@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from spvdbg.case.reader import load_case as load_case
     from spvdbg.case.steps import Launch as Launch
     from spvdbg.case.writer import save_case as save_case
-    from spvdbg.devices.device import open_device as open_device
+    from spvdbg.devices.driver import open_device as open_device
     from spvdbg.diagnose.bisect import bisect as bisect
     from spvdbg.diagnose.probe import probe as probe
     from spvdbg.errors import SpvdbgError as SpvdbgError
@@ -44,7 +44,7 @@ _HOME = {
     "lint": "rules.lint",
     "load_case": "case.reader",
     "load_module": "spirv.reader",
-    "open_device": "devices.device",
+    "open_device": "devices.driver",
     "probe": "diagnose.probe",
     "reflect": "spirv.reflect",
     "round_trip": "spirv.glsl.roundtrip",

@@ -5,7 +5,7 @@ from functools import cache
 from unittest.mock import patch
 
 import spvdbg
-from spvdbg.devices.device import Driver
+from spvdbg.devices.driver import Driver
 from tests.miscompiler import miscompiled
 from tests.support import SHADERS
 

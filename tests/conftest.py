@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from spvdbg.devices.device import open_device
+from spvdbg.devices.driver import open_device
 from tests.support import ROOT, current_manifest
 
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "home")

@@ -4,7 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, open_device
+from spvdbg.devices.device import DEFAULT_TIMEOUT, Device
+from spvdbg.devices.driver import open_device
 from spvdbg.errors import SpvdbgError
 from spvdbg.output import own_files
 from spvdbg.report.progress import clear_progress

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from spvdbg.cli import common
-from spvdbg.devices.device import NO_DRIVER, Driver
+from spvdbg.devices.driver import NO_DRIVER, Driver
 from spvdbg.devices.quirks import QUIRKS
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.terminal import Page, terminal_width

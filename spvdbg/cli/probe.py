@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from spvdbg.cli import common
-from spvdbg.devices.device import open_device
+from spvdbg.devices.driver import open_device
 from spvdbg.errors import SpvdbgError
 
 

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import re
-import tempfile
 from collections.abc import Generator, Iterable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from spvdbg.devices.outcome import DeviceInfo, Outcome, RunOptions, StepOutcome
 from spvdbg.devices.quirks import check_quirks, subgroup_size_of
-from spvdbg.devices.worker import Worker, WorkerLost
+from spvdbg.devices.worker import Worker
 from spvdbg.errors import SpvdbgError
 
 if TYPE_CHECKING:
@@ -26,10 +21,6 @@ _Self = TypeVar("_Self", bound="Device")
 
 DEFAULT_TIMEOUT = 60.0
 _DEFAULT_SUBGROUP_SIZE = 8
-NO_DRIVER = (
-    "No Vulkan driver was found. On Debian or Ubuntu: sudo apt install mesa-vulkan-drivers. "
-    "Elsewhere, install your GPU's driver. Or use --device reference."
-)
 
 
 class Device:
@@ -148,70 +139,6 @@ class Reference(Device):
         return self.with_quirks([] if same else [f"subgroup-{device.subgroup_size}"])
 
 
-class Driver(Device):
-    def __init__(self, selector: str = "", timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._is_manifest = selector.lower().endswith(".json")
-        environment = {"XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()}  # for lavapipe 26
-        if self._is_manifest:
-            if not Path(selector).is_file():
-                raise SpvdbgError(f"{selector} does not exist. Name a driver's ICD manifest, or see `spvdbg devices`.")
-            environment |= dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(Path(selector).resolve()))
-        super().__init__(Worker("vulkan", environment), selector, timeout)
-
-    @cached_property
-    def available(self) -> list[DeviceInfo]:
-        try:
-            found: list[DeviceInfo] = self.worker.ask("describe")
-        except WorkerLost as lost:
-            raise SpvdbgError(
-                f"A Vulkan driver failed while devices were being listed: {lost}. "
-                "Name another driver's ICD manifest with --device, or use --device reference."
-            ) from None
-        return found
-
-    @cached_property
-    def _index(self) -> int:
-        if not self.available and self._is_manifest:
-            raise SpvdbgError(f"The driver in {self.selector} offers no device. Check the library_path in that file.")
-        if not self.available:
-            raise SpvdbgError(NO_DRIVER)
-        for index, each in sorted(enumerate(self.available), key=lambda pair: pair[1].kind != "gpu"):
-            if re.fullmatch(r"[0-9]{1,2}", self.selector):
-                if index == int(self.selector):
-                    return index
-            elif self._is_manifest or _alias(self.selector) in each.name.lower():
-                return index
-        choices = "".join(f"{index} ({each.name}), " for index, each in enumerate(self.available))
-        raise SpvdbgError(f"No device matches {self.selector!r}. Choose from {choices}or reference.")
-
-    @property
-    def info(self) -> DeviceInfo:
-        return self.available[self._index]
-
-    def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
-        for launch in case.launches:
-            launch.shader.binary  # noqa: B018 (assembled here, where it is remembered)
-        return case, replace(options, device=self._index)
-
-
-def open_device(name: str | None = None, *, timeout: float = DEFAULT_TIMEOUT) -> Device:
-    """Takes what `--device` takes. The default is the first GPU, else a CPU driver, else the reference executor."""
-    if not timeout > 0:
-        raise SpvdbgError(f"The timeout is {timeout:g}. Give a number of seconds above 0.")
-    if name and name.partition(":")[0] == "reference":
-        return Reference(filter(None, name.partition(":")[2].split(",")), timeout)
-    driver = Driver(name or "", timeout)
-    if name or _has_device(driver):
-        return driver
-    driver.close()
-    return Reference((), timeout)
-
-
-def using(device: Device | str | None) -> AbstractContextManager[Device]:
-    """A device that is open stays open. One that is named is opened for the block."""
-    return nullcontext(device) if isinstance(device, Device) else open_device(device)
-
-
 def finished(outcome: Outcome, device: Device, advice: str = "Run `spvdbg bisect` on the case.") -> Outcome:
     """The outcome, if it has buffers."""
     if not outcome.ok:
@@ -219,15 +146,3 @@ def finished(outcome: Outcome, device: Device, advice: str = "Run `spvdbg bisect
         problem = outcome.message.rstrip(".")
         raise SpvdbgError(f"{where} gives no result on {device.info} ({outcome.status}: {problem}). {advice}")
     return outcome
-
-
-def _has_device(driver: Driver) -> bool:
-    try:
-        return bool(driver.available)
-    except SpvdbgError:
-        return False
-
-
-def _alias(selector: str) -> str:
-    """Lavapipe names its device after the renderer underneath."""
-    return selector.lower().replace("lavapipe", "llvmpipe")

@@ -13,7 +13,8 @@ from spvdbg.comparison.command import command_words
 from spvdbg.comparison.good_shader import counterparts
 from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.comparison.oracle import DeviceOracle
-from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference, using
+from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
+from spvdbg.devices.driver import using
 from spvdbg.diagnose.decide import decide
 from spvdbg.diagnose.decide_source import with_source
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing

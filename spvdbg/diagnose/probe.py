@@ -16,7 +16,8 @@ from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
 from spvdbg.comparison.oracle import DeviceOracle, FunctionOracle, Oracle
-from spvdbg.devices.device import Device, Reference, using
+from spvdbg.devices.device import Device, Reference
+from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Probe, Probing
 from spvdbg.diagnose.inputs import data_inputs

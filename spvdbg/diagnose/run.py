@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     case: Case
     device: DeviceInfo
     outcome: Outcome
@@ -33,7 +33,7 @@ class Run:
         return self.outcome.ok and is_right and not self.outcome.faults and not self.assertions
 
 
-def run_case(case: Case, device: Device, *, checks: bool = True, assertions: bool = False) -> Run:
+def run_case(case: Case, device: Device, *, checks: bool = True, assertions: bool = False) -> RunResult:
     failed = None
     if assertions:
         from spvdbg.trace.assertions import run_with_assertions
@@ -45,16 +45,22 @@ def run_case(case: Case, device: Device, *, checks: bool = True, assertions: boo
         where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
         raise SpvdbgError(f"{where} can't run: {outcome.message.rstrip('.')}. Choose another device with --device.")
     if not outcome.ok:
-        return Run(case, device.info, outcome, None, failed)
+        return RunResult(case, device.info, outcome, None, failed)
     if case.recording:
         recorded = as_recorded(case).expected
         is_exact = all(same_bytes(raw(outcome.buffers[name]), raw(each)) for name, each in recorded.items())
         remark = (
             "It gives the recorded values bit for bit." if is_exact else "The expected values are the recorded ones."
         )
-        return Run(case, device.info, outcome, compare(outcome.buffers, recorded, case.rtol, case.atol), failed, remark)
+        return RunResult(
+            case, device.info, outcome, compare(outcome.buffers, recorded, case.rtol, case.atol), failed, remark
+        )
     if not case.expected and device.info.simulated and not device.info.quirks:
-        return Run(case, device.info, outcome, None, failed, "There is no expected.npz to compare the result with.")
+        return RunResult(
+            case, device.info, outcome, None, failed, "There is no expected.npz to compare the result with."
+        )
     remark = "" if case.expected else "The expected values are the reference executor's."
     expected = with_expectation(case, device.info, device.timeout).expected
-    return Run(case, device.info, outcome, compare(outcome.buffers, expected, case.rtol, case.atol), failed, remark)
+    return RunResult(
+        case, device.info, outcome, compare(outcome.buffers, expected, case.rtol, case.atol), failed, remark
+    )

@@ -12,7 +12,7 @@ from spvdbg import limits
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.recording import Recording
-from spvdbg.devices.device import Driver
+from spvdbg.devices.driver import Driver
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.devices.vulkan.features import feature_names
 from spvdbg.errors import SpvdbgError

@@ -15,7 +15,8 @@ from spvdbg.comparison.allowance import Undecided
 from spvdbg.comparison.fix import Placed
 from spvdbg.comparison.lockstep import Lockstep, bad_launches, from_launch
 from spvdbg.comparison.oracle import DeviceOracle
-from spvdbg.devices.device import Device, Reference, finished, open_device
+from spvdbg.devices.device import Device, Reference, finished
+from spvdbg.devices.driver import open_device
 from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.permission import Permission

@@ -1,6 +1,6 @@
 """The result of `spvdbg run`, as text and as JSON."""
 
-from spvdbg.diagnose.run import Run
+from spvdbg.diagnose.run import RunResult
 from spvdbg.report.json import Json, comparison_json, device_json, finding_json
 from spvdbg.report.text import Shown, show
 
@@ -8,7 +8,7 @@ _MOST_FINDINGS_SHOWN = 10
 _STOPPED = {"crash": "crashed", "hang": "did not end", "misfit": "does not fit its shader"}
 
 
-def _headline(run: Run) -> str:
+def _headline(run: RunResult) -> str:
     outcome = run.outcome
     if outcome.ok:
         return f"{'pass' if run.passed else 'fail'} on {run.device}. {run.remark}"
@@ -16,7 +16,7 @@ def _headline(run: Run) -> str:
     return f"fail on {run.device}. {where} {_STOPPED[outcome.status]}: {outcome.message.rstrip('.')}."
 
 
-def show_run(run: Run) -> None:
+def show_run(run: RunResult) -> None:
     findings = run.outcome.findings
     parts: list[Shown] = [_headline(run), *filter(None, [run.comparison]), *findings[:_MOST_FINDINGS_SHOWN]]
     if len(findings) > _MOST_FINDINGS_SHOWN:
@@ -28,7 +28,7 @@ def show_run(run: Run) -> None:
         print(f"\n{assertions_text(run.assertions)}")
 
 
-def run_json(run: Run) -> Json:
+def run_json(run: RunResult) -> Json:
     fields = {
         "passed": run.passed,
         "status": run.outcome.status,

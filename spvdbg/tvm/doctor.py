@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from spvdbg.devices.device import Driver
+from spvdbg.devices.driver import Driver
 from spvdbg.errors import SpvdbgError
 from spvdbg.output import publishing
 from spvdbg.toolchain import programs

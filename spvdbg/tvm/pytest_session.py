@@ -24,7 +24,7 @@ class Debugging:
     def pytest_sessionstart(self) -> None:
         """Hooks go in before collection, so that kernels compiled on import are seen too."""
         if self._options.device:
-            from spvdbg.devices.device import open_device
+            from spvdbg.devices.driver import open_device
 
             try:
                 with open_device(self._options.device) as device:

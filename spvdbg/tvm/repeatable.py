@@ -248,7 +248,7 @@ def _as_tvm_chose(*names: str) -> "Device":
 
     Each failure gets a new worker, but need not wait for it to describe the device again.
     """
-    from spvdbg.devices.device import Driver, open_device
+    from spvdbg.devices.driver import Driver, open_device
 
     *earlier, name = names
     device = open_device(name)
@@ -267,7 +267,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def _opened(name: str | None) -> "Device":
-    from spvdbg.devices.device import open_device
+    from spvdbg.devices.driver import open_device
 
     with ExitStack() as on_error:
         device = on_error.enter_context(open_device(name))

@@ -16,7 +16,7 @@ import tvm
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.devices.device import open_device
+from spvdbg.devices.driver import open_device
 from spvdbg.spirv.module import Module
 from tests.tvm_support.kernels import RECORDED, recorded_file
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import ids_at
+from spvdbg.comparison.hazards import Hazard, described, hazards
 from spvdbg.comparison.playback import cut, recorded_device
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
 from spvdbg.diagnose.evidence import Note
 from spvdbg.diagnose.recorded.examine import Bisect, Examiner
-from spvdbg.diagnose.recorded.hazards import Hazard, described, hazards
 from spvdbg.diagnose.recorded.survey import Survey, place_of
 
 _CAUSE, _HAZARD, _LATENT, _UNKNOWN = range(4)
