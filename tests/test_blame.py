@@ -14,9 +14,9 @@ import pytest
 
 import spvdbg
 from spvdbg.comparison.fix import Fix
-from spvdbg.diagnose.decide import decide
+from spvdbg.diagnose.decide.case import decide
 from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Result
-from spvdbg.diagnose.suspects import Examination
+from spvdbg.diagnose.examine.suspects import Examination
 from spvdbg.spirv.module import Module
 from spvdbg.trace.witness import Witness
 from tests.compare_bug import lavapipe_has_the_bug

@@ -15,13 +15,13 @@ from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
 from spvdbg.devices.driver import using
-from spvdbg.diagnose.decide import decide
-from spvdbg.diagnose.decide_source import with_source
+from spvdbg.diagnose.decide.case import decide
+from spvdbg.diagnose.decide.source import with_source
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
 from spvdbg.diagnose.evidence import Evidence, Observed
-from spvdbg.diagnose.gather import gather
+from spvdbg.diagnose.examine.gather import gather
+from spvdbg.diagnose.examine.observed import reproducing_quirks
 from spvdbg.diagnose.ladder import climb
-from spvdbg.diagnose.observed import reproducing_quirks
 from spvdbg.diagnose.overview import faulty_kernels
 from spvdbg.diagnose.probe import Prober
 from spvdbg.diagnose.recorded.bisect import bisect_recording

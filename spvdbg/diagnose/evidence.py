@@ -9,7 +9,7 @@ from spvdbg.comparison.judge import Try
 from spvdbg.comparison.minimise import Answer
 from spvdbg.devices.outcome import DeviceInfo, Status
 from spvdbg.diagnose.diagnosis import Probing
-from spvdbg.diagnose.suspects import Examination, Suspect
+from spvdbg.diagnose.examine.suspects import Examination, Suspect
 from spvdbg.precision.permission import Permission
 from spvdbg.trace.overflow import Overflow
 from spvdbg.trace.result import Step

@@ -11,7 +11,7 @@ from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.comparison.screening import with_tolerance
 from spvdbg.diagnose.bisect import bisect
-from spvdbg.diagnose.decide_source import unaccused
+from spvdbg.diagnose.decide.source import unaccused
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Place
 from spvdbg.diagnose.evidence import Note
 from spvdbg.spirv.module import Module

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from spvdbg.case.compare import compare
-from spvdbg.diagnose.decide_source import unaccused
+from spvdbg.diagnose.decide.source import unaccused
 from spvdbg.diagnose.diagnosis import Diagnosis, Place, Source
 from spvdbg.diagnose.evidence import Note
 from spvdbg.diagnose.symptoms import symptoms

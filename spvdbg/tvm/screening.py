@@ -13,7 +13,7 @@ from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.comparison.screening import Shortlist, with_tolerance
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Verdict
-from spvdbg.diagnose.suspects import as_sentence
+from spvdbg.diagnose.examine.suspects import as_sentence
 from spvdbg.diagnose.timeline import error_of
 from spvdbg.precision.permission import SATURATION
 from spvdbg.rules.lint import lint_module

@@ -14,7 +14,7 @@ from spvdbg.devices.outcome import DeviceInfo, Outcome
 from spvdbg.devices.quirks import other_subgroups
 from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
 from spvdbg.diagnose.evidence import Note
-from spvdbg.diagnose.observed import reproducing_quirks
+from spvdbg.diagnose.examine.observed import reproducing_quirks
 from spvdbg.precision.permission import SATURATION, Permission
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from spvdbg.comparison.fix import Fix
 from spvdbg.diagnose.diagnosis import Fact, Verdict
 from spvdbg.diagnose.evidence import Evidence
-from spvdbg.diagnose.suspects import Suspect
+from spvdbg.diagnose.examine.suspects import Suspect
 
 MOST_GAPS = 5
 

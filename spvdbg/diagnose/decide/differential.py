@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from spvdbg.case.arrays import largest_of, numpy_dtype
-from spvdbg.diagnose.conclusion import MOST_GAPS, Conclusion, gaps
+from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion, gaps
 from spvdbg.diagnose.diagnosis import Fact
 from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Fixed, Note, Unmodelled
 from spvdbg.diagnose.symptoms import symptoms

@@ -13,12 +13,12 @@ from spvdbg.comparison.lockstep import Lockstep
 from spvdbg.comparison.minimise import Answer
 from spvdbg.comparison.oracle import DeviceOracle, expecting
 from spvdbg.devices.device import Device, Reference
-from spvdbg.diagnose.differential import Comparer
 from spvdbg.diagnose.evidence import Evidence, Proof, Result, Unchecked, Unmodelled, Unsteady
-from spvdbg.diagnose.open_choices import failing_subgroup_sizes, fragment_findings
-from spvdbg.diagnose.proof import Prover, fix_by_good_shader
-from spvdbg.diagnose.short_launch import short_launches
-from spvdbg.diagnose.suspects import Examination, bearing_suspects
+from spvdbg.diagnose.examine.differential import Comparer
+from spvdbg.diagnose.examine.open_choices import failing_subgroup_sizes, fragment_findings
+from spvdbg.diagnose.examine.proof import Prover, fix_by_good_shader
+from spvdbg.diagnose.examine.short_launch import short_launches
+from spvdbg.diagnose.examine.suspects import Examination, bearing_suspects
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.modelled import unmodelled
 from spvdbg.spirv.module import Module

@@ -18,9 +18,9 @@ from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups, subgroup_size_of
-from spvdbg.diagnose.deviation import judge_launch
 from spvdbg.diagnose.evidence import Deviation, Differential, Miscomputed, Permitted
-from spvdbg.diagnose.proof import Proposal, fix_by_good_shader
+from spvdbg.diagnose.examine.deviation import judge_launch
+from spvdbg.diagnose.examine.proof import Proposal, fix_by_good_shader
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.permission import BOUNDED, Permission
 from spvdbg.rewrite.edit import Edit

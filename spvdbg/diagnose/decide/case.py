@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.comparison.fix import Fix, ids_at
-from spvdbg.diagnose.conclusion import Conclusion, gaps
-from spvdbg.diagnose.decide_differential import well_defined
+from spvdbg.diagnose.decide.conclusion import Conclusion, gaps
+from spvdbg.diagnose.decide.differential import well_defined
 from spvdbg.diagnose.diagnosis import Diagnosis, Fact
 from spvdbg.diagnose.evidence import Differential, Evidence, Fixed, Note, Observed, SpecialValues
-from spvdbg.diagnose.suspects import Suspect, bearing_suspects, interleave
+from spvdbg.diagnose.examine.suspects import Suspect, bearing_suspects, interleave
 
 _UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
 _NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")

@@ -14,7 +14,7 @@ from spvdbg.comparison.oracle import expecting
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.evidence import Proof
-from spvdbg.diagnose.suspects import Examination, Suspect
+from spvdbg.diagnose.examine.suspects import Examination, Suspect
 from spvdbg.rewrite.edit import REASSEMBLE, Edit
 from spvdbg.rules.lint import lint_case
 from spvdbg.spirv.module import Module
