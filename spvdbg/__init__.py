@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from spvdbg.spirv.module import Module as Module
     from spvdbg.spirv.reader import load_module as load_module
     from spvdbg.spirv.reflect import reflect as reflect
-    from spvdbg.tvm.capturing import capture as capture
-    from spvdbg.tvm.decorator import debug as debug
-    from spvdbg.tvm.intermediates import expect as expect
+    from spvdbg.tvm.shaders.capturing import capture as capture
+    from spvdbg.tvm.testing.decorator import debug as debug
+    from spvdbg.tvm.testing.intermediates import expect as expect
 
 # Loaded on first use, so that `spvdbg --help` and the pytest plug-in don't pay for NumPy.
 _HOME = {
@@ -35,9 +35,9 @@ _HOME = {
     "Launch": "case.steps",
     "Module": "spirv.module",
     "SpvdbgError": "errors",
-    "capture": "tvm.capturing",
-    "debug": "tvm.decorator",
-    "expect": "tvm.intermediates",
+    "capture": "tvm.shaders.capturing",
+    "debug": "tvm.testing.decorator",
+    "expect": "tvm.testing.intermediates",
     "bisect": "diagnose.bisect",
     "compare": "case.compare",
     "diff": "spirv.diff.changes",

@@ -7,6 +7,17 @@ class SpvdbgError(Exception):
     """spvdbg could not do the job. The message names the cause and the fix."""
 
 
+class NotInstalled(SpvdbgError):
+    """A program or a library that spvdbg needs is missing."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.fix}"
+
+
 class MalformedModule(SpvdbgError):
     """A module is too broken to be understood: an id is missing, or is not the kind of thing its use needs."""
 

@@ -16,7 +16,7 @@ from spvdbg.errors import SpvdbgError
 from spvdbg.rules.lint import lint
 from spvdbg.spirv.diff.changes import diff
 from spvdbg.spirv.reader import read_module
-from spvdbg.tvm.extract import shaders_in
+from spvdbg.tvm.shaders.extract import shaders_in
 from tests import whole_programs
 from tests.support import SHADERS
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import tvm
 
-from spvdbg.tvm.signatures import SIGNATURES, match_log
+from spvdbg.tvm.doctor.signatures import SIGNATURES, match_log
 from tests.support import ROOT, spvdbg, spvdbg_json, without_own_tools
 from tests.tvm_support.stand_in import has_real_vulkan
 

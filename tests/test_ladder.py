@@ -22,7 +22,7 @@ from spvdbg.stages.overrun import certain_overruns
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm.convert import Converter
-from spvdbg.tvm.kernel import Kernel
+from spvdbg.tvm.watching.kernel import CompiledKernel
 from tests.planted.fault import rewritten
 from tests.tvm_support.lowering import TARGET, break_pass, history_of, model_history, saved
 
@@ -223,7 +223,7 @@ def test_a_dynamic_kernel_declares_its_sizes():
     for loop, axis in zip(schedule.get_loops(schedule.get_sblock("y")), ("blockIdx.x", "threadIdx.x"), strict=True):
         schedule.bind(loop, axis)
     function = history_of(schedule.mod).versions_of("main")[-1].functions["main_kernel"]
-    (size,) = set(Kernel.from_tir(function, b"", None, None).declared_sizes((3,)))
+    (size,) = set(CompiledKernel.from_tir(function, b"", None, None).declared_sizes((3,)))
     assert size in (3 * 16 * 4, None)  # None where the extent is a variable that the host alone knows
 
 

@@ -17,7 +17,7 @@ from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
 from spvdbg.report.wording import mended_diffs
 from spvdbg.spirv.diff.changes import diff
-from spvdbg.tvm.results import bare_diagnosis
+from spvdbg.tvm.testing.results import bare_diagnosis
 from tests.reports import gemm_diagnosis, long_model
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg_json, unwritten
 from tests.support import spvdbg as command

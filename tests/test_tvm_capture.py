@@ -10,7 +10,7 @@ import spvdbg
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 from spvdbg.tvm import registry
-from spvdbg.tvm.postproc import CALLBACK
+from spvdbg.tvm.shaders.postproc import CALLBACK
 from tests.support import replaced
 from tests.tvm_support import kernels
 from tests.tvm_support.stand_in import ensure_vulkan

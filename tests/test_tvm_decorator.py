@@ -21,8 +21,9 @@ from spvdbg.case.reader import load_case
 from spvdbg.cli.main import main
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
-from spvdbg.tvm import hooks, registry
-from spvdbg.tvm.postproc import CALLBACK
+from spvdbg.tvm import registry
+from spvdbg.tvm.shaders.postproc import CALLBACK
+from spvdbg.tvm.watching import hooks
 from tests.compare_bug import with_the_bug
 from tests.support import ROOT
 from tests.tvm_support import kernels
@@ -194,7 +195,7 @@ def test_values_that_are_no_launchs_output_are_cleared_by_the_definition():
 
 
 def test_a_fault_that_has_left_the_ring_is_found(monkeypatch):
-    monkeypatch.setattr("spvdbg.tvm.recording.RING_LAUNCHES", 4)
+    monkeypatch.setattr("spvdbg.tvm.watching.launch_log.RING_LAUNCHES", 4)
 
     def early():
         x, out = random_rows()[0], on_device(np.zeros(WIDTH, np.float32))
@@ -265,7 +266,7 @@ def test_assertions_report_an_overrun_with_its_launch_and_line():
 
 
 def test_with_launches_unseen_the_test_itself_finds_the_kernel_and_the_edit(monkeypatch):
-    monkeypatch.setattr("spvdbg.tvm.host.can_redirect", lambda: False)  # as with an old TVM
+    monkeypatch.setattr("spvdbg.tvm.watching.host.can_redirect", lambda: False)  # as with an old TVM
 
     def two_kernels():
         scale()
@@ -296,10 +297,10 @@ def test_with_launches_unseen_a_fix_of_a_broken_rule_is_an_invalid_module(refere
 
 
 def test_an_error_in_spvdbg_never_hides_the_tests_own(monkeypatch):
-    monkeypatch.setattr("spvdbg.tvm.memory.read", lambda *_: 1 / 0)
+    monkeypatch.setattr("spvdbg.tvm.watching.memory.read", lambda *_: 1 / 0)
     assert spvdbg.debug(scale)() == "its own value"
     assert "could not be read (division by zero)" in failure_of(scale, 3.0)[0]
-    monkeypatch.setattr("spvdbg.tvm.explain.explain", lambda *_: 1 / 0)
+    monkeypatch.setattr("spvdbg.tvm.testing.explain.explain", lambda *_: 1 / 0)
     with pytest.raises(AssertionError, match="Not equal to tolerance") as caught:
         spvdbg.debug(scale)(3.0)
     assert caught.value.__notes__ == ["spvdbg could not diagnose this failure: ZeroDivisionError: division by zero"]

@@ -2,7 +2,7 @@ import struct
 
 import pytest
 
-from spvdbg.tvm import archive
+from spvdbg.tvm.shaders import archive
 from tests.support import spvdbg
 from tests.tvm_support.kernels import RECORDED
 

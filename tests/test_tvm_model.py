@@ -12,8 +12,9 @@ import pytest
 import spvdbg
 from spvdbg.cli.main import main
 from spvdbg.errors import SpvdbgError
-from spvdbg.tvm import hooks, registry
-from spvdbg.tvm.postproc import CALLBACK
+from spvdbg.tvm import registry
+from spvdbg.tvm.shaders.postproc import CALLBACK
+from spvdbg.tvm.watching import hooks
 from tests.support import ROOT
 from tests.test_tvm_capture import SHIFT
 from tests.test_tvm_decorator import failure_of, random_rows
@@ -32,7 +33,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     ensure_vulkan()
     hooks.install()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("spvdbg.tvm.recording.RING_LAUNCHES", 32)  # less than one token
+    monkeypatch.setattr("spvdbg.tvm.watching.launch_log.RING_LAUNCHES", 32)  # less than one token
 
 
 def decoding(config, gains=(), reference_gains=None, watch=lambda *_: None):
@@ -147,7 +148,7 @@ def test_the_check_command_needs_no_edit_to_the_script(kernel, status, verdict, 
 
 def test_a_good_build_places_the_fault_where_there_are_no_stages(monkeypatch):
     good = {"scale_kernel": (kernels.RECORDED / "scale_kernel.spv").read_bytes()}
-    monkeypatch.setattr("spvdbg.tvm.kernel.Kernel.history", None)  # as in a library
+    monkeypatch.setattr("spvdbg.tvm.watching.kernel.Kernel.history", None)  # as in a library
 
     with spvdbg.capture({"scale_kernel": SHIFT}):
         shift = build(kernels.scale())

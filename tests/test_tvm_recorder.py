@@ -8,9 +8,9 @@ import pytest
 
 import spvdbg
 from spvdbg.case.blobs import locate
-from spvdbg.tvm import hooks, recorder
-from spvdbg.tvm.recording import DEFAULT_BUDGET
-from spvdbg.tvm.repeatable import RepeatableTest
+from spvdbg.tvm.testing.repeatable import RepeatableTest
+from spvdbg.tvm.watching import hooks, recorder
+from spvdbg.tvm.watching.launch_log import DEFAULT_BUDGET
 from tests.test_tvm_capture import SHIFT
 from tests.tvm_support import kernels
 from tests.tvm_support.kernels import WIDTH, build, on_device
@@ -123,8 +123,8 @@ def test_each_build_keeps_its_own_kernel_when_names_repeat(repeatable):
 
 
 def test_the_ring_and_the_journal_keep_the_last_launches(repeatable, tmp_path, monkeypatch):
-    monkeypatch.setattr("spvdbg.tvm.recording.RING_LAUNCHES", 8)
-    monkeypatch.setattr("spvdbg.tvm.journal.LAUNCHES_PER_FILE", 8)
+    monkeypatch.setattr("spvdbg.tvm.watching.launch_log.RING_LAUNCHES", 8)
+    monkeypatch.setattr("spvdbg.tvm.watching.crash_log.LAUNCHES_PER_FILE", 8)
     folder, logs = tmp_path / "a" / "b", {}
 
     def call():

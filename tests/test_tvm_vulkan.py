@@ -11,7 +11,7 @@ from tvm import relax, rpc
 
 import spvdbg
 from spvdbg.diagnose.run import run_case
-from spvdbg.tvm.extract import shaders_in
+from spvdbg.tvm.shaders.extract import shaders_in
 from tests.support import ROOT, current_manifest
 from tests.support import spvdbg as command
 from tests.test_tvm_decorator import failure_of, in_an_empty_folder, random_rows, softmax  # noqa: F401

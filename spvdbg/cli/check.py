@@ -30,8 +30,8 @@ def execute(arguments: argparse.Namespace) -> int:
         raise SpvdbgError(f"{arguments.script} is no file. Name a Python script that runs TVM on Vulkan.")
     from spvdbg.report.json import diagnosis_json
     from spvdbg.report.text import show
-    from spvdbg.tvm import hooks
-    from spvdbg.tvm.decorator import Options, run_recorded
+    from spvdbg.tvm.testing.decorator import Options, run_recorded
+    from spvdbg.tvm.watching import hooks
 
     hooks.install()
     options = Options(

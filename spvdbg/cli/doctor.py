@@ -9,8 +9,8 @@ from pathlib import Path
 from spvdbg.cli.common import add_json, print_json
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.plain import printable
-from spvdbg.tvm.doctor import Check, check_setup
-from spvdbg.tvm.signatures import Match, match_log
+from spvdbg.tvm.doctor.checks import SetupCheck, check_setup
+from spvdbg.tvm.doctor.signatures import Match, match_log
 
 _WIDTH = 79
 
@@ -45,7 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0 if checks[-1].passed else 1
 
 
-def _print_check(check: Check) -> None:
+def _print_check(check: SetupCheck) -> None:
     _print_wrapped(f"{'ok' if check.passed else 'FAILED':8}{check.stage:14}", check.detail)
     if not check.passed:
         print()

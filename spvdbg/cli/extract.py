@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from spvdbg.report.plain import printable
-from spvdbg.tvm.extract import save_shaders, shaders_in
+from spvdbg.tvm.shaders.extract import save_shaders, shaders_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

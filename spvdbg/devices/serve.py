@@ -14,7 +14,7 @@ from spvdbg.devices.alarm import Alarm
 from spvdbg.devices.stepper import Backend, Sessions
 from spvdbg.devices.transfer import receive
 from spvdbg.devices.worker import BackendFailure, SessionGone
-from spvdbg.errors import SpvdbgError
+from spvdbg.errors import NotInstalled, SpvdbgError
 
 STACK_BYTES = 64 << 20  # the executor's unoptimised code gives each value of a long shader a place on the stack
 _LULL_SECONDS = 0.02
@@ -77,7 +77,7 @@ def _answers(sessions: Sessions | SpvdbgError, method: str, arguments: tuple[Any
     except BackendFailure as error:
         yield "failed", str(error)
     except SpvdbgError as error:
-        yield "refused", str(error)
+        yield "refused", error if isinstance(error, NotInstalled) else str(error)
     except MemoryError:
         yield "refused", "This machine ran out of memory for the case. Use smaller shapes, or fewer launches."
     except Exception:
@@ -92,8 +92,9 @@ def _load_backend(role: str) -> Backend | SpvdbgError:
     try:
         from spvdbg.devices.vulkan.backend import VulkanBackend
     except OSError:
-        return SpvdbgError(
-            "The Vulkan loader is not installed. On Debian or Ubuntu: sudo apt install libvulkan1. "
-            "Elsewhere, install your GPU's driver or the Vulkan SDK. Or use --device reference."
+        return NotInstalled(
+            "The Vulkan loader is not installed",
+            "On Debian or Ubuntu: sudo apt install libvulkan1. "
+            "Elsewhere, install your GPU's driver or the Vulkan SDK. Or use --device reference.",
         )
     return VulkanBackend()

@@ -105,7 +105,7 @@ class Worker:
         if kind == "gone":
             raise SessionGone
         if kind == "refused":
-            raise SpvdbgError(value)
+            raise value if isinstance(value, SpvdbgError) else SpvdbgError(value)
         if kind == "broke":
             raise RuntimeError(f"spvdbg's worker process failed:\n{value}")
         return value

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from spvdbg.errors import SpvdbgError
+from spvdbg.errors import NotInstalled, SpvdbgError
 
 DEBIAN_PACKAGE = {
     "spirv-as": "spirv-tools",
@@ -20,10 +20,6 @@ DEBIAN_PACKAGE = {
 }
 OWN_FOLDER = sysconfig.get_path("scripts")
 _TIMEOUT_SECONDS = 120
-
-
-class MissingProgram(SpvdbgError):
-    pass
 
 
 class ToolFailed(SpvdbgError):
@@ -53,10 +49,10 @@ def find(program: str) -> str:
     search = os.pathsep.join(filter(None, folders))
     if path := shutil.which(program, path=search) or shutil.which(f"{program}.exe", path=search):
         return path
-    raise MissingProgram(
-        f"{program} is not installed, or not on PATH. On Debian or Ubuntu: "
-        f"sudo apt install {DEBIAN_PACKAGE.get(program, program)}. "
-        "Elsewhere, install the Vulkan SDK and set VULKAN_SDK."
+    raise NotInstalled(
+        f"{program} is not installed, or not on PATH",
+        f"On Debian or Ubuntu: sudo apt install {DEBIAN_PACKAGE.get(program, program)}. "
+        "Elsewhere, install the Vulkan SDK and set VULKAN_SDK.",
     )
 
 

@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     _configs.append(config)
     if any(map(config.getoption, ("spvdbg", "spvdbg_device", "spvdbg_check"))):
-        from spvdbg.tvm.pytest_session import Debugging
+        from spvdbg.tvm.testing.pytest_session import Debugging
 
         config.pluginmanager.register(Debugging(config), "spvdbg-session")
 

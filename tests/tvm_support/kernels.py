@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 
 import spvdbg
 from shaders.sources import kernels as samples
-from spvdbg.tvm.history import script_of
+from spvdbg.tvm.ir.history import script_of
 
 RECORDED = Path(__file__).with_name("recorded")
 WIDTH = 32

@@ -11,8 +11,10 @@ from tvm.relax.backend import gpu_generic
 from spvdbg.case.buffers import Buffer
 from spvdbg.stages.program import typed
 from spvdbg.stages.saved import Stages, Tensor, decode, encode
-from spvdbg.tvm import hooks, passes, registry
-from spvdbg.tvm.history import History
+from spvdbg.tvm import registry
+from spvdbg.tvm.ir import passes
+from spvdbg.tvm.ir.history import History
+from spvdbg.tvm.watching import hooks
 
 TARGET = {"kind": "vulkan"} | {f"supports_{each}": True for each in ("int8", "int16", "int64", "float16", "float64")}
 

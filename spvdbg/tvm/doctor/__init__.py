@@ -1,0 +1,1 @@
+"""`spvdbg doctor`: checks a set-up, or explains a log."""

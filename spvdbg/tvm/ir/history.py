@@ -1,0 +1,213 @@
+"""The stages of each function of one build, from the log of its passes."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from spvdbg.stages.nodes import Node
+from spvdbg.stages.program import LAUNCHING
+from spvdbg.stages.saved import Stage
+from spvdbg.tvm import registry
+from spvdbg.tvm.convert import Converter, kind_of
+from spvdbg.tvm.ir import passes
+
+_INSERTS_BARRIERS = "s_tir.ThreadSync"
+_DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.
+_PACKED_FUNCTION = 1  # TVM's calling convention for host code that only unpacks arguments and launches
+_LAST_GRAPH_PASS = "VMShapeLower"  # From here on, shapes are worked out by calls of the VM's own.
+
+
+class Version(NamedTuple):
+    name: str | None
+    functions: dict[str, Any]
+    has_barriers: bool = False
+    was_skipped: bool = False
+
+
+class History:
+    def __init__(self, built: Any, target: Any, events: list[passes.PassEvent]) -> None:
+        self._built, self.target, self._events = built, target, events
+        self.convert = Converter()
+        self._graph_versions: dict[str, list[Version]] = {}
+
+    @cached_property
+    def _modules(self) -> list[Version]:
+        """All functions after each event. TVM lowers host and device code apart, and they are kept together here."""
+        versions: list[Version] = []
+        functions: dict[str, Any] = {}
+        last = passes.PassEvent(None, self._built)
+        for event in [*passes.leading_to(self._built, self._events), last]:
+            now = by_name(event.functions)
+            changed = {
+                key: each
+                for key, each in now.items()
+                if not (key in functions and each.same_as(functions[key]))
+                and (each.attrs or {}).get("calling_conv") != _PACKED_FUNCTION
+            }
+            if changed or (event.name == _INSERTS_BARRIERS and event.start):
+                functions = functions | changed
+                name = event.name if versions else None
+                if versions and name and versions[-1].name == name:  # only what a pass leaves in the end is a stage
+                    versions.pop()
+                versions.append(Version(name, functions))
+        return versions
+
+    @cached_property
+    def hosts(self) -> dict[str, str]:
+        """By its name, the function that launches each kernel."""
+        final = self._modules[-1].functions
+        kernels = {str(each.name_hint) for each in self._built}
+        stems = {kernel: re.sub(r"_kernel(_?\d+)?$", "", kernel) for kernel in kernels}
+        symbols = {str((each.attrs or {}).get("global_symbol", name)): name for name, each in final.items()}
+        return {
+            kernel: host
+            for kernel, stem in stems.items()
+            if (host := symbols.get(stem, stem)) in final.keys() - kernels
+        }
+
+    def launches_in(self, function: str) -> tuple[Node, list[Node]]:
+        """The function as it is once its kernels are split off, and its calls of them."""
+        host = self.convert(self._modules[-1].functions[function])
+        return host, [each for each in host.within if each.calls(*LAUNCHING)]
+
+    def definition(self, function: str) -> Stage:
+        if self.has_graph(function):
+            return self._graph_stage(function, 0)
+        first = self._lifetime(function)[0]
+        return Stage(first.name, {function: self.convert(first.functions[function])})
+
+    def last_graph(self, entry: str) -> Stage:
+        return self._graph_stage(entry, len(self.graph_versions(entry)) - 1)
+
+    def versions_of(self, function: str) -> list[Version]:
+        """A TIR function and its kernels, each time that a pass changes them."""
+        family = [function, *(kernel for kernel, host in self.hosts.items() if host == function)]
+        modules = self._lifetime(function)
+        names = [each.name for each in modules]
+        synchronised = max((at for at, name in enumerate(names) if name == _INSERTS_BARRIERS), default=None)
+        kept: list[Version] = []
+        for at, module in enumerate(modules):
+            own = {name: module.functions[name] for name in family if name in module.functions}
+            if synchronised is None and len(own) > 1 and kept:
+                kept.append(Version(_INSERTS_BARRIERS, kept[-1].functions, True, was_skipped=True))
+                synchronised = at - 1
+            if not kept or at == synchronised or _differ(kept[-1].functions, own):
+                kept.append(Version(module.name, own, synchronised is not None and at >= synchronised))
+        return kept
+
+    def _lifetime(self, function: str) -> list[Version]:
+        """Since it has had as many parameters as it has in the end."""
+        count, kept = len(self._modules[-1].functions[function].params), []
+        for module in reversed(self._modules):
+            if (
+                (each := module.functions.get(function)) is None
+                or kind_of(each) != "PrimFunc"
+                or len(each.params) != count
+            ):
+                break
+            kept.append(module)
+        return kept[::-1]
+
+    def function_stages(self, function: str) -> Iterator[Stage]:
+        for version in self.versions_of(function):
+            yield replace(self.stage_of(version), script=_script(version.functions))
+
+    def stage_of(self, version: Version) -> Stage:
+        """Without its script, which is slow to print."""
+        converted = {name: self.convert(each) for name, each in version.functions.items()}
+        return Stage(version.name, converted, has_barriers=version.has_barriers, was_skipped=version.was_skipped)
+
+    def has_graph(self, entry: str) -> bool:
+        return (function := self._modules[-1].functions.get(entry)) is not None and kind_of(function) == "Function"
+
+    @cached_property
+    def has_graphs(self) -> bool:
+        return bool(_graphs(self._modules[-1].functions))
+
+    def graph_versions(self, entry: str) -> list[Version]:
+        """Each time that a Relax function changes."""
+        if entry not in self._graph_versions:
+            kept = self._graph_versions[entry] = []
+            for module in takewhile(lambda each: each.name != _LAST_GRAPH_PASS, self._modules):
+                if entry in module.functions and (
+                    not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions))
+                ):
+                    kept.append(module)
+        return self._graph_versions[entry]
+
+    def graph_stages(self, entry: str) -> Iterator[Stage]:
+        for index, version in enumerate(self.graph_versions(entry)):
+            stage = self._graph_stage(entry, index)
+            graphs = _graphs({name: each for name, each in version.functions.items() if name in stage.functions})
+            unfused = {name: each for name, each in graphs.items() if not (each.attrs or {}).get("Primitive")}
+            yield replace(stage, script=_script(unfused))
+
+    def _graph_stage(self, entry: str, index: int) -> Stage:
+        """TIR functions stay as they were defined, since they have stages of their own."""
+        kept = self.graph_versions(entry)
+        is_legal = any(each.name == "LegalizeOps" for each in kept[: index + 1])
+        last = [kept[index], *takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :] * (not is_legal))][-1]
+        functions = last.functions if is_legal or last.name == "LegalizeOps" else _legalised(last.functions, entry)
+        defined = self._defined(functions) if is_legal else functions.__getitem__
+        called = {entry: self.convert(functions[entry])}
+        for name in (names := [entry]):
+            for each in called[name].within:
+                if each.kind == "Global" and each.name not in called:
+                    called[each.name] = self.convert(defined(each.name))
+                    names.append(each.name)
+        return Stage(kept[index].name, called)
+
+    def _defined(self, functions: dict[str, Any]) -> Callable[[str], Any]:
+        def defined(name: str) -> Any:
+            function = functions[name]
+            lifetime = self._lifetime(name) if kind_of(function) == "PrimFunc" else []
+            is_within = any(each.functions[name].same_as(function) for each in lifetime)
+            return lifetime[0].functions[name] if is_within else function
+
+        return defined
+
+
+def _graphs(functions: dict[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in functions.items() if kind_of(each) == "Function"}
+
+
+def _differ(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return old.keys() != new.keys() or not all(passes.is_same(old[name], new[name]) for name in old)
+
+
+def by_name(functions: Any) -> dict[str, Any]:
+    return {str(variable.name_hint): each for variable, each in functions.items()}
+
+
+def module_of(functions: dict[str, Any], entry: str) -> Any:
+    """A function with those that it calls. A TIR function's kernels are all that is kept with it."""
+    tvm = registry.import_tvm()
+    if kind_of(functions[entry]) != "Function":
+        return tvm.IRModule(functions)
+    called = {entry: tvm.ir.GlobalVar(entry)}
+    for name in (names := [entry]):
+        if kind_of(functions[name]) == "Function":
+            found = tvm.relax.analysis.all_global_vars(functions[name])
+            names += [each.name_hint for each in found if each.name_hint not in called]
+            called |= {each.name_hint: each for each in found}
+    return tvm.IRModule({variable: functions[name] for name, variable in called.items()})
+
+
+def _legalised(functions: dict[str, Any], entry: str) -> dict[str, Any]:
+    """Operators have no meaning of their own here: they are what LegalizeOps makes of them."""
+    with passes.paused():
+        module = registry.import_tvm().relax.transform.LegalizeOps()(module_of(functions, entry))
+    return by_name(module.functions)
+
+
+def _script(functions: dict[str, Any]) -> str:
+    return "\n\n".join(map(script_of, functions.values()))
+
+
+def script_of(function: Any) -> str:
+    """The attributes repeat the whole target on one line, and the comments are imports."""
+    text = re.sub(r"(?m)^(#| *[TR]\.func_attr\().*\n", "", function.script())
+    return re.sub(r"T\.int64\((-?\d+)\)", r"\1", text).strip()

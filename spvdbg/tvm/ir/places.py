@@ -1,0 +1,91 @@
+"""Says where a launch lies in the model's own terms: the call, the layer, the binding and the weights."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from spvdbg.diagnose.diagnosis import Place
+from spvdbg.stages.nodes import Node
+from spvdbg.tvm.ir.history import History
+from spvdbg.tvm.watching.launch_log import RecordedCall, RecordedLaunch, Snapshot
+
+_LAYER = re.compile(r"(?:.*[._])?([A-Za-z]+[._]\d+)[._][A-Za-z]")  # model.layers.3.mlp.weight, or blocks_3_bias
+
+
+class _Names(NamedTuple):
+    weights: dict[tuple[int, ...], str]
+    """By the index of the parameter, and for a packed one the index within it."""
+    bindings: dict[str, list[str]]
+    """For each TIR function, the variables that its calls are bound to, in order."""
+
+
+class Places:
+    """Give it every launch, in order."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[History, str], _Names] = {}
+        self._call: RecordedCall | None = None
+        self._weights: dict[int, str] = {}
+        self._last_read: tuple[str, ...] = ()
+        self._counts: Counter[str] = Counter()
+
+    def of(self, launch: RecordedLaunch) -> Place:
+        call, history = launch.call, launch.kernel.history
+        if call is None:
+            return Place(launch.generation)
+        names, function = _Names({}, {}), ""
+        with suppress(Exception):  # A TVM whose IR has another shape costs only the names.
+            if history and history.has_graph(call.function):
+                if (key := (history, call.function)) not in self._names:
+                    self._names[key] = _names_in(*key)
+                names, function = self._names[key], history.hosts.get(launch.kernel.name, "")
+        if call is not self._call:
+            self._call, self._last_read, self._counts = call, (), Counter()
+            given = ((handle, names.weights.get(path)) for path, handle in _handles(call.arguments, ()))
+            self._weights = {handle: name for handle, name in given if name}
+        read = tuple(dict.fromkeys(self._weights[each] for each in launch.handles if each in self._weights))
+        self._last_read = read or self._last_read
+        self._counts[function] += not launch.kernel.continues_call
+        binding = "".join(names.bindings.get(function, [])[self._counts[function] - 1 :][:1])
+        layer = _layer_of(self._last_read[0]) if self._last_read else ""
+        return Place(launch.generation, call.function, call.index, layer, binding, self._last_read, bool(read))
+
+
+def _layer_of(weight: str) -> str:
+    return found[1] if (found := _LAYER.match(weight)) else re.sub(r"[._](weight|bias)\d*$", "", weight)
+
+
+def _handles(value: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int]]:
+    if isinstance(value, Snapshot):
+        yield path, value.handle
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _handles(each, (*path, index))
+
+
+def _names_in(history: History, entry: str) -> _Names:
+    versions = list(takewhile(lambda each: each.name != "CallTIRRewrite", history.graph_versions(entry)))
+    first, last = (each.functions[entry] for each in (versions[0], versions[-1]))
+    # Without this attribute, nothing tells a weight from an input but a name such as layers_3_bias.
+    inputs, function = (first.attrs or {}).get("num_input"), history.convert(first)
+    paths: dict[Node, tuple[int, ...]] = {each: (at,) for at, each in enumerate(function.children[0].children)}
+    for variable, value in _bindings(function):
+        if value.kind == "Item" and value.children[0] in paths:
+            paths[variable] = (*paths[value.children[0]], value.number)
+    weights = {
+        path: each.name
+        for each, path in paths.items()
+        if (_LAYER.match(each.name) if inputs is None else path[0] >= inputs)
+    }
+    bindings = defaultdict(list)
+    for variable, value in _bindings(history.convert(last)):
+        if value.kind == "Apply" and value.children[0].name.startswith("call_tir"):
+            bindings[value.children[1].children[0].name].append(variable.name)
+    return _Names(weights, bindings)
+
+
+def _bindings(function: Node) -> list[tuple[Node, ...]]:
+    return [each.children for each in function.children[1].children if each.kind == "Bind"]

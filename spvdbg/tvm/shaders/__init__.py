@@ -1,0 +1,1 @@
+"""The shaders that TVM generates: finding them, keeping them, and swapping in others."""

@@ -1,0 +1,92 @@
+"""What a failed test leaves in `spvdbg-out/<test name>/`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spvdbg.case.model import Case
+from spvdbg.case.writer import write_case
+from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
+from spvdbg.report.folder import write_diagnosis
+from spvdbg.tvm.shaders import binary
+from spvdbg.tvm.shaders.substitutes import ShaderSource, Substitute, write_substitutes
+from spvdbg.tvm.watching.launch_log import LaunchLog
+
+OUTSIDE = "The test failed for a reason outside its shaders"
+_TEST_FILE = "test.txt"
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    diagnosis: Diagnosis
+    recording: LaunchLog
+    mended: Sequence[Substitute] = ()
+    repro: str | None = None
+    program: Case | None = None
+    """Every launch, if that was asked for."""
+
+
+def bare_diagnosis(verdict: Verdict, summary: str) -> Diagnosis:
+    """For a test that gave no launch to make a case of."""
+    return Diagnosis(verdict, summary, DeviceInfo("the test's own device", "gpu", "unknown", 1), Case({}, ()))
+
+
+def choose_folder(folder: Path, identity: str, substitute: ShaderSource | None) -> Path:
+    """Not the folder of a test of the same name in another file, nor the one that the workaround is read from."""
+    with suppress(OSError):
+        if (folder / _TEST_FILE).read_text(encoding="utf-8").strip() != identity:
+            folder = folder.with_name(f"{folder.name}-{binary.digest(identity.encode())[:8]}")
+    if (
+        substitute
+        and not isinstance(substitute, Mapping)
+        and Path(substitute).resolve().is_relative_to(folder.resolve())
+    ):
+        return folder.with_name(f"{folder.name}-substituted")
+    return folder
+
+
+def write_results(explanation: Explanation, identity: str, folder: Path) -> Diagnosis:
+    recording, diagnosis = explanation.recording, explanation.diagnosis
+
+    def add_files(staging: Path) -> None:
+        (staging / _TEST_FILE).write_text(f"{identity}\n", encoding="utf-8")
+        if recording.launches:
+            (staging / "launches.jsonl").write_bytes("".join(map(recording.json_line, recording.launches)).encode())
+        for shader, name in recording.shaders.items():
+            (staging / "shaders").mkdir(exist_ok=True)
+            (staging / "shaders" / name).write_bytes(shader)
+        if explanation.repro:
+            (staging / "repro.py").write_text(explanation.repro, encoding="utf-8")
+        if explanation.program:
+            write_case(explanation.program, staging / "program")
+        if explanation.mended:
+            write_substitutes(explanation.mended, staging / "fixed")
+
+    if explanation.mended:
+        keep = f"Copy {shown_path(folder / 'fixed')} into your project,\nand use @spvdbg.debug(substitute=THE_COPY)."
+        diagnosis = replace(diagnosis, context={**diagnosis.context, "Workaround": keep})
+    if explanation.repro:
+        diagnosis = replace(diagnosis, context={**diagnosis.context, "Reproducer": shown_path(folder / "repro.py")})
+    if with_case := bool(diagnosis.case.launches):
+        device = "--device", diagnosis.device.name
+        diagnosis = replace(diagnosis, replay=("spvdbg", "bisect", shown_path(folder / "case"), *device))
+    return write_diagnosis(diagnosis, folder, with_case=with_case, extra=add_files)
+
+
+def cause_of(diagnosis: Diagnosis) -> str:
+    """The same for tests that fail for one reason, whatever their kernels' names and ids."""
+    if diagnosis.summary.startswith(OUTSIDE):
+        return "outside the shaders"
+    if diagnosis.source and diagnosis.source.pass_name:
+        return f"{diagnosis.verdict}, {diagnosis.source.pass_name}"
+    shader = diagnosis.shader
+    opcodes = sorted({shader.instructions[position].opcode for position in diagnosis.positions[:1]}) if shader else []
+    fixes = sorted({edit.kind for _, edit in diagnosis.edits})
+    return ", ".join([diagnosis.verdict + " (latent)" * diagnosis.latent, *(fixes or opcodes)])
+
+
+def shown_path(path: Path) -> str:
+    return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,1 @@
+"""Sees each build and launch of a running TVM, and copies the buffers around each launch."""

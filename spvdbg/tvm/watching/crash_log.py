@@ -1,0 +1,55 @@
+"""What a test is doing, on disk as it happens, for when a driver kills the process."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+LAUNCHES_PER_FILE = 1024
+
+
+class CrashLog:
+    """A folder of shaders and the latest launches. It appears at first use and `close` removes it.
+
+    Launches go to `launches.jsonl`, and the 1,024 before those are in `launches.old.jsonl`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._log: BinaryIO | None = None
+        self._lines = 0
+        self._made: list[Path] = []
+
+    def add_shader(self, file_name: str, shader: bytes) -> None:
+        with suppress(OSError):  # A folder that can't be written must not fail a test.
+            self._make_folder()
+            (self._folder / file_name).write_bytes(shader)
+
+    def add_launch(self, line: str) -> None:
+        with suppress(OSError):
+            if self._log is None or self._lines == LAUNCHES_PER_FILE:
+                self._log = self._start_log()
+            self._log.write(line.encode())
+            self._lines += 1
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        for parent in self._made:
+            with suppress(OSError):  # Not empty: another test has written there.
+                parent.rmdir()
+
+    def _make_folder(self) -> None:
+        self._made += [parent for parent in self._folder.parents if not parent.exists()]
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _start_log(self) -> BinaryIO:
+        self._make_folder()
+        path = self._folder / "launches.jsonl"
+        if self._log:
+            self._log.close()
+            self._log = None
+            path.replace(path.with_suffix(".old.jsonl"))
+        self._lines = 0
+        return path.open("wb", buffering=0)

@@ -1,0 +1,228 @@
+"""Stand between TVM and its Vulkan back end, and tell the active observer what passes.
+
+The hooks stay once installed, because a fixture may compile a kernel long before a test
+launches it. With no observer they only pass calls on.
+"""
+
+import importlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+from spvdbg.tvm import registry
+from spvdbg.tvm.ir import passes
+from spvdbg.tvm.shaders import archive, binary, postproc
+from spvdbg.tvm.watching import host
+from spvdbg.tvm.watching.kernel import Build, CompiledKernel
+
+_SET_DEVICE = "__tvm_set_device"
+_LOAD_SHADERS = "ffi.Module.load_from_bytes.vulkan"
+
+
+class Observer(Protocol):
+    def built(self, build: registry.Function, *arguments: Any, **keywords: Any) -> Any:
+        """What the test gets for a call of `relax.build` or `tirx.build`."""
+
+    def expected(self, name: str, values: Any) -> None:
+        """The test has given an intermediate result of its reference."""
+
+    def compiled(self, shader: bytes) -> bytes:
+        """The shader to use for one that TVM has just generated."""
+
+    def allocated(self, tensor: Any) -> None:
+        """Python or the Relax VM has made a tensor, which may never be in a variable."""
+
+    def vm_function(self, name: str, function: registry.Function) -> registry.Function:
+        """What the test gets for a function of the Relax VM."""
+
+    def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int) -> None:
+        """Carry out a launch."""
+
+
+_observers: list[Observer] = []
+_installed: dict[object, Any] = {}
+# Vulkan modules that no host module has imported yet. Some never are, hence the limit.
+_orphans: deque[tuple[Any, list[CompiledKernel]]] = deque(maxlen=16)
+# By its address, a kernel of each Vulkan module whose launches are seen. The kernel keeps the module alive.
+_adopted: WeakValueDictionary[int, CompiledKernel] = WeakValueDictionary()
+
+
+def install() -> None:
+    """Idempotent. It wraps again whatever has taken a hook's place since the last call."""
+    _wrap_global("target.build.vulkan", _build)
+    if host.can_redirect():
+        _wrap_global(_LOAD_SHADERS, _load_shaders)
+        _wrap_global("ffi.Module.load_from_file.so", _load_library)
+        _wrap_global("vm.builtin.alloc_tensor", _allocate)
+        _wrap_attribute(importlib.import_module("tvm.runtime._ffi_api"), "TVMTensorAllocWithScope", _allocate)
+        _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
+        _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__getitem__", _find_in_vm)
+        for dialect in ("relax", "tirx"):
+            _wrap_attribute(importlib.import_module(f"tvm.{dialect}"), "build", _compile)
+        _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)
+        _wrap_attribute(registry.import_tvm().transform.PassContext, "__init__", passes.new_context)
+        passes.instrument_current_context()
+
+
+def observer() -> Observer | None:
+    return _observers[-1] if _observers else None
+
+
+@contextmanager
+def observing(observer: Observer) -> Iterator[None]:
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
+
+
+def _wrap_global(name: str, wrapper: Callable[..., Any]) -> None:
+    current = registry.get(name)
+    if current is None:
+        return
+    if name in _installed and (not hasattr(current, "same_as") or current.same_as(_installed[name])):
+        return
+    registry.put(name, partial(wrapper, current))
+    _installed[name] = registry.get(name)
+
+
+def _wrap_attribute(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """For what TVM's Python code has looked up once and for all."""
+    original = getattr(owner, name, None)
+    if original is None or original is _installed.get((owner, name)):
+        return
+
+    @wraps(original)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    _installed[owner, name] = wrapped
+    setattr(owner, name, wrapped)
+
+
+def _import_module(import_module: registry.Function, parent: Any, module: Any) -> None:
+    import_module(parent, module)
+    _adopt(parent, module)
+
+
+def _find_in_vm(find: registry.Function, machine: Any, name: str) -> Any:
+    function = find(machine, name)
+    return _observers[-1].vm_function(name, function) if _observers else function
+
+
+def _compile(build: registry.Function, *arguments: Any, **keywords: Any) -> Any:
+    return _observers[-1].built(build, *arguments, **keywords) if _observers else build(*arguments, **keywords)
+
+
+def _build(build: registry.Function, functions: Any, target: Any) -> Any:
+    shaders: dict[str | None, bytes] = {}
+
+    def keep(shader: bytes) -> bytes:
+        shaders[binary.entry_name(shader)] = _observers[-1].compiled(shader) if _observers else shader
+        return shaders[binary.entry_name(shader)]
+
+    with postproc.rewriting_shaders(keep):
+        module = build(functions, target)
+    # With a TVM whose IR has another shape, the build stands and its launches go unseen.
+    with suppress(Exception):
+        if host.can_redirect():
+            kernels, origin = [], Build(functions.functions, target, passes.so_far())
+            for name, function in functions.functions.items():
+                relink = partial(_rebuild, build, name, function, target)
+                shader = shaders[str(function.attrs["global_symbol"])]
+                kernels.append(replace(CompiledKernel.from_tir(function, shader, module, relink), build=origin))
+            _orphans.append((module, kernels))
+    return module
+
+
+def _rebuild(build: registry.Function, name: Any, function: Any, target: Any, shader: bytes) -> Any:
+    with registry.replaced(postproc.CALLBACK, lambda *_: shader):
+        return build(registry.import_tvm().IRModule({name: function}), target)
+
+
+def _allocate(allocate: registry.Function, *arguments: Any) -> Any:
+    tensor = allocate(*arguments)
+    if _observers:
+        _observers[-1].allocated(tensor)
+    return tensor
+
+
+def _load_shaders(load: registry.Function, saved: bytes) -> Any:
+    module = load(saved)
+    with suppress(Exception):  # Another saved form: as in _build.
+        _orphans.append((module, _saved_kernels(module, saved, load)))
+    return module
+
+
+def _saved_kernels(module: Any, saved: bytes, load: registry.Function) -> list[CompiledKernel]:
+    def kernel(found: archive.SavedKernel) -> CompiledKernel:
+        def relink(shader: bytes) -> Any:
+            return load(archive.with_shader(saved, found, shader))
+
+        return CompiledKernel(
+            found.name, found.shader, found.buffer_count, found.scalar_types, found.launch_tags, module, relink
+        )
+
+    return [kernel(found) for found in archive.read_kernels(saved)]
+
+
+def _load_library(load: registry.Function, *arguments: Any) -> Any:
+    root = load(*arguments)
+    for parent, module in _imports(root):
+        _adopt(parent, module, is_immortal=True)
+    return root
+
+
+def _imports(root: Any) -> Iterator[tuple[Any, Any]]:
+    for parent in (parents := [root]):
+        for module in list(parent.imports):
+            parents.append(module)
+            yield parent, module
+
+
+def adopt_earlier(values: Iterable[object]) -> None:
+    """Libraries, executables and VMs among these may have been made before there were hooks."""
+    tvm, load = registry.import_tvm(), registry.get(_LOAD_SHADERS)
+    if not (load and host.can_redirect()):
+        return
+    holders = {tvm.runtime.Module: None, tvm.runtime.Executable: "mod", tvm.relax.VirtualMachine: "module"}
+    roots = (
+        getattr(value, attribute) if attribute else value
+        for value in values
+        for kind, attribute in holders.items()
+        if issubclass(type(value), kind)
+    )
+    for parent, module in (each for root in roots for each in _imports(root)):
+        if module.kind == "vulkan" and module.__chandle__() not in _adopted:
+            saved = archive.saved_form(module)
+            _orphans.append((module, _saved_kernels(module, saved, load)))
+            _adopt(parent, module, is_immortal=True)
+
+
+def _adopt(parent: Any, module: Any, is_immortal: bool = False) -> None:
+    """If `module` holds kernels, send `parent`'s launches of them through the observer."""
+    orphan = next((orphan for orphan in _orphans if orphan[0].same_as(module)), None)
+    if orphan is None:
+        return
+    _orphans.remove(orphan)
+    _adopted.update((module.__chandle__(), kernel) for kernel in orphan[1])
+    set_device: Any = registry.get(_SET_DEVICE)
+    active_id = 0
+
+    def select(device_type: int, device_id: int) -> None:
+        nonlocal active_id
+        set_device(device_type, active_id := device_id)
+
+    def launch(kernel: CompiledKernel, *arguments: Any) -> None:
+        if _observers:
+            _observers[-1].launch(kernel, arguments, active_id)
+        else:
+            kernel.function(*arguments)
+
+    launchers = {kernel.name: partial(launch, kernel) for kernel in orphan[1]}
+    host.redirect(parent, {_SET_DEVICE: select, **launchers}, is_immortal)

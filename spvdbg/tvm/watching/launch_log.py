@@ -1,0 +1,159 @@
+"""What one run of a test compiled and launched."""
+
+import json
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from spvdbg.case.arrays import Array
+from spvdbg.tvm.watching.callsite import CallSite
+from spvdbg.tvm.watching.kernel import CompiledKernel
+
+if TYPE_CHECKING:
+    from spvdbg.diagnose.diagnosis import Place
+
+RING_LAUNCHES = 1024
+DEFAULT_BUDGET = 1 << 30
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """One buffer around one launch."""
+
+    name: str
+    handle: int
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    before: Array = field(repr=False)
+    after: Array = field(repr=False)
+    """Bytes. The very same array, if the launch changed none or didn't finish."""
+
+
+@dataclass(eq=False, slots=True)
+class RecordedLaunch:
+    generation: int
+    """How many launches the test had made before it."""
+    kernel: CompiledKernel
+    handles: tuple[int, ...]
+    numbers: tuple[Any, ...]
+    """The scalars, then the launch extents."""
+    site: CallSite | None
+    device_id: int
+    buffers: dict[int, Snapshot] | None = None
+    """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
+    finished: bool = False
+    call: "RecordedCall | None" = None
+    place: "Place | None" = None
+    """Once it has been surveyed."""
+
+    @property
+    def changed_bytes(self) -> int:
+        return sum(each.after.size for each in (self.buffers or {}).values() if each.after is not each.before)
+
+    @property
+    def scalars(self) -> tuple[float, ...]:
+        return self.numbers[: len(self.kernel.scalar_types)]
+
+    @property
+    def extents(self) -> dict[str, int]:
+        return dict(zip(self.kernel.launch_tags, self.numbers[len(self.kernel.scalar_types) :], strict=False))
+
+    @property
+    def groups(self) -> tuple[int, int, int]:
+        # TVM's runtime launches one workgroup for an extent of 0.
+        x, y, z = (self.extents.get(f"blockIdx.{axis}") or 1 for axis in "xyz")
+        return x, y, z
+
+    def __str__(self) -> str:
+        return f"launch {self.generation}, {self.kernel.name}"
+
+
+@dataclass(eq=False)
+class RecordedCall:
+    """Of a function of the Relax VM."""
+
+    function: str
+    index: int
+    """How many calls of the VM the test had made before it."""
+    arguments: list[Any]
+    """Snapshots, numbers, and lists of them. A string names one that can't be kept."""
+    results: list[Snapshot] | None = None
+    """With no contents: the launches have those. None until it has returned."""
+    launches: list[RecordedLaunch] = field(default_factory=list, repr=False)
+
+
+class LaunchLog:
+    """A ring of the last launches. Before one loses its contents, it is handed to `check`, with those around it."""
+
+    def __init__(
+        self,
+        budget: int = DEFAULT_BUDGET,
+        check: Callable[[Sequence[RecordedLaunch]], None] | None = None,
+        whole: bool = False,
+    ) -> None:
+        """`budget` is the most bytes of results to hold. With `whole`, nothing is dropped."""
+        self._budget, self._check, self._is_whole = budget, check, whole
+        self.launches: deque[RecordedLaunch] = deque()
+        self.launch_count = 0
+        self.shaders: dict[bytes, str] = {}
+        """Every shader compiled or launched, and its file in the journal."""
+        self.gaps: dict[str, None] = {}
+        """Why some launches have no contents."""
+        self.held_bytes = 0
+        self.waiting: list[RecordedLaunch] = []
+        """Those with contents that have not been handed over."""
+        self._descriptions: dict[object, str] = {}
+
+    @property
+    def with_contents(self) -> list[RecordedLaunch]:
+        return [launch for launch in self.launches if launch.buffers is not None]
+
+    def add(self, launch: RecordedLaunch) -> None:
+        if not self._is_whole and len(self.launches) == RING_LAUNCHES:
+            self.held_bytes -= self.launches.popleft().changed_bytes
+        is_over_budget = not self._is_whole and self.held_bytes > self._budget
+        # The kernels of one function go together, so that its call can be checked.
+        is_due = (is_over_budget and self.waiting) or len(self.waiting) >= RING_LAUNCHES
+        if self._check and is_due and (not launch.kernel.continues_call or len(self.waiting) >= 2 * RING_LAUNCHES):
+            self._check(self.hand_over())
+            if is_over_budget:
+                self._drop_contents()
+        self.launches.append(launch)
+        self.launch_count += 1
+
+    def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
+        launch.buffers = buffers
+        self.held_bytes += launch.changed_bytes
+        self.waiting.append(launch)
+
+    def hand_over(self) -> list[RecordedLaunch]:
+        launches, self.waiting = self.waiting, []
+        return launches
+
+    def _drop_contents(self) -> None:
+        """Of copies, since the check may have kept a launch for itself."""
+        for call in {each.call for each in self.launches if each.call and each.call.results is None}:
+            call.arguments, call.launches = ["more results than the budget holds"], []
+        self.launches = deque(replace(each, buffers=None, call=None) for each in self.launches)
+        self.held_bytes = 0
+
+    def json_line(self, launch: RecordedLaunch) -> str:
+        """A loop repeats its launches, and encoding one takes longer than launching a small kernel."""
+        key = launch.kernel, launch.handles, launch.numbers, launch.site
+        if (description := self._descriptions.get(key)) is None:
+            if len(self._descriptions) == RING_LAUNCHES:
+                self._descriptions.clear()
+            description = self._descriptions[key] = json.dumps(self._described(launch))
+        return f'{{"generation": {launch.generation}, {description[1:]}\n'
+
+    def _described(self, launch: RecordedLaunch) -> dict[str, object]:
+        return {
+            "kernel": launch.kernel.name,
+            "shader": self.shaders[launch.kernel.shader],
+            "extents": launch.extents,
+            "scalars": [value if math.isfinite(value) else str(value) for value in launch.scalars],
+            "buffers": list(zip(launch.kernel.buffer_names, launch.handles, strict=True)),
+            "line": launch.site and str(launch.site),
+        }
