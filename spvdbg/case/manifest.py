@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from spvdbg.case.recording import CutShort, HostAccess, InvalidTransfer
 from spvdbg.case.steps import Barrier
 from spvdbg.errors import SpvdbgError, did_you_mean
 
@@ -154,6 +155,11 @@ class RecordingFile(_Entry):
     commands: tuple[str, ...]
     gaps: dict[str, tuple[_Count, ...]] = {}
     remarks: tuple[str, ...] = ()
+    cut_short: CutShort | None = None
+    """None in a file that has the reason only among its remarks."""
+    queues: tuple[Annotated[int, Meta(ge=-1)], ...] = ()
+    host_accesses: tuple[HostAccess, ...] = ()
+    invalid_transfers: tuple[InvalidTransfer, ...] = ()
 
 
 class _AnyFormat(msgspec.Struct):

@@ -15,11 +15,20 @@ from spvdbg.case.manifest import RecordingFile, parse_manifest
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.read_buffers import declared_buffers, expected_values, filled_buffers
 from spvdbg.case.read_steps import StepReader
-from spvdbg.case.recording import Recorded, Recording
+from spvdbg.case.recording import CutShort, Recorded, Recording
 from spvdbg.case.steps import Launch
 from spvdbg.errors import SpvdbgError
 
 _DECISIVE_FEATURES = ("robustBufferAccess", "robustBufferAccess2", "scalarBlockLayout", "uniformBufferStandardLayout")
+# A recording.json with no `cut_short` gives the reason in one of these fixed spellings.
+_STORED_ENDINGS: dict[str, CutShort] = {
+    "The recording ends early, because the disk": "disk",
+    "The recording ends early, at the size": "size",
+    "The recording ends early, because the layer": "memory",
+    "The recording ends early, at the limit": "steps",
+    "The device was lost": "lost",
+    "The program was ended by signal": "killed",
+}
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +96,7 @@ def _recording(case: Case, reader: StepReader, folder: CaseFolder) -> Recording 
         found = msgspec.json.decode(text, type=RecordingFile)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SpvdbgError(f"{source}: {error}. {advice}") from None
-    is_known = all(each.indirect is None or each.indirect in case.buffers for each in found.launches)
-    if (len(found.launches), len(found.commands)) != (len(case.launches), len(case.steps)) or not is_known:
+    if not _fits(found, case):
         raise SpvdbgError(f"{source} is of other steps than {MANIFEST} has. {advice}")
     launches = (
         Recorded(
@@ -100,7 +108,37 @@ def _recording(case: Case, reader: StepReader, folder: CaseFolder) -> Recording 
         )
         for each in found.launches
     )
-    return Recording(found.device, tuple(launches), found.commands, found.gaps, found.remarks)
+    return Recording(
+        found.device,
+        tuple(launches),
+        found.commands,
+        found.gaps,
+        found.remarks,
+        _cut_short(found),
+        found.queues,
+        found.host_accesses,
+        found.invalid_transfers,
+    )
+
+
+def _fits(file: RecordingFile, case: Case) -> bool:
+    steps = len(case.steps)
+    return (
+        (len(file.launches), len(file.commands)) == (len(case.launches), steps)
+        and len(file.queues) in (0, steps)
+        and all(each.indirect is None or each.indirect in case.buffers for each in file.launches)
+        and all(0 <= each.step <= steps for each in file.invalid_transfers)
+        and all(0 <= each.step <= steps and 0 <= each.start < each.stop for each in file.host_accesses)
+    )
+
+
+def _cut_short(file: RecordingFile) -> CutShort:
+    if file.cut_short is not None:
+        return file.cut_short
+    stated = (
+        reason for remark in file.remarks for start, reason in _STORED_ENDINGS.items() if remark.startswith(start)
+    )
+    return next(stated, "")
 
 
 def _check_spelling(features: Iterable[str], source: Path) -> None:

@@ -1,10 +1,23 @@
 """What a recording has beyond a case: the device that ran it, and what that device really wrote."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from spvdbg.case.steps import HostWrite
+
+CutShort = Literal["", "size", "disk", "memory", "lost", "steps", "launches", "selection", "killed", "torn"]
+WHY_CUT_SHORT: dict[CutShort, str] = {
+    "size": "The recording ends early, at the size that --max-size allows.",
+    "disk": "The recording ends early, because the disk was full.",
+    "memory": "The recording ends early, because the layer ran out of memory.",
+    "lost": "The device was lost.",
+    "steps": "The recording ends early, at the limit on the number of steps.",
+    "launches": "The recording ends early, at the limit on the number of launches.",
+    "selection": "The recording has only the launches that --launches or --kernel chose.",
+    "killed": "The program was stopped before it had finished.",
+    "torn": "The recording ends early, because its end was never written.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,39 @@ class Recorded:
     """The SpecId and the size of each specialization constant given another than its type's. The launch's is right."""
 
 
+HOST = -1
+"""In place of a queue: the step is the host's own. A barrier of the host's is a wait, and holds back every queue."""
+
+
+@dataclass(frozen=True)
+class HostAccess:
+    """The host's use of mapped bytes, at a time when it had not waited for some work that is given those bytes."""
+
+    step: int
+    """It came before this step, which may be one past the last."""
+    memory: str
+    start: int
+    stop: int
+    writes: bool
+    """A write is certain: the first and the last byte changed. A read is only what `command` suggests."""
+    command: str
+
+
+@dataclass(frozen=True)
+class InvalidTransfer:
+    """A copy, fill or update that Vulkan forbids. The steps have what it did to the bytes that are in its buffer."""
+
+    step: int
+    """It came before this step, which may be one past the last."""
+    command: str
+    problem: Literal["source-overrun", "target-overrun", "overlap"]
+    offset: int
+    size: int
+    buffer_size: int
+    buffer_name: str = ""
+    """Its debug name."""
+
+
 @dataclass(frozen=True)
 class Recording:
     device: Mapping[str, Any] = field(repr=False)
@@ -34,3 +80,25 @@ class Recording:
     """What the layer can't follow, with the numbers of the launches that are left out because of it."""
     remarks: tuple[str, ...] = ()
     """Such as how the program ended."""
+    cut_short: CutShort = ""
+    """Why it lacks some of what the program did, or would have done. Empty if it is whole. See `WHY_CUT_SHORT`."""
+    queues: tuple[int, ...] = field(default=(), repr=False)
+    """For each step, the number of its queue, or `HOST`. Empty if the queues were not told apart."""
+    host_accesses: tuple[HostAccess, ...] = field(default=(), repr=False)
+    invalid_transfers: tuple[InvalidTransfer, ...] = ()
+
+    def of_steps(self, first: int, stop: int, launches: tuple[Recorded, ...]) -> "Recording":
+        """For a case that has only these steps, whose launches are given."""
+        return replace(
+            self,
+            launches=launches,
+            commands=self.commands[first:stop],
+            gaps={},
+            queues=self.queues[first:stop],
+            host_accesses=tuple(
+                replace(each, step=each.step - first) for each in self.host_accesses if first <= each.step <= stop
+            ),
+            invalid_transfers=tuple(
+                replace(each, step=each.step - first) for each in self.invalid_transfers if first <= each.step <= stop
+            ),
+        )

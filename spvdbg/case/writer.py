@@ -177,4 +177,14 @@ def _recording_file(recording: Recording, folder: Path) -> RecordingFile:
         )
         for each in recording.launches
     ]
-    return RecordingFile(dict(recording.device), launches, recording.commands, dict(recording.gaps), recording.remarks)
+    return RecordingFile(
+        dict(recording.device),
+        launches,
+        recording.commands,
+        dict(recording.gaps),
+        recording.remarks,
+        recording.cut_short,
+        recording.queues,
+        recording.host_accesses,
+        recording.invalid_transfers,
+    )

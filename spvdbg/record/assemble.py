@@ -1,5 +1,6 @@
 """Makes one case of the journals of a program's processes."""
 
+import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import msgspec
 from spvdbg import limits
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.recording import Recording
+from spvdbg.case.recording import WHY_CUT_SHORT, CutShort, Recording
 from spvdbg.devices.driver import Driver
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.devices.vulkan.features import feature_names
@@ -19,21 +20,16 @@ from spvdbg.errors import SpvdbgError
 from spvdbg.record.journal import Event, Journal, text_of
 from spvdbg.record.steps import Converted, Converter
 
-_STOPS = {
-    "disk": "The recording ends early, because the disk was full.",
-    "size": "The recording ends early, at the size that --max-size allows.",
-    "memory": "The recording ends early, because the layer ran out of memory.",
-    "lost": "The device was lost.",
-}
 _USUAL_SUBGROUP_SIZE = 32
+_FIRST_WINDOWS_EXCEPTION = 0xC0000000
 
 
-def assemble(journals: Sequence[Journal], ending: str) -> Case:
-    """`ending` says how the program ended, if that is worth saying."""
+def assemble(journals: Sequence[Journal], status: int | None) -> Case:
+    """`status` is the program's, as `subprocess` gives it. It is None if nobody saw the program end."""
     devices = [device for journal in journals for device in _devices_launched_on(journal)]
-    remarks = [*dict.fromkeys(_STOPS[each.stopped] for each in journals if each.stopped), *filter(None, [ending])]
+    reasons: list[CutShort] = [each.stopped for each in journals if each.stopped]
     if not devices:
-        raise SpvdbgError(" ".join(["No dispatch was recorded.", *remarks, _likely_cause(journals)]))
+        raise SpvdbgError(" ".join(["No dispatch was recorded.", *_remarks(reasons, status), _likely_cause(journals)]))
     name = Counter(each.name for each in devices).most_common(1)[0][0]
     used = list({id(each): each for each in devices if each.name == name}.values())
     buffers: dict[str, Buffer] = {}
@@ -43,12 +39,28 @@ def assemble(journals: Sequence[Journal], ending: str) -> Case:
         converter = Converter(journal, text_of(name), buffers, sum(each.launches for each in journals[:index]))
         steps += islice(converter, limits.STEPS.most - len(steps))
         gaps |= {what: (*gaps.get(what, ()), *numbers) for what, numbers in converter.gaps.items()}
-    remarks += [f"The recording ends early, at the limit of {len(steps):,} steps."] * (len(steps) == limits.STEPS.most)
+    if len(steps) == limits.STEPS.most:
+        reasons.append("steps")
     if not (launches := tuple(each.recorded for each in steps if each.recorded)):
         raise SpvdbgError(f"No dispatch could be recorded: the layer can't follow {', or '.join(gaps)}.")
     case = Case(linked(buffers), (), enabled=_enabled(used)).with_steps(each.step for each in steps)
     device = msgspec.json.decode(msgspec.json.encode(_described(used[0]), order="deterministic"))
-    return case.with_recording(Recording(device, launches, tuple(each.command for each in steps), gaps, tuple(remarks)))
+    remarks = _remarks(reasons, status)
+    if status is None or status < 0 or status >= _FIRST_WINDOWS_EXCEPTION:
+        reasons.append("killed")
+    commands = tuple(each.command for each in steps)
+    return case.with_recording(Recording(device, launches, commands, gaps, remarks, reasons[0] if reasons else ""))
+
+
+def _remarks(reasons: Sequence[CutShort], status: int | None) -> tuple[str, ...]:
+    remarks = [WHY_CUT_SHORT[each] for each in dict.fromkeys(reasons)]
+    if status is None:
+        remarks.append("It is not known how the program ended.")
+    elif status < 0:
+        remarks.append(f"The program was ended by signal {-status} ({signal.strsignal(-status)}).")
+    elif status:
+        remarks.append(f"The program exited with status {status}.")
+    return tuple(remarks)
 
 
 def _devices_launched_on(journal: Journal) -> Iterator[Event]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.blobs import mapped
+from spvdbg.case.recording import CutShort
 
 
 class Use(msgspec.Struct):
@@ -33,7 +34,7 @@ class Event(msgspec.Struct):
     event: str
     id: int = 0
     name: str = ""
-    reason: str = ""
+    reason: CutShort = ""
     # A device.
     subgroup_size: int = 0
     features: dict[int, str] = {}
@@ -88,7 +89,7 @@ class Journal:
         self.steps: list[Told] = []
         self.launches = 0
         """All that the process ran, recorded or not."""
-        self.stopped = ""
+        self.stopped: CutShort = ""
         """Why the layer stopped early."""
         self._told: dict[int, Told] = {}
         self._writes: dict[int, list[Event]] = {}
@@ -112,7 +113,8 @@ class Journal:
                     self.stopped = event.reason
                 elif is_whole:
                     self._take(event)
-        self.stopped = self.stopped or "disk" * (not is_whole)
+        if not is_whole and not self.stopped:
+            self.stopped = "torn"
         # Without its results, a step is kept only if the device was still at work on it.
         running = {each.event.step for each in self._running} if self.stopped in ("", "lost") else set()
         for index, each in enumerate(self.steps):

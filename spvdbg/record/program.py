@@ -39,7 +39,7 @@ def record(command: Sequence[str], folder: Path, selection: Selection) -> tuple[
         status = _run(command, environment)
         _wait_for_writers(journals)
         reserve.unlink()
-        case = assemble([_taken(each) for each in sorted(journals.glob("*.jsonl"))], _ending(status))
+        case = assemble([_taken(each) for each in sorted(journals.glob("*.jsonl"))], status)
         write_case(case, staging)
     return case, _SIGNALLED - status if status < 0 else status
 
@@ -76,9 +76,3 @@ def _wait_for_writers(journals: Path) -> None:
                     time.sleep(0.1)
                 except KeyboardInterrupt:
                     process.terminate()
-
-
-def _ending(status: int) -> str:
-    if status < 0:
-        return f"The program was ended by signal {-status} ({signal.strsignal(-status)})."
-    return f"The program exited with status {status}." if status else ""
