@@ -194,7 +194,7 @@ class _AmberScript:
             self._change(push_constants=script.arrays[names[0]].tobytes())
             return
         place = int(_after(words, "BINDING")), int(_after(words, "DESCRIPTOR_SET"))
-        views = [each for each in self._pipelines[self._name].other_views if each[1:3] != place]
+        views = [each for each in self._pipelines[self._name].views if each[1:3] != place]
         lists = (
             _numbers_after(words, key) + [0] * len(names) for key in ("OFFSET", "DESCRIPTOR_OFFSET", "DESCRIPTOR_RANGE")
         )
@@ -204,7 +204,7 @@ class _AmberScript:
                 "uint8", (size,), memory=name, offset=dynamic + fixed
             )
             views.append(View(part, *place, element))
-        self._change(other_views=tuple(views))
+        self._change(bindings=tuple(views))
 
     def _on_run(self, *words):
         name, *groups = words[-4:]
@@ -254,9 +254,7 @@ def _read_vkscript(script, text):
             case ["compute", "entrypoint", entry]:
                 pass
             case ["compute", *groups]:
-                script.steps.append(
-                    Launch(shader, entry, tuple(map(int, groups)), (), bytes(pushed), (*views.values(),))
-                )
+                script.steps.append(Launch(shader, entry, tuple(map(int, groups)), (*views.values(),), bytes(pushed)))
             case ["tolerance", tolerance, *_]:
                 pass
             case ["probe", "ssbo", type_, place, offset, relation, *values]:

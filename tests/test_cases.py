@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from hypothesis.extra.numpy import arrays
 import spvdbg
 from spvdbg.case.arrays import DTYPES, numpy_dtype
 from spvdbg.case.compare import wrong_elements
+from spvdbg.case.recording import Recorded, Recording
+from spvdbg.case.steps import View
 from tests.planted.fault import floats, kernel, mapping
 from tests.support import SHADERS, one_launch, spvdbg_json
 from tests.support import spvdbg as command
@@ -193,3 +196,30 @@ def test_a_zip_with_backslashes(tmp_path):
         for file in (SHADERS / "forgiven-race").iterdir():
             archive.writestr(f"case\\{file.name}", file.read_bytes())
     assert spvdbg.load_case(tmp_path / "case.zip").expected
+
+
+def test_only_a_change_to_what_was_recorded_drops_the_recording():
+    recording = Recording({}, (Recorded(0),), ("vkCmdDispatch",))
+    case = mapping(kernel("y[i] = x[i];"), X, X).with_recording(recording)
+    shader = case.launches[0].shader
+    assert replace(case, rtol=0.5).recording is recording
+    changed = [
+        case.with_inputs({}),
+        case.with_buffers(case.buffers),
+        case.with_expected({}),
+        case.with_shader(shader, shader),
+        case.with_launch(0, groups=(2, 1, 1)),
+        case.with_steps(case.steps),
+    ]
+    assert [each.recording for each in changed] == [None] * len(changed)
+
+
+def test_names_and_views_are_one_list_of_bindings(tmp_path):
+    case = mapping(kernel("y[i] = x[i];"), X, X).with_launch(
+        0, bindings=("x", "y", View("x", 3, 1)), varying_subgroups=True
+    )
+    launch = case.launches[0]
+    assert launch.views == (View("x", 0), View("y", 1), View("x", 3, 1))
+    assert launch.with_view("y", 2).bindings == ("x", "y", "y", View("x", 3, 1))
+    spvdbg.save_case(case, tmp_path)
+    assert spvdbg.load_case(tmp_path).launches == case.launches

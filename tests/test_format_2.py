@@ -100,7 +100,7 @@ def test_both_sides_follow_addresses_and_arrays_of_descriptors(lavapipe, referen
     )
     table = replace(Buffer.of(np.zeros(1, np.uint64)), addresses=(Address(0, "x", 16),))
     buffers = {"x": Buffer.of(integers(8)), "table": table, "a": unwritten("int32", 4), "b": unwritten("int32", 4)}
-    launch = Launch(shader, "main", (1, 1, 1), ("table", "a"), bytes(8), (View("b", 1, 0, 1),), (Address(0, "x"),))
+    launch = Launch(shader, "main", (1, 1, 1), ("table", "a", View("b", 1, 0, 1)), bytes(8), (Address(0, "x"),))
     case = Case(buffers, (launch,), {"a": integers(8)[:4], "b": integers(8)[4:]})
     found = spvdbg.bisect(case, lavapipe, reference=reference, repeats=1)
     assert found.comparison.passed and found.verdict == "pass"

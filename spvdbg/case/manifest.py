@@ -86,6 +86,7 @@ class LaunchStep(_Step, tag="launch"):
     specialization: dict[_Word, bool | int | float | HexValue] = {}
     subgroup_size: _Word | None = None
     full_subgroups: bool = False
+    varying_subgroups: bool = False
 
 
 class CopyStep(_Step, tag="copy"):

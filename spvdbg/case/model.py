@@ -35,8 +35,8 @@ class Case:
     """None means all that the device has for compute shaders, except robustBufferAccess."""
     stages: bytes = field(default=b"", repr=False)
     """The program as its compiler's passes left it, which `spvdbg.stages` reads."""
-    recording: Recording | None = field(default=None, init=False, repr=False)
-    """It is true of these very steps and inputs, so no changed copy of the case has it."""
+    recording: Recording | None = field(default=None, repr=False)
+    """It is true of these very steps and inputs, so the `with_` methods, which change them, drop it."""
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -105,29 +105,31 @@ class Case:
                 launches.append(step)
             else:
                 commands[len(launches)].append(step)
-        return replace(self, launches=tuple(launches), commands={at: tuple(each) for at, each in commands.items()})
+        placed = {at: tuple(each) for at, each in commands.items()}
+        return replace(self, launches=tuple(launches), commands=placed, recording=None)
 
     def with_recording(self, recording: Recording | None) -> "Case":
-        case = replace(self)
-        object.__setattr__(case, "recording", recording)
-        return case
+        return replace(self, recording=recording)
+
+    def with_buffers(self, buffers: Mapping[str, Buffer]) -> "Case":
+        return replace(self, buffers=buffers, recording=None)
 
     def with_launch(self, index: int, **changes: Any) -> "Case":
         launches = list(self.launches)
         launches[index] = replace(launches[index], **changes)
-        return replace(self, launches=tuple(launches))
+        return replace(self, launches=tuple(launches), recording=None)
 
     def with_shader(self, old: Module, new: Module) -> "Case":
         """Every launch of one shader runs another."""
         launches = (replace(each, shader=new) if each.shader == old else each for each in self.launches)
-        return replace(self, launches=tuple(launches))
+        return replace(self, launches=tuple(launches), recording=None)
 
     def with_inputs(self, inputs: Mapping[str, Array]) -> "Case":
         """Other starting contents, for which the expected values no longer hold."""
-        return replace(self, buffers=with_contents(self.buffers, inputs), expected={})
+        return replace(self, buffers=with_contents(self.buffers, inputs), expected={}, recording=None)
 
     def with_expected(self, expected: Mapping[str, Array]) -> "Case":
-        return replace(self, expected=expected)
+        return replace(self, expected=expected, recording=None)
 
     def last_writer(self, buffer: str) -> int:
         """The last launch that its contents depend on. Failing that, the last that is given it, or the first."""

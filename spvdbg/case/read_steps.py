@@ -65,15 +65,15 @@ class StepReader:
             shader,
             entry.entry,
             entry.groups,
-            entry.bindings,
+            (*entry.bindings, *self._views(entry, subject)),
             pushed,
-            self._views(entry, subject),
             read_addresses(entry.addresses, len(pushed), self._buffers, f"{subject}: push_constants"),
             tuple(
                 (key, specialization_bytes(shader, key, each, subject)) for key, each in entry.specialization.items()
             ),
             entry.subgroup_size,
             entry.full_subgroups,
+            entry.varying_subgroups,
         )
 
     def _views(self, entry: LaunchStep, subject: str) -> tuple[View, ...]:

@@ -1,5 +1,6 @@
 """What a program asks of a device, one step at a time. Offsets count bytes from the start of the buffer named."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,16 +22,21 @@ class View(NamedTuple):
     """In an array of descriptors."""
 
 
+def bindings_of(views: Iterable[View]) -> tuple[str | View, ...]:
+    """In the order of their places, and written the short way as far as that goes."""
+    ordered = sorted(views, key=lambda each: (each.set, each.binding, each.element))
+    short = next((at for at, each in enumerate(ordered) if each != View(each.buffer, at)), len(ordered))
+    return *(each.buffer for each in ordered[:short]), *ordered[short:]
+
+
 @dataclass(frozen=True)
 class Launch:
     shader: Module
     entry: str
     groups: Triple
-    bindings: tuple[str, ...]
-    """The buffers at bindings 0, 1 and so on of set 0."""
+    bindings: tuple[str | View, ...]
+    """All that is bound. A buffer's name alone, at place n here, is short for `View(name, n)`."""
     push_constants: bytes = b""
-    other_views: tuple[View, ...] = ()
-    """Those that `bindings` can't express."""
     addresses: tuple[Address, ...] = ()
     """Those in the push constants."""
     specialization: tuple[tuple[int, bytes], ...] = ()
@@ -38,6 +44,8 @@ class Launch:
     subgroup_size: int | None = None
     """The size that the pipeline requires."""
     full_subgroups: bool = False
+    varying_subgroups: bool = False
+    """Whether the pipeline allows the subgroup size to vary. From SPIR-V 1.6 it may do so anyway."""
     origin: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """Facts by name about where in its program it comes from. No device looks at them."""
 
@@ -52,7 +60,8 @@ class Launch:
 
     @cached_property
     def views(self) -> tuple[View, ...]:
-        return *(View(name, binding) for binding, name in enumerate(self.bindings)), *self.other_views
+        """`bindings`, each with its place spelled out."""
+        return tuple(View(each, at) if isinstance(each, str) else each for at, each in enumerate(self.bindings))
 
     @cached_property
     def bound(self) -> list[tuple[Binding, str]]:
@@ -85,11 +94,13 @@ class Launch:
 
     def with_view(self, buffer: str, binding: int) -> "Launch":
         """With a buffer at a binding of set 0, in place of any that is there."""
-        others = tuple(each for each in self.other_views if (each.set, each.binding) != (0, binding))
-        if binding > len(self.bindings):
-            return replace(self, other_views=(*others, View(buffer, binding)))
-        bindings = (*self.bindings[:binding], buffer, *self.bindings[binding + 1 :])
-        return replace(self, bindings=bindings, other_views=others)
+        others = (each for each in self.views if (each.set, each.binding) != (0, binding))
+        return replace(self, bindings=bindings_of([*others, View(buffer, binding)]))
+
+    @property
+    def binds_in_order(self) -> bool:
+        """Whether it binds only bindings 0, 1 and so on of set 0."""
+        return all(each == View(each.buffer, at) for at, each in enumerate(self.views))
 
     @property
     def _addressed(self) -> list[str]:

@@ -32,7 +32,7 @@ from spvdbg.case.manifest import (
 from spvdbg.case.model import Case
 from spvdbg.case.npz import LARGE_FILE, write_arrays
 from spvdbg.case.recording import Recording
-from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step
+from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step, View
 from spvdbg.case.values import specialization_value
 from spvdbg.output import BLOBS, publishing
 from spvdbg.spirv.module import Module
@@ -131,17 +131,19 @@ def _address_entries(addresses: Iterable[Address]) -> tuple[AddressEntry, ...]:
 def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording: bool) -> StepEntry:
     match step:
         case Launch():
+            names = tuple(each.buffer for each in step.views[: _named_alone(step)])
             return LaunchStep(
                 files[step.shader],
                 step.entry,
                 step.groups,
-                step.bindings,
+                names,
                 step.push_constants.hex(),
-                tuple(ViewEntry(*each) for each in step.other_views),
+                tuple(ViewEntry(*each) for each in step.views[len(names) :]),
                 _address_entries(step.addresses),
                 {key: specialization_value(step.shader, key, data) for key, data in step.specialization},
                 step.subgroup_size,
                 step.full_subgroups,
+                step.varying_subgroups,
             )
         case Copy():
             return CopyStep(step.source, step.target, step.size, step.source_offset, step.target_offset)
@@ -153,6 +155,10 @@ def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording
             return BarrierStep(
                 step.source_stages, step.source_access, step.target_stages, step.target_access, step.buffers
             )
+
+
+def _named_alone(launch: Launch) -> int:
+    return next((at for at, each in enumerate(launch.bindings) if isinstance(each, View)), len(launch.bindings))
 
 
 def _write_entry(write: HostWrite, folder: Path, in_recording: bool) -> HostWriteStep:

@@ -100,9 +100,7 @@ class _Touches:
         memory, start, _ = case.span(name)
         unwritten = np.zeros(case.buffers[memory].nbytes, bool)
         unwritten[start + offset :][: mask.size] = mask
-        return replace(
-            case, buffers=linked({**case.buffers, memory: replace(case.buffers[memory], unwritten=unwritten)})
-        )
+        return case.with_buffers(linked({**case.buffers, memory: replace(case.buffers[memory], unwritten=unwritten)}))
 
 
 def described(hazard: Hazard, case: Case) -> tuple[str, list[str]]:

@@ -33,7 +33,7 @@ class Shortlist:
 def with_tolerance(case: Case, expected: dict[str, Array]) -> Case:
     rtol = max((_RTOL.get(each.dtype.name, _DEFAULT_RTOL) for each in expected.values()), default=_DEFAULT_RTOL)
     largest = max((largest_new(after, case.buffers[name].contents()) for name, after in expected.items()), default=0.0)
-    return replace(case, expected=expected, rtol=rtol, atol=rtol * _ATOL_PER_RTOL * largest)
+    return replace(case.with_expected(expected), rtol=rtol, atol=rtol * _ATOL_PER_RTOL * largest)
 
 
 def largest_new(after: Array, before: Array) -> float:

@@ -107,4 +107,6 @@ class State:
 
     def alone(self, launch: Launch) -> Case:
         """A launch as a case of its own, which starts from here."""
-        return replace(self.case, buffers=self.buffers(launch.buffers), launches=(launch,), expected={}, commands={})
+        return replace(
+            self.case.with_buffers(self.buffers(launch.buffers)), launches=(launch,), expected={}, commands={}
+        )

@@ -71,7 +71,9 @@ class Device:
 
         self.worker.runs += 1
         options = RunOptions(checks, self.info.quirks, self.info.subgroup_size, timeout or self.timeout, kept=kept)
-        return Session(self.worker, case, *self._handed(replace(case, expected={}, stages=b""), options), refusal)
+        return Session(
+            self.worker, case, *self._handed(replace(case, expected={}, stages=b"", recording=None), options), refusal
+        )
 
     def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
         """What the worker gets."""

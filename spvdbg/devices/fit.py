@@ -62,7 +62,7 @@ def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
                     f"{name} is an array of descriptors, and the launch binds nothing to element {missing}.",
                     each.variable,
                 )
-        elif launch.other_views:
+        elif not launch.binds_in_order:
             yield f"{name} is at set {number}, binding {binding}, and the launch binds nothing there.", each.variable
         elif number:
             yield f"{name} is in descriptor set {number}, and the launch supplies only set 0.", each.variable
@@ -82,7 +82,7 @@ class Refusals:
         self._known: dict[Hashable, Report | None] = {}
 
     def __call__(self, launch: Launch) -> Report | None:
-        places = len(launch.bindings), tuple(each[1:] for each in launch.other_views)
+        places = tuple(each[1:] for each in launch.views)
         key = launch.shader, launch.entry, places, launch.specialization, launch.subgroup_size, launch.full_subgroups
         if key not in self._known:
             self._known[key] = next(self._problems(launch), None)

@@ -10,7 +10,7 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Address, Buffer
 from spvdbg.case.recording import Recorded
-from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Launch, Step, View
+from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Launch, Step, View, bindings_of
 from spvdbg.case.values import constant_sizes
 from spvdbg.errors import SpvdbgError
 from spvdbg.record.dtypes import addressed_dtype, binding_dtypes
@@ -120,8 +120,7 @@ class Converter:
         event, pipeline = told.event, self._journal.objects[told.event.pipeline]
         shader, entry, pushed = self._shader(event), text_of(pipeline.entry), bytes.fromhex(event.hex)
         assert isinstance(shader, Module)
-        views = sorted(self._views(event, shader, entry), key=lambda each: (each.set, each.binding, each.element))
-        plain = next((at for at, each in enumerate(views) if each[1:] != (at, 0, 0)), len(views))
+        views = list(self._views(event, shader, entry))
         origin = ("name", text_of(pipeline.name)), ("label", text_of(event.label))
         given, sizes = {each.id: bytes.fromhex(each.hex) for each in pipeline.constants}, constant_sizes(shader)
         missized = tuple((key, len(each)) for key, each in given.items() if len(each) != sizes.get(key, len(each)))
@@ -130,14 +129,13 @@ class Converter:
             shader,
             entry,
             event.groups,
-            tuple(each.buffer for each in views[:plain]),
+            bindings_of(views),
             pushed,
-            tuple(views[plain:]),
             self._addresses(np.frombuffer(pushed, np.uint8), 0, 4, event),
             tuple(given.items()),
             pipeline.subgroup_size or None,
             bool(pipeline.full_subgroups),
-            tuple(each for each in origin if each[1]),
+            origin=tuple(each for each in origin if each[1]),
         )
         indirect = next((self._range(each, "uint32", "groups") for each in event.uses if each.role == "indirect"), None)
         results = tuple(self._writes(told.results)) if told.is_finished else None

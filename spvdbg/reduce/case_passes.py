@@ -54,7 +54,7 @@ def fill_buffers(case: Case, value: int) -> Iterator[Placed]:
 
 def drop_unused_arguments(case: Case) -> Iterator[Placed]:
     for index, launch in enumerate(case.launches):
-        if not (launch.other_views or launch.addresses):
+        if launch.binds_in_order and not launch.addresses:
             yield _placed(index, _bind_only_used)
 
 
@@ -80,7 +80,7 @@ def _drop_step(case: Case, _: int, index: int) -> Case:
 
 
 def _without_unbound(case: Case) -> Case:
-    return replace(case, buffers=only(case.buffers, (name for step in case.steps for name in step.buffers)))
+    return case.with_buffers(only(case.buffers, (name for step in case.steps for name in step.buffers)))
 
 
 @changes_host
@@ -118,14 +118,14 @@ def _cut_buffer(case: Case, _: int, name: str, size: int) -> Case:
     buffer = case.buffers[name]
     data = None if buffer.data is None else buffer.data.reshape(-1)[:size]
     mask = None if buffer.unwritten is None else buffer.unwritten[: size * buffer.numpy_dtype.itemsize]
-    return replace(case, buffers={**case.buffers, name: replace(buffer, shape=(size,), data=data, unwritten=mask)})
+    return case.with_buffers({**case.buffers, name: replace(buffer, shape=(size,), data=data, unwritten=mask)})
 
 
 @changes_host
 def _fill_buffer(case: Case, _: int, name: str, value: int) -> Case:
     old = case.buffers[name]
     filled = Buffer(old.dtype, old.shape, np.full(old.shape, value, old.numpy_dtype), value)
-    return replace(case, buffers={**case.buffers, name: filled})
+    return case.with_buffers({**case.buffers, name: filled})
 
 
 @changes_host
@@ -136,6 +136,6 @@ def _bind_only_used(case: Case, index: int) -> Case:
     for position, each in launch.shader.find("OpDecorate"):
         if each.operands[1] == "Binding" and int(each.operands[2]) in used:
             editor.replace(position, each.with_operand(2, str(used.index(int(each.operands[2])))))
-    bindings = tuple(launch.bindings[slot] for slot in used)
+    bindings = tuple(launch.views[slot].buffer for slot in used)
     constants = launch.push_constants if launch.interface.push_constants else b""
     return _without_unbound(case.with_launch(index, shader=editor.build(), bindings=bindings, push_constants=constants))

@@ -58,7 +58,7 @@ def lint_case(case: Case, device: DeviceInfo | None) -> list[Violation]:
         own = [] if launch.shader in seen else lint_module(launch.shader, case.enabled)
         seen.add(launch.shader)
         ranges = tuple((view[1:], *case.span(view.buffer)[1:]) for view in launch.views)
-        if (shape := (replace(launch, bindings=(), other_views=()), ranges)) not in seen:
+        if (shape := (replace(launch, bindings=()), ranges)) not in seen:
             own += _launch_violations(case, launch, device)
             seen.add(shape)
         found += [replace(each, launch=index) for each in own]

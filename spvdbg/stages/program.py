@@ -117,7 +117,7 @@ class Program:
         renamed = dict(zip(earlier_names, names, strict=True))
         for each in kernels:
             self.step()
-            bindings = tuple(renamed.get(buffer, buffer) for buffer in each.launch.bindings)
+            bindings = tuple(renamed.get(view.buffer, view.buffer) for view in each.launch.views)
             self.kernels.append(each._replace(launch=replace(each.launch, bindings=bindings)))
 
     def _translate_call(self, name: str, arguments: Sequence[Argument]) -> None:

@@ -85,7 +85,9 @@ class Watch:
         if self.alone and not axes_read(launch.shader, "NumWorkgroups"):
             x, y, z = self.workgroup
             logged = replace(logged, groups=(x + 1, y + 1, z + 1))
-        case = replace(self.case, buffers={**self.case.buffers, name: Buffer.of(rows)}, launches=(logged,), expected={})
+        case = replace(
+            self.case.with_buffers({**self.case.buffers, name: Buffer.of(rows)}), launches=(logged,), expected={}
+        )
         outcome = self.device.run(case, checks=False)
         buffers = dict(finished(outcome, self.device, "It does give one when it is not traced.").buffers)
         return Page(self.case, self.plan.sites, buffers.pop(name), buffers, earlier.latest() if earlier else None)

@@ -117,7 +117,7 @@ def _wrong_product(alone: Case, device: Device, position: int) -> Trace | None:
     recorder.watch(position, subgroups, records)
     watched = replace(launch.with_view(name, launch.free_binding), shader=recorder.build())
     log = Buffer.of(np.zeros((records, size), np.uint32))
-    outcome = device.run(replace(alone, buffers={**alone.buffers, name: log}, launches=(watched,)), checks=False)
+    outcome = device.run(replace(alone.with_buffers({**alone.buffers, name: log}), launches=(watched,)), checks=False)
     for number in np.flatnonzero(outcome.buffers[name][:, 0]) if outcome.ok and "Saturating" not in flags else ():
         *operands, got = _matrices(outcome.buffers[name][number], types, flags)
         with np.errstate(all="ignore"):

@@ -245,7 +245,9 @@ def descriptor_past_its_array(faulty):
     case = mapping(kernel(f"y[i] = parts[nonuniformEXT(g + {int(faulty)})].z[t];", top), floats(), floats())
     halves = {f"half{at}": Buffer.of(each) for at, each in enumerate(floats().reshape(2, 32))}
     views = tuple(View(name, 0, 1, at) for at, name in enumerate(halves))
-    return replace(case, buffers={**case.buffers, **halves}).with_launch(0, other_views=views)
+    return replace(case, buffers={**case.buffers, **halves}).with_launch(
+        0, bindings=(*case.launches[0].bindings, *views)
+    )
 
 
 def summed_by_subgroups(count):

@@ -25,7 +25,7 @@ class NotCompiled(Exception):
 
 def pipeline_key(launch: Launch) -> Hashable:
     """All of a launch that its pipeline depends on."""
-    elements = tuple(sorted(each[1:] for each in launch.other_views if each.element))
+    elements = tuple(sorted(each[1:] for each in launch.views if each.element))
     return launch.shader, launch.entry, launch.specialization, launch.subgroup_size, launch.full_subgroups, elements
 
 

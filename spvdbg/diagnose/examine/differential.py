@@ -167,7 +167,7 @@ class Comparer:
             found = replace(found, launch=culprit.launch, position=position)
         if permission in BOUNDED and (tolerance := allowance.safe_tolerance(case.expected, self._outcome.buffers)):
             fix = self._start.then(launch, [Edit("tolerance", "allow rtol {:g} and atol {:g}".format(*tolerance))])
-            fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1]))
+            fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1], recording=None))
             self._judge.trust_steadiness()
             return replace(found, tolerance=tolerance, fix=fix if fix.answer(self._judge) == "passes" else None)
         element = Element(buffer, int(wrong[buffer].argmax())).among(case, case.launches[launch].writes)

@@ -19,7 +19,7 @@ _REORDERING = 0.02  # A sum over the components, in another order, may move by t
 
 
 def _loosened(case: Case) -> Case:
-    return replace(case, rtol=max(case.rtol, _REORDERING), atol=max(case.atol, _REORDERING))
+    return replace(case, rtol=max(case.rtol, _REORDERING), atol=max(case.atol, _REORDERING), recording=None)
 
 
 def _has_matrices(module: Module) -> bool:

@@ -39,7 +39,7 @@ class Examiner:
         return (self.local.info.name, self.local.info.driver) == (self.recorded.name, self.recorded.driver)
 
     def replayed(self, case: Case) -> Diagnosis:
-        return self.bisect(replace(case), self.local if self.is_here else self.reference)
+        return self.bisect(case.with_recording(None), self.local if self.is_here else self.reference)
 
     def flawed(self, case: Case, violations: Sequence[Violation]) -> Diagnosis:
         if not any(recorded_violations(case)):

@@ -53,7 +53,7 @@ def enable(name: str) -> Edit:
 @changes_host
 def _enabling(case: Case, index: int, name: str) -> Case:
     field, enabled = "extensions" if name.startswith("VK_") else "features", case.enabled or Enabled()
-    return replace(case, enabled=replace(enabled, **{field: getattr(enabled, field) | {name}}))
+    return replace(case, enabled=replace(enabled, **{field: getattr(enabled, field) | {name}}), recording=None)
 
 
 def clear_buffer(name: str) -> Edit:
@@ -64,6 +64,6 @@ def clear_buffer(name: str) -> Edit:
 def _cleared(case: Case, index: int, name: str) -> Case:
     old = case.buffers[name]
     if old.memory:
-        return replace(case, buffers=with_contents(case.buffers, {name: np.zeros(old.shape, old.numpy_dtype)}))
+        return case.with_buffers(with_contents(case.buffers, {name: np.zeros(old.shape, old.numpy_dtype)}))
     cleared = Buffer(old.dtype, old.shape, np.zeros(old.shape, old.numpy_dtype), fill=0)
-    return replace(case, buffers=linked({**case.buffers, name: cleared}))
+    return case.with_buffers(linked({**case.buffers, name: cleared}))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.model import Case
@@ -165,6 +164,5 @@ def _move_to_buffer(editor: Editor, position: int, slot: int) -> None:
 @changes_host
 def _bind_scratch(case: Case, index: int, slot: int, dtype: str, length: int) -> Case:
     launch, name = case.launches[index], f"scratch_{index}_{slot}"
-    grown = replace(case, buffers={**case.buffers, name: Buffer(dtype, (math.prod(launch.groups), length))})
-    bound = launch.with_view(name, slot)
-    return grown.with_launch(index, bindings=bound.bindings, other_views=bound.other_views)
+    grown = case.with_buffers({**case.buffers, name: Buffer(dtype, (math.prod(launch.groups), length))})
+    return grown.with_launch(index, bindings=launch.with_view(name, slot).bindings)

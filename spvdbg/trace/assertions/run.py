@@ -22,10 +22,13 @@ def run_with_assertions(case: Case, device: Device, *, bounds: bool = True) -> t
         check_room_for_log(launch, device.info)
         checked.append(with_assertions(launch.specialised, launch.entry, launch.free_binding, bounds=bounds))
         logs.append(unused_name(f"log{index}", buffers))
-        sizes = [] if launch.other_views else [buffers[each].nbytes for each in launch.bindings]
+        sizes = [buffers[each.buffer].nbytes for each in launch.views] if launch.binds_in_order else []
         buffers[logs[-1]] = Buffer.of(new_log(index, sizes))
         launches.append(replace(launch.with_view(logs[-1], launch.free_binding), shader=checked[-1].module))
-    outcome, found = device.run(replace(case, buffers=buffers, launches=tuple(launches)), checks=False), Assertions()
+    outcome, found = (
+        device.run(replace(case.with_buffers(buffers), launches=tuple(launches)), checks=False),
+        Assertions(),
+    )
     if not outcome.ok:
         return outcome, found
     for launch, name in zip(case.launches, logs, strict=True):

@@ -110,7 +110,7 @@ class Screening:
     def _expecting(self, launch: RecordedLaunch, run: LaunchRun) -> tuple[Case, Names]:
         """With the launch's own types for its buffers, which a storage that is reused doesn't keep."""
         case, names = self._replays.alone(launch)
-        pairs = zip(case.launches[0].bindings, run.launch.bindings, strict=True)
+        pairs = ((a.buffer, b.buffer) for a, b in zip(case.launches[0].views, run.launch.views, strict=True))
         right = {own: case.buffers[own].within(run.right[other]) for own, other in pairs if other in run.right}
         return with_tolerance(case, right), names
 

@@ -147,7 +147,9 @@ class _CaseBuilder:
         """The VM puts tensors of several sizes in one storage. The smaller are ranges of the largest."""
         launches = []
         for launch, sizes in zip(self._launches, self._sizes, strict=True):
-            launches.append(replace(launch, bindings=tuple(self._range(name, sizes[name]) for name in launch.bindings)))
+            launches.append(
+                replace(launch, bindings=tuple(self._range(v.buffer, sizes[v.buffer]) for v in launch.views))
+            )
         last = {name: size for sizes in self._sizes for name, size in sizes.items()}
         self.names |= {handle: self._range(name, last[name]) for handle, name in self._memories.items()}
         return Case(linked(self._buffers), tuple(launches), enabled=_ENABLED)
