@@ -61,7 +61,12 @@ def subgroups_of(alone: Case, device: Device) -> Subgroups | None:
     launch = alone.launches[0]
     shader = Module.from_binary(compile_glsl(_REPORTER.format(*launch.interface.workgroup_size), (1, 3))[0])
     asking = Launch(shader, "main", (1, 1, 1), ("seen",))
-    asking = replace(asking, subgroup_size=launch.subgroup_size, full_subgroups=launch.full_subgroups)
+    asking = replace(
+        asking,
+        subgroup_size=launch.subgroup_size,
+        full_subgroups=launch.full_subgroups,
+        varying_subgroups=launch.varying_subgroups,
+    )
     case = Case({"seen": Buffer("uint32", (launch.interface.invocations, 4))}, (asking,), enabled=alone.enabled)
     outcome = device.run(case, checks=False)
     return Subgroups(*outcome.buffers["seen"].T) if outcome.ok else None
