@@ -30,14 +30,21 @@ def execute(arguments: argparse.Namespace) -> int:
         subjects: dict[str, Case | Module] = {each.name: load_module(each) for each in files}
         subjects = subjects or {"": load_case(path) if is_case(path) else load_module(path)}
         found = {name: lint(subject, device) for name, subject in subjects.items()}
+    is_broken = any(not each.is_note for violations in found.values() for each in violations)
     if arguments.json:
-        violations = [violation_json(each) | {"file": name or None} for name in found for each in found[name]]
-        common.print_json({"violations": violations, "device": device_json(device.info)})
-    elif any(found.values()):
-        for name in filter(found.__getitem__, found):
-            show([f"{name}:" * bool(name), *found[name]], subjects[name])
+        listed: dict[str, list[object]] = {"violations": [], "notes": []}
+        for name, violations in found.items():
+            for each in violations:
+                listed["notes" if each.is_note else "violations"].append(violation_json(each) | {"file": name or None})
+        common.print_json({**listed, "device": device_json(device.info)})
+        return int(is_broken)
+    for name, violations in found.items():
+        if violations:
+            show([f"{name}:" if name else "", *violations], subjects[name])
             print()
+    if is_broken:
         show("A broken rule need not be the cause of a wrong result: `spvdbg bisect` finds out.")
     else:
-        show(f"No rule is broken{f' in {len(files)} shaders' * (len(files) > 1)}, for {device.info}.")
-    return int(any(found.values()))
+        other, where = "other " if any(found.values()) else "", f" in {len(files)} shaders" if len(files) > 1 else ""
+        show(f"No {other}rule is broken{where}, for {device.info}.")
+    return int(is_broken)

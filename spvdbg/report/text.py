@@ -170,7 +170,8 @@ def _finding(page: Page, finding: Finding, about: Subject) -> None:
 
 def _violation(page: Page, violation: Violation, about: Subject) -> None:
     launch = "" if violation.launch is None else f", launch {violation.launch}"
-    page.paragraph(violation.rule + launch, lead=(f"{violation.verdict}  ", "bold red"), hang=2)
+    lead = ("note  ", "bold yellow") if violation.is_note else (f"{violation.verdict}  ", "bold red")
+    page.paragraph(violation.rule + launch, lead=lead, hang=2)
     for line in violation.message.splitlines():
         page.paragraph(line, indent=2)
     _quote(page, _shader(about, violation.launch), [violation.position], indent=4)

@@ -16,6 +16,7 @@ from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.reflect import block_members
 from spvdbg.spirv.synchronisation import Scope
+from spvdbg.spirv.unused import unused_declarations
 
 _SLOT_BYTES = 8  # TVM gives each scalar this much
 
@@ -71,20 +72,41 @@ def short_uniform_buffers(case: Case, launch: Launch, device: DeviceInfo | None)
 
 
 def missing_features(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
-    lacking = [each for each in needs(launch) if device and not device.offers(each.any_of)]
+    unmet = [each for each in needs(launch) if _is_unmet(each, case, device)]
+    unmet = [each for each in unmet if each.what not in unused_declarations(launch.shader)]
+    lacking = [each for each in unmet if device and not device.offers(each.any_of)]
     retarget = "Compile for a target that describes this device."
     for problem in unsupported(launch, case.enabled, device) if device else ():
         found = broken("VUID-VkShaderModuleCreateInfo-pCode-08740", f"{problem[0].upper()}{problem[1:]}.", retarget)
         yield _at_use(found, launch, [each for each in lacking if each.is_declared])
-    for each in needs(launch):
+    for each in unmet:
         feature = each.any_of[0]
         if each in lacking and not each.is_declared:
             message = f"The shader uses {each.what}, which needs {feature}, and the device lacks that."
             yield _at_use(broken("spvdbg-feature", message, retarget, keeps_meaning=True), launch, [each])
-        elif each not in lacking and not each.is_enabled(case.enabled):
+        elif each not in lacking:
             message = f"The shader uses {each.what}, and the device was created without {' or '.join(each.any_of)}."
             found = broken("spvdbg-feature", message, "Enable it in vkCreateDevice.", keeps_meaning=True)
             yield _at_use(replace(found, fix=(enable(feature),)), launch, [each])
+
+
+def needless_declarations(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
+    for each in needs(launch):
+        if _is_unmet(each, case, device) and each.what in unused_declarations(launch.shader):
+            is_offered = device is None or device.offers(each.any_of)
+            why = "the device was created without" if is_offered else "the device lacks"
+            yield broken(
+                "spvdbg-unused-declaration",
+                f"The shader declares {each.what} and never uses it, and {why} {' or '.join(each.any_of)}.",
+                "Drop the declaration.",
+                position=each.position,
+                keeps_meaning=True,
+                is_note=True,
+            )
+
+
+def _is_unmet(need: Need, case: Case, device: DeviceInfo | None) -> bool:
+    return not need.is_enabled(case.enabled) or (device is not None and not device.offers(need.any_of))
 
 
 def _at_use(violation: Violation, launch: Launch, needed: Sequence[Need]) -> Violation:
@@ -197,6 +219,7 @@ def _demands(case: Case, launch: Launch, limits: DeviceLimits) -> Iterator[tuple
 # To add a rule, add its function.
 LAUNCH_RULES: tuple[Callable[[Case, Launch, DeviceInfo | None], Iterator[Violation]], ...] = (
     missing_features,
+    needless_declarations,
     push_constants,
     short_uniform_buffers,
     misaligned_views,

@@ -12,7 +12,7 @@ from spvdbg.devices.device import Device
 from spvdbg.devices.fit import misfits
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.errors import MalformedModule
-from spvdbg.rules.launch import LAUNCH_RULES, broken, missing_features
+from spvdbg.rules.launch import LAUNCH_RULES, broken, missing_features, needless_declarations
 from spvdbg.rules.shader import SHADER_RULES
 from spvdbg.rules.validator import OPTIONS, validator_violations
 from spvdbg.rules.violation import Violation
@@ -24,10 +24,10 @@ def lint(subject: Module | Case, device: Device | None = None) -> list[Violation
     """With a device, also what the shader or the launches need and it lacks."""
     info = device.info if device else None
     if isinstance(subject, Case):
-        return lint_case(subject, info)
+        return lint_case(subject, info, notes=True)
     found, rules = lint_module(subject), LAUNCH_RULES
     if info and constant_types(subject):  # Its sizes are the host's to choose.
-        info, rules = replace(info, limits=None), (missing_features,)
+        info, rules = replace(info, limits=None), (missing_features, needless_declarations)
     for entry in subject.entry_points if info else ():
         with suppress(MalformedModule):
             # A launch that supplies whatever is asked, so that only the device can fall short.
@@ -51,7 +51,7 @@ def _module_violations(module: Module, features: frozenset[str]) -> tuple[Violat
     return (*own, *validator_violations(module, [edit for each in own for edit in each.fix], features))
 
 
-def lint_case(case: Case, device: DeviceInfo | None) -> list[Violation]:
+def lint_case(case: Case, device: DeviceInfo | None, *, notes: bool = False) -> list[Violation]:
     """A shader's own violations are given once, for its first launch, and so are those of launches that are alike."""
     found, seen = [], set[object]()
     for index, launch in enumerate(case.launches):
@@ -61,7 +61,7 @@ def lint_case(case: Case, device: DeviceInfo | None) -> list[Violation]:
         if (shape := (replace(launch, bindings=()), ranges)) not in seen:
             own += _launch_violations(case, launch, device)
             seen.add(shape)
-        found += [replace(each, launch=index) for each in own]
+        found += [replace(each, launch=index) for each in own if notes or not each.is_note]
     return found
 
 

@@ -20,3 +20,5 @@ class Violation:
     fix: tuple[Edit, ...] = field(default=(), compare=False, repr=False)
     keeps_meaning: bool = field(default=False, repr=False)
     """What the shader is meant to compute is clear in spite of it, so the reference executor's result counts."""
+    is_note: bool = False
+    """It can't change a result, like a capability that is declared and never used. It is never blamed."""
