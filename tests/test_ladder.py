@@ -21,7 +21,7 @@ from spvdbg.report.text import as_text
 from spvdbg.stages.overrun import certain_overruns
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
-from spvdbg.tvm.convert import Converter
+from spvdbg.tvm.convert import IrConverter
 from spvdbg.tvm.watching.kernel import CompiledKernel
 from tests.planted.fault import rewritten
 from tests.tvm_support.lowering import TARGET, break_pass, history_of, model_history, saved
@@ -228,8 +228,8 @@ def test_a_dynamic_kernel_declares_its_sizes():
 
 
 def test_an_overrun_that_is_certain_needs_no_run():
-    assert not list(certain_overruns(Converter()(mirror())))
-    found = next(certain_overruns(Converter()(mirror(32))))
+    assert not list(certain_overruns(IrConverter()(mirror())))
+    found = next(certain_overruns(IrConverter()(mirror(32))))
     assert "lane reaches 31, and that axis of x has 16 elements" in found and found.startswith("test_ladder.py:")
 
 

@@ -1,9 +1,11 @@
 """Under TVM's default GPU pipeline, every stage of these operators agrees with NumPy."""
 
+import lzma
 import math
 from dataclasses import replace
 
 import ml_dtypes
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,8 +16,9 @@ from tvm.relax import op
 from spvdbg.case.buffers import Buffer
 from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.errors import SpvdbgError
-from spvdbg.stages.nodes import CannotRun, Node
+from spvdbg.stages.nodes import BufferLoad, BufferStore, BufferVar, CannotRun, Const, For, PrimCall, PrimFunc, Seq, Var
 from spvdbg.stages.saved import Stage, Stages, Tensor, decode, encode
+from tests.support import ROOT
 from tests.tvm_support.lowering import model_history, saved
 
 pytestmark = pytest.mark.slow
@@ -69,12 +72,13 @@ def test_every_stage_agrees_with_numpy(name, reference):
 
 def elementwise(operation, x, source, target):
     """A function made by hand, since TVM lowers few narrow types."""
-    length, index = Node("Const", dtype="int64", value=x.size), Node("Var", name="i", dtype="int64")
-    zero, one = (Node("Const", dtype="int64", value=each) for each in (0, 1))
-    layout = Node("List", (length,)), Node("List"), zero
-    given, out = (Node("Buffer", layout, name, dtype, "global") for name, dtype in (("x", source), ("out", target)))
-    store = Node("Store", (out, Node("Call", (Node("Load", (given, index), dtype=source),), operation, target), index))
-    function = Node("PrimFunc", (Node("List", (given, out)), Node("For", (index, zero, length, one, store))))
+    zero, one, length = (Const(each, "int64") for each in (0, 1, x.size))
+    index = Var("i", "int64")
+    given, out = (
+        BufferVar(name, dtype, (length,), (), zero, "global") for name, dtype in (("x", source), ("out", target))
+    )
+    store = BufferStore(out, PrimCall(operation, (BufferLoad(given, (index,), source),), target), (index,))
+    function = PrimFunc((given, out), For(index, zero, length, one, store))
     tensors = Tensor("x", source, x.shape), Tensor("out", target, x.shape)
     buffers = {"x": Buffer.of(x), "out": Buffer("float32", x.shape)}
     return Stages("f", tensors, tensors[1:], (Stage(None, {"f": function}),)), buffers
@@ -100,13 +104,50 @@ def test_what_it_can_not_run_is_named(reference):
 
 def test_a_small_file_can_not_stand_for_an_endless_function(reference):
     stages, buffers = elementwise("exp", X[0], "float32", "float32")
-    parameters, loop = stages.stages[0].functions["f"].children
-    body = Node("Seq")
+    function, body = stages.stages[0].functions["f"], Seq()
     for _ in range(60):
-        body = Node("Seq", (body, body))
-    function = Node("PrimFunc", (parameters, Node("For", (*loop.children[:4], body))))
+        body = Seq((body, body))
+    function = replace(function, body=replace(function.body, body=body))
     with pytest.raises(CannotRun, match="nodes"):
         StageOracle(replace(stages, stages=(Stage(None, {"f": function}),)), buffers, reference).run(0)
+
+
+def with_rows(change):
+    """The file of a small function, after `change` has edited its rows, which it is given by their kinds."""
+    file = msgspec.msgpack.decode(encode(elementwise("exp", X[0], "float32", "float32")[0]))
+    change({row[0]: row for row in file["nodes"]})
+    return msgspec.msgpack.encode(file)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: rows["For"][1].pop(),
+        lambda rows: rows["For"][1].append(0),
+        lambda rows: rows["Store"][1].reverse(),
+        lambda rows: rows["Store"].__setitem__(0, "Goto"),
+        lambda rows: rows["Const"].__setitem__(4, "one"),
+        lambda rows: rows["Load"][1].append(999),
+        lambda rows: rows["Buffer"][1].__setitem__(1, rows["Buffer"][1][0]),
+    ],
+)
+def test_a_node_that_does_not_fit_its_kind_is_refused(change):
+    with pytest.raises(SpvdbgError, match=r"stages\.bin is damaged.*node \d+ is no well-formed"):
+        decode(with_rows(change))
+
+
+def test_a_function_of_an_unknown_buffer_opens_and_is_not_run(reference):
+    stages = decode(with_rows(lambda rows: rows["Buffer"].__setitem__(slice(3), ["Unknown", [], "the layout of out"])))
+    with pytest.raises(CannotRun, match="the layout of out"):
+        StageOracle(stages, elementwise("exp", X[0], "float32", "float32")[1], reference).run(0)
+
+
+@pytest.mark.parametrize("name", ["graph", "function"])
+def test_stages_that_a_release_stored_still_run(name, reference):
+    stages = decode(lzma.decompress((ROOT / "tests" / "released_stages" / f"softmax-{name}.bin.xz").read_bytes()))
+    oracle = StageOracle(stages, {"in0": Buffer.of(X), "out": Buffer("float32", X.shape)}, reference)
+    for index in range(len(stages.stages)):
+        np.testing.assert_allclose(oracle.run(index).values["out"], softmax(X), rtol=1e-5)
 
 
 @settings(max_examples=150)

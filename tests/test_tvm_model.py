@@ -148,7 +148,7 @@ def test_the_check_command_needs_no_edit_to_the_script(kernel, status, verdict, 
 
 def test_a_good_build_places_the_fault_where_there_are_no_stages(monkeypatch):
     good = {"scale_kernel": (kernels.RECORDED / "scale_kernel.spv").read_bytes()}
-    monkeypatch.setattr("spvdbg.tvm.watching.kernel.Kernel.history", None)  # as in a library
+    monkeypatch.setattr("spvdbg.tvm.watching.kernel.CompiledKernel.history", None)  # as in a library
 
     with spvdbg.capture({"scale_kernel": SHIFT}):
         shift = build(kernels.scale())

@@ -12,8 +12,8 @@ from itertools import chain
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Source
 from spvdbg.stages.kernel import Statement
-from spvdbg.stages.nodes import Node, walk
-from spvdbg.stages.program import LAUNCHING, Program
+from spvdbg.stages.nodes import BufferLoad, For
+from spvdbg.stages.program import Program, kernel_calls
 from spvdbg.stages.text import as_text
 
 Totals = Sequence[tuple[Statement, float]]
@@ -23,10 +23,7 @@ Totals = Sequence[tuple[Statement, float]]
 def showing(source: Source, statement: Statement | None, before: Statement | None = None) -> Source:
     if statement is None:
         return source
-    line = statement.store.value
-    return replace(
-        source, statement=str(statement), before=str(before or ""), line=line if isinstance(line, str) else ""
-    )
+    return replace(source, statement=str(statement), before=str(before or ""), line=statement.store.line or "")
 
 
 def faulty_statement(source: Source, program: Program, fault: Finding) -> Source:
@@ -72,7 +69,7 @@ def _with_other_totals(before: Totals, after: Totals) -> list[Statement]:
         if statement.buffer in was
         and not _is_close(was[statement.buffer], now[statement.buffer])
         and not any(old.buffer == statement.buffer and _is_close(own, total) for old, own in before)
-        and any(each.kind == "Load" for each in statement.store.within)
+        and statement.store.all_of(BufferLoad)
     ]
 
 
@@ -81,7 +78,7 @@ def _is_a_copy(new: Statement, earlier: Iterable[Statement]) -> bool:
 
     def pattern(old: Statement) -> str:
         text = re.escape(str(old))
-        for index, name in enumerate(dict.fromkeys(re.escape(each.children[0].name) for each in old.loops)):
+        for index, name in enumerate(dict.fromkeys(re.escape(each.variable.name) for each in old.loops)):
             first, *rest = re.split(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text)
             groups = [rf"(?P<loop{index}>\d+|{name})", *[f"(?P=loop{index})"] * len(rest)]
             text = first + "".join(map(operator.add, groups, rest))
@@ -92,7 +89,7 @@ def _is_a_copy(new: Statement, earlier: Iterable[Statement]) -> bool:
 
 def _removed(reader: Statement, before: Totals, after: Totals) -> Statement | None:
     """A store that is gone, to a buffer that this one reads."""
-    read = {each.children[0].name for each in reader.store.within if each.kind == "Load"}
+    read = {each.buffer.name for each in reader.store.all_of(BufferLoad)}
     fewer = Counter(old.buffer for old, _ in before) - Counter(new.buffer for new, _ in after)
     for old, was in (each for each in before if each[0].buffer in read & fewer.keys()):
         if not any(
@@ -111,15 +108,15 @@ def _with_other_loop(source: Source, new: Statement, old: Statement) -> Source |
     return None
 
 
-def _header(loop: Node, within: Statement) -> str:
-    variable, start, extent = (as_text(each, within.bound) for each in loop.children[:3])
+def _header(loop: For, within: Statement) -> str:
+    variable, start, extent = (as_text(each, within.bound) for each in (loop.variable, loop.start, loop.extent))
     return f"for {variable} in range({extent if start == '0' else f'{start}, {start} + {extent}'})"
 
 
 def _with_new_launch(source: Source, programs: tuple[Program, Program]) -> Source | None:
     """Where no kernel's store has changed, the host's call of it may have."""
     old, new = (
-        [as_text(node, {}) for node in walk(each.stage.functions.values()) if node.calls(*LAUNCHING)]
+        [as_text(node, {}) for function in each.stage.functions.values() for node in kernel_calls(function)]
         for each in programs
     )
     for call in (each for each in new if each not in old):

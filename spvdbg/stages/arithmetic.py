@@ -31,7 +31,7 @@ COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
 Operand = Value | float
 
 
-class Arithmetic(Shader):
+class TirArithmetic(Shader):
     def apply(self, name: str, a: Value, b: Operand) -> Value:
         b = self.like(a, b)
         column = 0 if is_float(a.dtype) else 3 if a.dtype == "bool" else 1 + a.dtype.startswith("u")

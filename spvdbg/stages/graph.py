@@ -6,10 +6,31 @@ from typing import Any
 import numpy as np
 
 from spvdbg.case.buffers import Buffer
-from spvdbg.stages.nodes import CannotRun, Node
+from spvdbg.stages.nodes import (
+    Bind,
+    BufferVar,
+    Callee,
+    CannotRun,
+    GlobalVar,
+    If,
+    Op,
+    RelaxCall,
+    RelaxFunction,
+    Seq,
+    ShapeExpr,
+    StringImm,
+    TensorConstant,
+    TensorType,
+    TupleExpr,
+    TupleGetItem,
+    TupleType,
+    TvmNode,
+    Var,
+    expect,
+)
 from spvdbg.stages.program import Clobber, Program, typed
 from spvdbg.stages.saved import Tensor
-from spvdbg.stages.scope import Scope
+from spvdbg.stages.scope import HostScope
 
 _IGNORED = ("memory.kill_", "vm.kill_object", "null_value", "vm.builtin.check_", "vm.builtin.null_value")
 _UNCHANGED = ("builtin.stop_lift_params", "hint_on_device")
@@ -18,57 +39,53 @@ _UNCHANGED = ("builtin.stop_lift_params", "hint_on_device")
 class Graph:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._values: dict[Node, Any] = {}
-        self._scope = Scope()
+        self._values: dict[TvmNode, Any] = {}
+        self._scope = HostScope()
         self._bytes_hold: dict[str, Tensor] = {}
         """For each storage, the tensor in it that was last written."""
         self._owners: dict[str, Tensor] = {}
         """By its buffer, the tensor that each is another shape of."""
 
-    def call(self, function: Node, arguments: Sequence[Any]) -> Any:
-        parameters, body = function.children
-        outer, self._scope = self._scope, Scope()
-        for parameter, argument in zip(parameters.children, arguments, strict=True):
+    def call(self, function: RelaxFunction, arguments: Sequence[Any]) -> Any:
+        outer, self._scope = self._scope, HostScope()
+        for parameter, argument in zip(function.parameters, arguments, strict=True):
             self._bind(parameter, argument)
-        result, self._scope = self._evaluate(body), outer
+        result, self._scope = self._evaluate(function.body), outer
         return result
 
-    def _bind(self, variable: Node, value: Any) -> None:
+    def _bind(self, variable: Var | BufferVar, value: Any) -> None:
         self._values[variable] = value
         if isinstance(value, int | float):
             self._scope.numbers[variable] = value
-        for type_ in variable.children:
-            self._scope.match(
-                type_.children, value.shape if isinstance(value, Tensor) else value if type(value) is list else ()
-            )
+        if isinstance(variable, Var) and variable.relax_type:
+            shape = value.shape if isinstance(value, Tensor) else value if type(value) is list else ()
+            self._scope.match(variable.relax_type.shape, shape)
 
-    def _evaluate(self, node: Node, name: str = "tensor") -> Any:
+    def _evaluate(self, node: TvmNode, name: str = "tensor") -> Any:
         self._program.step()
-        children = node.children
         if node in self._values:
             return self._values[node]
-        if node.kind == "Seq":
-            for variable, value in (each.children for each in children[:-1]):
-                self._bind(variable, self._evaluate(value, variable.name))
-            return self._evaluate(children[-1])
-        if node.kind == "If":
-            return self._evaluate(children[1 if self._holds(self._evaluate(children[0])) else 2], name)
-        if node.kind == "Tuple":
-            return tuple(map(self._evaluate, children))
-        if node.kind == "Item":
-            return self._evaluate(children[0])[node.number]
-        if node.kind == "Shape":
-            return list(self._scope.shape(children))
-        if node.kind == "String":
-            return node.name
-        if node.kind == "Constant":
+        if isinstance(node, Seq):
+            *bindings, result = node.items
+            for binding in (expect(each, Bind) for each in bindings):
+                self._bind(binding.variable, self._evaluate(binding.value, binding.variable.name))
+            return self._evaluate(result)
+        if isinstance(node, If) and node.otherwise:
+            return self._evaluate(node.then if self._holds(self._evaluate(node.condition)) else node.otherwise, name)
+        if isinstance(node, TupleExpr):
+            return tuple(map(self._evaluate, node.fields))
+        if isinstance(node, TupleGetItem):
+            return self._evaluate(node.source)[node.index]
+        if isinstance(node, ShapeExpr):
+            return list(self._scope.shape(node.extents))
+        if isinstance(node, StringImm):
+            return node.text
+        if isinstance(node, TensorConstant):
             return self._values.setdefault(node, self._constant(node))
-        if node.kind == "Apply" and children[0].name == "call_tir_inplace":
-            return self._call_in_place(
-                name, list(map(int, node.name.split())), children[1].children, children[2].children[0]
-            )
-        if node.kind == "Apply":
-            return self._apply(name, children[0], children[1].children, children[2].children)
+        if isinstance(node, RelaxCall) and node.callee.label == "call_tir_inplace":
+            return self._call_in_place(name, node)
+        if isinstance(node, RelaxCall):
+            return self._apply(name, node.callee, node.operands, node.types)
         return self._scope.evaluate(node)
 
     def _holds(self, condition: Any) -> bool:
@@ -81,27 +98,27 @@ class Graph:
             raise CannotRun("a branch on a value that a kernel computes")
         return bool(case.buffers[condition.buffer].contents().all())
 
-    def _constant(self, node: Node) -> Tensor:
-        buffer = typed(node.dtype, shape := self._scope.shape(node.children))
-        assert isinstance(node.value, bytes)
-        contents = np.frombuffer(node.value, buffer.numpy_dtype).reshape(buffer.shape)
+    def _constant(self, node: TensorConstant) -> Tensor:
+        buffer = typed(node.dtype, shape := self._scope.shape(node.shape))
+        contents = np.frombuffer(node.data, buffer.numpy_dtype).reshape(buffer.shape)
         return Tensor(self._program.add("constant", Buffer.of(contents)), node.dtype, shape)
 
-    def _apply(self, name: str, callee: Node, operands: Sequence[Node], types: Sequence[Node]) -> Any:
-        program, operator = self._program, callee.name
-        if callee.kind == "Global":
+    def _apply(self, name: str, callee: TvmNode, operands: Sequence[TvmNode], types: Sequence[TvmNode]) -> Any:
+        program, operator = self._program, expect(callee, Callee).name
+        if isinstance(callee, GlobalVar):
             return self._call_global(operator, list(map(self._evaluate, operands)))
         if operator.startswith(_IGNORED):
             return None
         if operator == "call_tir":
             outputs = self._outputs(name, types[0])
             inputs, *sizes = map(self._evaluate, operands[1:])
-            self._call_global(operands[0].name, [*inputs, *tensors_in(outputs), *(n for each in sizes for n in each)])
+            function = expect(operands[0], GlobalVar)
+            self._call_global(function.name, [*inputs, *tensors_in(outputs), *(n for each in sizes for n in each)])
             return outputs
         if operator == "call_pure_packed":
             return self._apply(name, operands[0], operands[1:], types)
         if operator not in _BUILT_IN:
-            raise CannotRun(f"R.{operator}" if callee.kind == "Op" else f"the packed function {operator}")
+            raise CannotRun(f"R.{operator}" if isinstance(callee, Op) else f"the packed function {operator}")
         first, *rest = map(self._evaluate, operands)
         if operator == "builtin.alloc_tensor":
             return program.allocate(name, rest[0], tuple(first))
@@ -118,23 +135,24 @@ class Graph:
             return tensor
         return list(first.shape) if operator.endswith("shape_of") else first
 
-    def _call_in_place(self, name: str, reused: list[int], operands: Sequence[Node], type_: Node) -> Any:
+    def _call_in_place(self, name: str, call: RelaxCall) -> Any:
         """Each output is the input of that index, or with -1 a new tensor."""
-        inputs, types = self._evaluate(operands[1]), type_.children if type_.kind == "TupleType" else [type_]
-        outputs = [inputs[at] if at >= 0 else self._outputs(name, each) for at, each in zip(reused, types, strict=True)]
-        self._call_global(
-            operands[0].name, [*inputs, *(each for at, each in zip(reused, outputs, strict=True) if at < 0)]
-        )
-        return tuple(outputs) if type_.kind == "TupleType" else outputs[0]
+        function, inputs, (type_,) = expect(call.operands[0], GlobalVar), self._evaluate(call.operands[1]), call.types
+        types = zip(call.in_place, type_.fields if isinstance(type_, TupleType) else [type_], strict=True)
+        outputs = [inputs[at] if at >= 0 else self._outputs(name, each) for at, each in types]
+        new = (each for at, each in zip(call.in_place, outputs, strict=True) if at < 0)
+        self._call_global(function.name, [*inputs, *new])
+        return tuple(outputs) if isinstance(type_, TupleType) else outputs[0]
 
-    def _outputs(self, name: str, type_: Node) -> Any:
-        if type_.kind == "TupleType":
-            return tuple(self._outputs(name, each) for each in type_.children)
-        return self._program.allocate(name, type_.dtype, self._scope.shape(type_.children))
+    def _outputs(self, name: str, type_: TvmNode) -> Any:
+        if isinstance(type_, TupleType):
+            return tuple(self._outputs(name, each) for each in type_.fields)
+        tensor = expect(type_, TensorType)
+        return self._program.allocate(name, tensor.dtype, self._scope.shape(tensor.shape))
 
     def _call_global(self, name: str, arguments: list[Any]) -> Any:
         program = self._program
-        if (function := program.stage.functions[name]).kind == "Function":
+        if isinstance(function := program.stage.functions[name], RelaxFunction):
             return self.call(function, arguments)
         first = len(program.kernels)
         program.call(name, arguments)

@@ -3,85 +3,103 @@
 from collections.abc import Collection
 
 from spvdbg.stages.dtypes import lanes_of
-from spvdbg.stages.nodes import REDUCTION_AXIS, CannotRun, Node
-from spvdbg.stages.scope import Scope
+from spvdbg.stages.nodes import (
+    AllocBuffer,
+    BlockAxis,
+    BufferLoad,
+    BufferStore,
+    BufferVar,
+    CannotRun,
+    DeclBuffer,
+    For,
+    If,
+    MatchBuffer,
+    SBlock,
+    Seq,
+    TvmNode,
+    Unknown,
+    Var,
+    is_constant,
+    thread_loops,
+)
+from spvdbg.stages.scope import HostScope
 
 _FEWEST_ITERATIONS = 1 << 16  # Fewer take less time than optimising their code would.
-_OPAQUE = ("Alloc", "Declare", "Match", "Unknown")
+_OPAQUE = (AllocBuffer, DeclBuffer, MatchBuffer, Unknown)
 
 
-def independent_loops(nest: Node, scope: Scope) -> dict[Node, int]:
+def independent_loops(nest: TvmNode, scope: HostScope) -> dict[For, int]:
     """Of a large nest, with their extents. Each indexes, by itself, one axis of every buffer that is written."""
-    loops, body = list[Node](), nest
-    while body.kind == "For":
+    loops, body = list[For](), nest
+    while isinstance(body, For):
         loops.append(body)
-        body = body.children[4]
-    if _iterations(nest, scope) < _FEWEST_ITERATIONS or any(e.kind in _OPAQUE or e.thread_axis for e in nest.within):
+        body = body.body
+    if _iterations(nest, scope) < _FEWEST_ITERATIONS:
         return {}
-    extents = {each: int(scope.evaluate(each.children[2])) for each in loops}
+    if thread_loops(nest) or any(isinstance(each, _OPAQUE) for each in nest.within):
+        return {}
+    extents = {loop: int(scope.evaluate(loop.extent)) for loop in loops}
     indices = _indices_in_written_buffers(body, scope)
-    axes = {each.children[0]: each.children[2] for each in body.within if each.kind == "Axis"}
+    axes: dict[TvmNode, TvmNode] = {axis.variable: axis.value for axis in body.all_of(BlockAxis)}
 
-    def is_independent(variable: Node, start: Node, _: Node, step: Node) -> bool:
+    def is_independent(loop: For) -> bool:
         has_own_axis = (
-            any(all(axes.get(index, index) is variable for index in axis) for axis in zip(*rows, strict=False))
+            any(all(axes.get(index, index) is loop.variable for index in axis) for axis in zip(*rows, strict=False))
             for rows in indices
         )
-        return start.value == 0 and step.value == 1 and bool(indices) and all(has_own_axis)
+        return is_constant(loop.start, 0) and is_constant(loop.step, 1) and bool(indices) and all(has_own_axis)
 
-    return {each: extent for each, extent in extents.items() if extent > 0 and is_independent(*each.children[:4])}
+    return {loop: extent for loop, extent in extents.items() if extent > 0 and is_independent(loop)}
 
 
-def _indices_in_written_buffers(body: Node, scope: Scope) -> list[list[tuple[Node, ...]]]:
+def _accesses(body: TvmNode) -> list[BufferLoad | BufferStore]:
+    return [each for each in body.within if isinstance(each, BufferLoad | BufferStore)]
+
+
+def _indices_in_written_buffers(body: TvmNode, scope: HostScope) -> list[list[tuple[TvmNode, ...]]]:
     """For each buffer, those of all its accesses. Nothing, if one is not global, or goes by two names."""
-    accesses: dict[Node, list[tuple[Node, ...]]] = {}
-    for each in (each for each in body.within if each.kind in ("Load", "Store")):
-        accesses.setdefault(each.children[0], []).append(each.children[1 + (each.kind == "Store") :])
-    written = {each.children[0] for each in body.within if each.kind == "Store"}
-    names = [scope.allocation(each).name for each in accesses]
-    if any(each.value != "global" or names.count(scope.allocation(each).name) > 1 for each in written):
+    indices: dict[BufferVar, list[tuple[TvmNode, ...]]] = {}
+    for access in _accesses(body):
+        indices.setdefault(access.buffer, []).append(access.indices)
+    written = {store.buffer for store in body.all_of(BufferStore)}
+    names = [scope.allocation(buffer).name for buffer in indices]
+    if any(buffer.scope != "global" or names.count(scope.allocation(buffer).name) > 1 for buffer in written):
         return []
-    return [accesses[each] for each in written]
+    return [indices[buffer] for buffer in written]
 
 
-def accumulators(nest: Node, spread: Collection[Node]) -> list[Node]:
+def accumulators(nest: TvmNode, spread: Collection[For]) -> list[BufferStore]:
     """The stores that start a reduction, into an element that one thread keeps to from start to end."""
-    while nest.kind == "For":
-        nest = nest.children[4]
-    if nest.kind != "Block" or nest.children[0].value != 1 or not spread:
+    block = nest
+    while isinstance(block, For):
+        block = block.body
+    if not isinstance(block, SBlock) or not is_constant(block.predicate, 1) or not spread:
         return []
-    _, axes, _, init, _ = nest.children
-    variables = {each.children[0] for each in spread}
-    own = {each.children[0] for each in axes.children if each.children[2] in variables}
-    if any(
-        each.value != REDUCTION_AXIS or each.children[2].kind != "Var"
-        for each in axes.children
-        if each.children[0] not in own
-    ):
+    variables = {loop.variable for loop in spread}
+    own = {axis.variable for axis in block.axes if axis.value in variables}
+    if not all(axis.variable in own or (axis.is_reduction and isinstance(axis.value, Var)) for axis in block.axes):
         return []
-    stores = [each for each in init.within if each.kind == "Store"]
+    if any(isinstance(each, If | BufferLoad | For) for each in block.init.within):
+        return []
+    accesses = _accesses(block)
 
-    def is_kept_to(buffer: Node, indices: tuple[Node, ...]) -> bool:
-        accesses = (each for each in nest.within if each.kind in ("Load", "Store") and each.children[0] is buffer)
-        is_scalar = lanes_of(buffer.dtype)[1] == 1 and own.issuperset(indices)
-        return is_scalar and all(each.children[1 + (each.kind == "Store") :] == indices for each in accesses)
+    def is_kept_to(store: BufferStore) -> bool:
+        is_scalar = lanes_of(store.buffer.dtype)[1] == 1 and own.issuperset(store.indices)
+        return is_scalar and all(each.indices == store.indices for each in accesses if each.buffer is store.buffer)
 
-    is_plain = not any(each.kind in ("If", "Load", "For") for each in init.within)
-    return [each for each in stores if is_plain and is_kept_to(each.children[0], each.children[2:])]
+    return [store for store in block.init.all_of(BufferStore) if is_kept_to(store)]
 
 
-def holds_large_nest(block: Node, scope: Scope) -> bool:
+def holds_large_nest(block: SBlock, scope: HostScope) -> bool:
     """Whether a function's root block is worth running one nest at a time."""
-    _, axes, buffers, init, body = block.children
-    if axes.children or init.children or any(each.kind != "Alloc" for each in buffers.children):
+    if block.axes or block.init.items or not all(isinstance(each, AllocBuffer) for each in block.buffers.items):
         return False
-    return any(
-        _iterations(each, scope) >= _FEWEST_ITERATIONS for each in (body.children if body.kind == "Seq" else [body])
-    )
+    nests = block.body.items if isinstance(block.body, Seq) else [block.body]
+    return any(_iterations(each, scope) >= _FEWEST_ITERATIONS for each in nests)
 
 
-def _iterations(nest: Node, scope: Scope) -> int:
+def _iterations(nest: TvmNode, scope: HostScope) -> int:
     try:
-        return int(scope.evaluate(nest.children[2])) * _iterations(nest.children[4], scope) if nest.kind == "For" else 1
+        return int(scope.evaluate(nest.extent)) * _iterations(nest.body, scope) if isinstance(nest, For) else 1
     except CannotRun:  # One extent depends on another.
         return 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from spvdbg.stages.arithmetic import OPERATORS, Arithmetic
+from spvdbg.stages.arithmetic import OPERATORS, TirArithmetic
 from spvdbg.stages.dtypes import bytes_of, is_float
 from spvdbg.stages.shader import Value
 
@@ -21,7 +21,7 @@ def _glsl(name: str) -> Intrinsic:
 def _on(name: str, low: float, high: float = math.inf, poles: tuple[float, ...] = ()) -> Intrinsic:
     """NaN outside its domain, and infinite at an end that is a pole."""
 
-    def function(s: Arithmetic, x: Value) -> Value:
+    def function(s: TirArithmetic, x: Value) -> Value:
         result = s.select(s.both(s.apply("ge", x, low), s.apply("le", x, high)), s.glsl(name, x), math.nan)
         for each in poles:
             result = s.select(s.apply("eq", x, each), -math.inf if each == low else math.inf, result)
@@ -30,7 +30,7 @@ def _on(name: str, low: float, high: float = math.inf, poles: tuple[float, ...] 
     return function
 
 
-def _power(s: Arithmetic, x: Value, y: Value) -> Value:
+def _power(s: TirArithmetic, x: Value, y: Value) -> Value:
     size = s.glsl("Pow", s.glsl("FAbs", x), y)
     is_odd = s.apply("ne", s.glsl("Floor", half := s.apply("mul", y, 0.5)), half)
     signed = s.select(is_odd, s.op("OpFNegate", x.dtype, size), size)
@@ -39,7 +39,7 @@ def _power(s: Arithmetic, x: Value, y: Value) -> Value:
     return s.select(s.apply("eq", y, 0), 1, result)
 
 
-def _erf(s: Arithmetic, x: Value) -> Value:
+def _erf(s: TirArithmetic, x: Value) -> Value:
     z = s.glsl("FAbs", wide := s.cast(x, "float64"))
     t = s.apply("div", s.like(z, 2), s.apply("add", z, 2))
     terms = (*_ERFC[1:], _ERFC_CONSTANT)
@@ -48,11 +48,11 @@ def _erf(s: Arithmetic, x: Value) -> Value:
     return s.cast(s.apply("mul", s.apply("sub", s.like(z, 1), tail), s.glsl("FSign", wide)), x.dtype)
 
 
-def _sigmoid(s: Arithmetic, x: Value) -> Value:
+def _sigmoid(s: TirArithmetic, x: Value) -> Value:
     return s.apply("div", s.like(x, 1), s.apply("add", s.like(x, 1), s.glsl("Exp", s.apply("sub", s.like(x, 0), x))))
 
 
-def _leading_zeros(s: Arithmetic, x: Value) -> Value:
+def _leading_zeros(s: TirArithmetic, x: Value) -> Value:
     bits = 8 * bytes_of(x.dtype)
     unsigned = s.cast(x, f"uint{bits}")
     are_zero = (s.cast(s.apply("eq", s.apply("shift_right", unsigned, at), 0), "int32") for at in range(bits))
@@ -93,14 +93,14 @@ _FLOAT_FUNCTIONS: dict[str, Intrinsic] = {
 INTRINSICS: dict[str, Intrinsic] = {
     **{name: _operator(name) for name in OPERATORS},
     **{name: _of_floats(function) for name, function in _FLOAT_FUNCTIONS.items()},
-    **dict.fromkeys(("mod", "fmod"), Arithmetic.remainder),
+    **dict.fromkeys(("mod", "fmod"), TirArithmetic.remainder),
     **dict.fromkeys(("likely", "tvm_thread_invariant"), lambda s, x: x),
-    "floordiv": Arithmetic.floor_divide,
-    "floormod": Arithmetic.floor_modulo,
-    "max": Arithmetic.larger,
-    "min": Arithmetic.smaller,
-    "not": Arithmetic.negated,
-    "select": Arithmetic.select,
+    "floordiv": TirArithmetic.floor_divide,
+    "floormod": TirArithmetic.floor_modulo,
+    "max": TirArithmetic.larger,
+    "min": TirArithmetic.smaller,
+    "not": TirArithmetic.negated,
+    "select": TirArithmetic.select,
     "fabs": lambda s, x: s.widely(partial(s.glsl, "FAbs"), x) if is_float(x.dtype) else s.glsl("SAbs", x),
     "isnan": lambda s, x: s.apply("ne", x, x),
     "bitwise_not": lambda s, x: s.negated(x) if x.dtype == "bool" else s.op("OpNot", x.dtype, x),

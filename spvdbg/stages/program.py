@@ -16,12 +16,30 @@ from spvdbg.case.steps import Launch
 from spvdbg.spirv.reflect import Triple
 from spvdbg.stages.dtypes import lanes_of, stored_as
 from spvdbg.stages.independence import holds_large_nest
-from spvdbg.stages.kernel import Kernel, Statement, TooLarge, can_run_serially, must_run_serially, on_chip
-from spvdbg.stages.nodes import CannotRun, Node
+from spvdbg.stages.kernel import KernelTranslator, Statement, TooLarge, can_run_serially, must_run_serially, on_chip
+from spvdbg.stages.nodes import (
+    AllocBuffer,
+    Bind,
+    BufferVar,
+    CannotRun,
+    Const,
+    DeclBuffer,
+    For,
+    If,
+    PrimCall,
+    PrimFunc,
+    SBlock,
+    Seq,
+    StringImm,
+    TvmNode,
+    expect,
+    is_call,
+    thread_loops,
+)
 from spvdbg.stages.saved import Argument, Stage, Tensor
-from spvdbg.stages.scope import Allocation, Scope
+from spvdbg.stages.scope import Allocation, HostScope
 
-LAUNCHING = ("tvm_call_packed", "call_ffi_kernel")
+_LAUNCHING = ("tvm_call_packed", "call_ffi_kernel")
 _MOST_HOST_STEPS = 1_000_000
 _LOGGED_STATEMENTS = 4096
 
@@ -121,19 +139,20 @@ class Program:
             self.kernels.append(each._replace(launch=replace(each.launch, bindings=bindings)))
 
     def _translate_call(self, name: str, arguments: Sequence[Argument]) -> None:
-        parameters, body = self.stage.functions[name].children
-        scope, pairs = Scope(), list(zip(parameters.children, arguments, strict=True))
-        for parameter, argument in pairs:
+        function, scope = expect(self.stage.functions[name], PrimFunc), HostScope()
+        for parameter, argument in zip(function.parameters, arguments, strict=True):
             if isinstance(argument, Tensor):
-                shape, _, offset = parameter.children
-                scope.match((*shape.children, offset), (*argument.shape, 0))
-                scope.match(parameter.children[1].children, _strides(argument.shape))
+                buffer = expect(parameter, BufferVar)
+                scope.match((*buffer.shape, buffer.offset), (*argument.shape, 0))
+                scope.match(buffer.strides, _strides(argument.shape))
                 scope.allocations[parameter] = Allocation(argument.buffer, "global", argument.dtype, 0)
             elif isinstance(argument, int | float):
                 scope.numbers[parameter] = argument
-        _Host(self, scope).run(body)
+        _Host(self, scope).run(function.body)
 
-    def launch(self, body: Node, scope: Scope, outside: Sequence[Node] = (), groups: Triple | None = None) -> None:
+    def launch(
+        self, body: TvmNode, scope: HostScope, outside: Sequence[BufferVar] = (), groups: Triple | None = None
+    ) -> None:
         """`outside` has the shared and local buffers declared around it. `groups` are those that a host asks for."""
         log = None
         if self._logged:
@@ -142,9 +161,9 @@ class Program:
             )
         used = [each for each in outside if each in body.within] if outside else []
 
-        def translated(allocate: Callable[[Node], Allocation] | None) -> None:
+        def translated(allocate: Callable[[BufferVar], Allocation] | None) -> None:
             scope.allocations |= {each: allocate(each) if allocate else on_chip(each, scope) for each in used}
-            kernel = Kernel(body, scope, self.stage.has_barriers, allocate, log)
+            kernel = KernelTranslator(body, scope, self.stage.has_barriers, allocate, log)
             launch = kernel.launch()
             launch = replace(launch, groups=groups) if groups and not allocate else launch
             if math.prod(launch.groups):
@@ -157,15 +176,15 @@ class Program:
         except TooLarge:
             if not can_run_serially(body):
                 raise
-        self.was_serialised |= any(each.thread_axis for each in body.within)
+        self.was_serialised |= bool(thread_loops(body))
         return translated(partial(self._in_order, scope))
 
-    def _in_order(self, scope: Scope, buffer: Node) -> Allocation:
+    def _in_order(self, scope: HostScope, buffer: BufferVar) -> Allocation:
         """With no threads, a local buffer may carry values from one nest of loops to the next."""
         known = scope.allocations.get(buffer)
         return known if known and known.scope == "global" else self.allocation(buffer, scope)
 
-    def allocation(self, buffer: Node, scope: Scope) -> Allocation:
+    def allocation(self, buffer: BufferVar, scope: HostScope) -> Allocation:
         length = scope.declared_length(buffer)
         return Allocation(self.allocate(buffer.name, buffer.dtype, (length,)).buffer, "global", buffer.dtype, length)
 
@@ -176,65 +195,82 @@ def typed(dtype: str, shape: tuple[int, ...]) -> Buffer:
     return Buffer(scalar if scalar == "bfloat16" else stored_as(dtype), (*shape, lanes) if lanes > 1 else shape)
 
 
+def kernel_calls(node: TvmNode) -> list[PrimCall]:
+    """Those within it. The operands of each are the kernel's name, its arguments and its extents."""
+    return [each for each in node.within if is_call(each, *_LAUNCHING)]
+
+
+def called_kernel(call: PrimCall) -> str:
+    return expect(call.operands[0], StringImm).text
+
+
 def _strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 class _Host:
-    def __init__(self, program: Program, scope: Scope) -> None:
+    def __init__(self, program: Program, scope: HostScope) -> None:
         self._program, self._scope = program, scope
-        self._on_chip: list[Node] = []
+        self._on_chip: list[BufferVar] = []
         """Shared and local buffers that are declared outside the kernels that use them."""
 
-    def run(self, node: Node) -> None:
-        program, scope, children = self._program, self._scope, node.children
+    def run(self, node: TvmNode) -> None:
+        program, scope = self._program, self._scope
         program.step()
-        if node.kind == "Seq":
-            for each in children:
+        if isinstance(node, Seq):
+            for each in node.items:
                 self.run(each)
-        elif node.kind == "Alloc" and children[0].value != "global":
-            self._on_chip.append(children[0])
-        elif node.kind == "Alloc":
-            scope.allocations[children[0]] = program.allocation(children[0], scope)
-        elif node.kind == "Declare" or (node.kind == "Bind" and children[1].calls("buffer_data")):
-            scope.allocations[children[0]] = scope.allocation(children[1])
-        elif node.kind == "Bind":
-            scope.numbers[children[0]] = scope.evaluate(children[1])
-        elif node.calls(*LAUNCHING):
-            self._call_kernel(children[0].name, children[1:])
-        elif node.kind != "Const":
+        elif isinstance(node, AllocBuffer) and node.buffer.scope != "global":
+            self._on_chip.append(node.buffer)
+        elif isinstance(node, AllocBuffer):
+            scope.allocations[node.buffer] = program.allocation(node.buffer, scope)
+        elif isinstance(node, DeclBuffer):
+            scope.allocations[node.buffer] = scope.allocation(node.data)
+        elif isinstance(node, Bind) and is_call(node.value, "buffer_data"):
+            scope.allocations[node.variable] = scope.allocation(node.value)
+        elif isinstance(node, Bind):
+            scope.numbers[node.variable] = scope.evaluate(node.value)
+        elif is_call(node, *_LAUNCHING):
+            self._call_kernel(called_kernel(node), node.operands[1:])
+        elif not isinstance(node, Const):
             self._run_nest(node)
 
-    def _run_nest(self, node: Node) -> None:
-        scope, children = self._scope, node.children
-        has_kernels = any(each.thread_axis or each.calls(*LAUNCHING) for each in node.within)
-        if node.thread_axis or not (has_kernels or (node.kind == "Block" and holds_large_nest(node, scope))):
-            self._program.launch(node, scope, self._on_chip)
-        elif node.kind == "If":
-            for each in children[1:2] if scope.evaluate(children[0]) else children[2:]:
-                self.run(each)
-        elif node.kind == "For":
-            start, extent, step = scope.shape(children[1:4])
-            for scope.numbers[children[0]] in range(start, start + extent, step):
-                self.run(children[4])
-        elif node.kind == "Block" and not children[3].children:
-            scope.numbers |= {each.children[0]: scope.evaluate(each.children[2]) for each in children[1].children}
-            for each in (children[2], children[4]) if scope.evaluate(children[0]) else ():
-                self.run(each)
-        else:
-            raise CannotRun(f"{node.name or node.kind} around a kernel")
+    def _is_kernel(self, node: TvmNode) -> bool:
+        if isinstance(node, For) and node.thread_axis:
+            return True
+        if thread_loops(node) or kernel_calls(node):
+            return False
+        return not (isinstance(node, SBlock) and holds_large_nest(node, self._scope))
 
-    def _call_kernel(self, name: str, arguments: Sequence[Node]) -> None:
+    def _run_nest(self, node: TvmNode) -> None:
+        scope = self._scope
+        if self._is_kernel(node):
+            self._program.launch(node, scope, self._on_chip)
+        elif isinstance(node, If):
+            if taken := node.then if scope.evaluate(node.condition) else node.otherwise:
+                self.run(taken)
+        elif isinstance(node, For):
+            start, extent, step = scope.shape((node.start, node.extent, node.step))
+            for scope.numbers[node.variable] in range(start, start + extent, step):
+                self.run(node.body)
+        elif isinstance(node, SBlock) and not node.init.items:
+            scope.numbers.update({axis.variable: scope.evaluate(axis.value) for axis in node.axes})
+            if scope.evaluate(node.predicate):
+                self.run(node.buffers)
+                self.run(node.body)
+        else:
+            raise CannotRun(f"{node.label} around a kernel")
+
+    def _call_kernel(self, name: str, arguments: Sequence[TvmNode]) -> None:
         if name not in self._program.stage.functions:
             raise CannotRun(f"the packed function {name}")
-        parameters, body = (kernel := self._program.stage.functions[name]).children
-        inner = Scope()
-        for parameter, argument in zip(parameters.children, arguments, strict=False):
+        kernel, inner = expect(self._program.stage.functions[name], PrimFunc), HostScope()
+        for parameter, argument in zip(kernel.parameters, arguments, strict=False):
             if parameter.dtype == "handle":
                 inner.allocations[parameter] = self._scope.allocation(argument)
             else:
                 inner.numbers[parameter] = self._scope.evaluate(argument)
-        given = zip(kernel.name.split(), arguments[len(parameters.children) :], strict=False)
+        given = zip(kernel.launch_axes, arguments[len(kernel.parameters) :], strict=False)
         extents = {axis: int(self._scope.evaluate(extent)) for axis, extent in given}
         x, y, z = (max(extents.get(f"blockIdx.{axis}", 1), 1) for axis in "xyz")  # as TVM's runtime has it
-        self._program.launch(body, inner, groups=(x, y, z) if extents else None)
+        self._program.launch(kernel.body, inner, groups=(x, y, z) if extents else None)

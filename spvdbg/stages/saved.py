@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from spvdbg.errors import SpvdbgError
-from spvdbg.stages.nodes import Node, walk
+from spvdbg.stages.node_table import NodeRow, from_rows, to_rows
+from spvdbg.stages.nodes import BufferStore, RelaxFunction, TvmNode, walk
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ Argument = Tensor | int | float | list[Tensor | int | list[Tensor | int]]
 class Stage:
     name: str | None
     """The pass that left it. None for the user's own code."""
-    functions: Mapping[str, Node]
+    functions: Mapping[str, TvmNode]
     script: str = ""
     """TVMScript, only for show."""
     has_barriers: bool = False
@@ -36,8 +37,8 @@ class Stage:
     """The pass should have run here, and did not."""
 
     @property
-    def stores(self) -> list[Node]:
-        return [each for each in walk(self.functions.values()) if each.kind == "Store"]
+    def stores(self) -> list[BufferStore]:
+        return [each for each in walk(self.functions.values()) if isinstance(each, BufferStore)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +52,7 @@ class Stages:
 
     @property
     def is_graph(self) -> bool:
-        return self.stages[0].functions[self.entry].kind == "Function"
-
-
-class _SavedNode(msgspec.Struct, array_like=True):
-    kind: str
-    children: list[int]
-    name: str
-    dtype: str
-    value: int | float | str | None
-    data: bytes | None
+        return isinstance(self.stages[0].functions[self.entry], RelaxFunction)
 
 
 class _SavedStage(msgspec.Struct):
@@ -71,50 +63,40 @@ class _SavedStage(msgspec.Struct):
     was_skipped: bool
 
 
-class _File(msgspec.Struct):
+class _StagesFile(msgspec.Struct):
     format: Literal[1]
     entry: str
     arguments: tuple[Argument, ...]
     results: tuple[Tensor, ...]
-    nodes: list[_SavedNode]
+    nodes: list[NodeRow]
     stages: list[_SavedStage]
 
 
 def encode(stages: Stages) -> bytes:
     """What passes leave alone, such as a weight, is stored once."""
-    roots = (function for stage in stages.stages for function in stage.functions.values())
-    index = {node: at for at, node in enumerate(walk(roots))}
-    nodes = []
-    for each in index:
-        value, data = (None, each.value) if isinstance(each.value, bytes) else (each.value, None)
-        nodes.append(_SavedNode(each.kind, [index[one] for one in each.children], each.name, each.dtype, value, data))
+    rows, row_of = to_rows(function for stage in stages.stages for function in stage.functions.values())
     saved = [
         _SavedStage(
             each.name,
-            {name: index[function] for name, function in each.functions.items()},
+            {name: row_of[function] for name, function in each.functions.items()},
             each.script,
             each.has_barriers,
             each.was_skipped,
         )
         for each in stages.stages
     ]
-    return msgspec.msgpack.encode(_File(1, stages.entry, stages.arguments, stages.results, nodes, saved))
+    return msgspec.msgpack.encode(_StagesFile(1, stages.entry, stages.arguments, stages.results, rows, saved))
 
 
 def decode(data: bytes) -> Stages:
     try:
-        file, nodes = msgspec.msgpack.decode(data, type=_File), list[Node]()
-        for each in file.nodes:  # A child comes before its parent, so there can be no circle.
-            children = tuple(nodes[at] for at in each.children)
-            nodes.append(
-                Node(each.kind, children, each.name, each.dtype, each.value if each.data is None else each.data)
-            )
-        stages = []
+        file = msgspec.msgpack.decode(data, type=_StagesFile)
+        nodes, stages = from_rows(file.nodes), []
         for saved in file.stages:
             functions = {name: nodes[at] for name, at in saved.functions.items()}
             stages.append(Stage(saved.name, functions, saved.script, saved.has_barriers, saved.was_skipped))
         stages[0].functions[file.entry]
-    except (msgspec.MsgspecError, LookupError, UnicodeError) as error:
+    except (msgspec.MsgspecError, LookupError, ValueError) as error:
         raise SpvdbgError(
             f"The case's stages.bin is damaged, or from a newer spvdbg ({error}). Remove it: the case runs without."
         ) from None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from spvdbg.stages.nodes import CannotRun, Node
+from spvdbg.stages.nodes import BufferVar, CannotRun, Const, Let, PrimCall, TvmNode, Var, dtype_of, unwrapped
 
 _MOST_VISITS = 2_000_000
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -33,9 +33,9 @@ class Allocation:
 
 
 @dataclass
-class Scope:
-    numbers: dict[Node, float] = field(default_factory=dict)
-    allocations: dict[Node, Allocation] = field(default_factory=dict)
+class HostScope:
+    numbers: dict[TvmNode, float] = field(default_factory=dict)
+    allocations: dict[TvmNode, Allocation] = field(default_factory=dict)
     """By buffer or pointer."""
     _visits: int = 0
 
@@ -45,40 +45,39 @@ class Scope:
         if self._visits > _MOST_VISITS:
             raise CannotRun(f"a function of over {_MOST_VISITS:,} nodes")
 
-    def evaluate(self, node: Node) -> Any:
+    def evaluate(self, node: TvmNode) -> Any:
         self.visit()
-        if node.kind == "Const":
+        if isinstance(node, Const):
             return node.value
         if node in self.numbers:
             return self.numbers[node]
-        if node.kind == "Let":
-            variable, value, body = node.children
-            self.numbers[variable] = self.evaluate(value)
-            return self.evaluate(body)
-        if node.kind != "Call" or node.name not in _OPERATORS:
-            raise CannotRun(f"{node.name or node.kind} in a size, or in code for the host")
-        result = _OPERATORS[node.name](*map(self.evaluate, node.children))
+        if isinstance(node, Let):
+            self.numbers[node.variable] = self.evaluate(node.value)
+            return self.evaluate(node.body)
+        if not isinstance(node, PrimCall) or node.name not in _OPERATORS:
+            raise CannotRun(f"{node.label} in a size, or in code for the host")
+        result = _OPERATORS[node.name](*map(self.evaluate, node.operands))
         if node.name == "clz":
-            return (64 if node.children[0].dtype.endswith("64") else 32) - int(result).bit_length()
+            return (64 if dtype_of(node.operands[0]).endswith("64") else 32) - int(result).bit_length()
         if abs(result) >= 2**64:
             raise CannotRun("a size that overflows")
         return float(result) if "float" in node.dtype else int(result)
 
-    def shape(self, extents: Iterable[Node]) -> tuple[int, ...]:
+    def shape(self, extents: Iterable[TvmNode]) -> tuple[int, ...]:
         return tuple(int(self.evaluate(each)) for each in extents)
 
-    def match(self, pattern: Iterable[Node], numbers: Iterable[float]) -> None:
+    def match(self, pattern: Iterable[TvmNode], numbers: Iterable[float]) -> None:
         """Gives values to the variables that stand alone in a shape."""
         for node, number in zip(pattern, numbers, strict=False):
-            if (variable := node.children[0] if node.calls("cast") else node).kind == "Var":
+            if isinstance(variable := unwrapped(node, "cast"), Var):
                 self.numbers.setdefault(variable, number)
 
-    def allocation(self, pointer: Node) -> Allocation:
-        key = pointer.children[0] if pointer.calls("buffer_data") else pointer
+    def allocation(self, pointer: TvmNode) -> Allocation:
+        key = unwrapped(pointer, "buffer_data")
         if key not in self.allocations:
-            raise CannotRun(f"the memory of {key.name or key.kind}, which nothing allocates")
+            raise CannotRun(f"the memory of {key.label}, which nothing allocates")
         return self.allocations[key]
 
-    def declared_length(self, buffer: Node) -> int:
-        shape, strides = (self.shape(each.children) for each in buffer.children[:2])
+    def declared_length(self, buffer: BufferVar) -> int:
+        shape, strides = self.shape(buffer.shape), self.shape(buffer.strides)
         return max(map(operator.mul, shape, strides)) if strides else math.prod(shape)

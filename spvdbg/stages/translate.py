@@ -6,11 +6,11 @@ from typing import Any
 from spvdbg.case.buffers import Buffer
 from spvdbg.errors import SpvdbgError
 from spvdbg.stages.graph import Graph, tensors_in
-from spvdbg.stages.nodes import CannotRun
+from spvdbg.stages.nodes import CannotRun, PrimFunc, RelaxFunction, expect
 from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stage, Stages, Tensor
 
-# What follows from a node that lacks a child or has the wrong type, as one in a stranger's case may.
+# What follows from a call that lacks an operand or has one of the wrong type, as one in a stranger's case may.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -18,10 +18,11 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
     """`buffers` are those that the arguments name. The program's results pair with `stages.results`."""
     program = Program(stage, buffers, logged)
     try:
-        function = stage.functions[stages.entry]
-        pairs = zip(function.children[0].children, stages.arguments, strict=True)
+        entry = stage.functions[stages.entry]
+        function = entry if isinstance(entry, RelaxFunction) else expect(entry, PrimFunc)
+        pairs = zip(function.parameters, stages.arguments, strict=True)
         arguments = [_passed(program, parameter.name, each) for parameter, each in pairs]
-        if stages.is_graph:
+        if isinstance(function, RelaxFunction):
             results = list(tensors_in(Graph(program).call(function, arguments)))
         else:
             program.call(stages.entry, arguments)

@@ -1,12 +1,12 @@
 """Copies TVM's IR into nodes, which need no TVM. TVM 0.26 and 0.27 name some classes differently."""
 
-import importlib
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from spvdbg.stages.nodes import Node
+from spvdbg.stages import nodes
+from spvdbg.stages.nodes import CannotRun, TvmNode, expect
 
 _RENAMED = {
     **{"TensorLoad": "BufferLoad", "GenericConst": "Constant", "DataflowVar": "Var", "SizeVar": "Var"},
@@ -26,29 +26,8 @@ _CALLS = {
     "Select": ("select", "condition", "true_value", "false_value"),
     "Ramp": ("ramp", "base", "stride"),
     "Broadcast": ("broadcast", "value"),
-    "Shuffle": ("shuffle", "vectors", "indices"),
 }
-# Our kind, and the fields that become its children.
-_PLAIN = {
-    "Function": ("Function", "params", "body"),
-    "Let": ("Let", "var", "value", "body"),
-    "Bind": ("Bind", "var", "value"),
-    "VarBinding": ("Bind", "var", "value"),
-    "MatchCast": ("Bind", "var", "value"),
-    "AllocBuffer": ("Alloc", "buffer"),
-    "DeclBuffer": ("Declare", "buffer", "data"),
-    "IfThenElse": ("If", "condition", "then_case", "else_case"),
-    "If": ("If", "cond", "true_branch", "false_branch"),
-    "While": ("While", "condition", "body"),
-}
-_LISTS = {
-    "SeqStmt": ("Seq", "seq"),
-    "Tuple": ("Tuple", "fields"),
-    "TupleType": ("TupleType", "fields"),
-    "ShapeExpr": ("Shape", "values"),
-    "ShapeType": ("ShapeType", "values"),
-}
-_NOTHING, _ZERO, _ONE = Node("Seq"), *(Node("Const", dtype="int64", value=each) for each in (0, 1))
+_NOTHING, _ZERO, _ONE = nodes.Seq(), nodes.Const(0, "int64"), nodes.Const(1, "int64")
 
 
 def kind_of(thing: Any) -> str:
@@ -56,137 +35,171 @@ def kind_of(thing: Any) -> str:
     return _RENAMED.get(kind, kind)
 
 
-class Converter:
+class IrConverter:
     """What TVM shares between functions, the nodes share too."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Any, Node]] = {}
-        self._array = importlib.import_module("tvm_ffi").Array
+        self._known: dict[int, tuple[Any, TvmNode]] = {}
 
-    def __call__(self, thing: Any) -> Node:
-        if isinstance(thing, self._array):
-            return self._list("List", thing)
+    def __call__(self, thing: Any) -> TvmNode:
         if (handle := thing.__chandle__()) not in self._known:
-            self._known[handle] = thing, self._converted(thing)  # kept, or its address would be used again
+            try:
+                node = self._converted(thing)
+            except CannotRun as unknown:  # A store to a buffer of an unknown kind, say, is itself unknown.
+                node = nodes.Unknown(str(unknown))
+            self._known[handle] = thing, node  # kept, or its address would be used again
         return self._known[handle][1]
 
-    def _list(self, kind: str, things: Iterable[Any] | None, **facts: Any) -> Node:
-        return Node(kind, tuple(self(each) for each in things or () if each is not None), **facts)
-
-    def _converted(self, thing: Any) -> Node:
+    def _converted(self, thing: Any) -> TvmNode:
         kind = kind_of(thing)
         if kind in _CALLS:
             name, *fields = _CALLS[kind]
-            return self._list("Call", (getattr(thing, each) for each in fields), name=name, dtype=_dtype(thing.ty))
-        if kind in _PLAIN:
-            return self._list(_PLAIN[kind][0], (getattr(thing, each) for each in _PLAIN[kind][1:]))
-        if kind in _LISTS:
-            return self._list(_LISTS[kind][0], getattr(thing, _LISTS[kind][1]))
+            return nodes.PrimCall(name, self._all(getattr(thing, each) for each in fields), _dtype(thing.ty))
         if kind in ("BufferLoad", "BufferStore") and getattr(thing, "predicate", None) is not None:
-            return Node("Unknown", name="a load or store with a predicate")
-        return _SPECIAL[kind](self, thing) if kind in _SPECIAL else Node("Unknown", name=kind)
+            return nodes.Unknown("a load or store with a predicate")
+        return _CONVERSIONS[kind](self, thing) if kind in _CONVERSIONS else nodes.Unknown(kind)
 
-    def _function(self, function: Any) -> Node:
-        axes = " ".join(map(str, (function.attrs or {}).get("tirx.kernel_launch_params", ())))
-        return self._list("PrimFunc", (function.params, function.body), name=axes)
+    def _all(self, things: Iterable[Any] | None) -> tuple[TvmNode, ...]:
+        return tuple(self(each) for each in things or ())
 
-    def _variable(self, variable: Any) -> Node:
+    def _var(self, variable: Any) -> nodes.Var:
+        return expect(self(variable), nodes.Var)
+
+    def _buffer(self, buffer: Any) -> nodes.BufferVar:
+        return expect(self(buffer), nodes.BufferVar)
+
+    def _var_or_buffer(self, variable: Any) -> nodes.Var | nodes.BufferVar:
+        node = self(variable)
+        return node if isinstance(node, nodes.BufferVar) else expect(node, nodes.Var)
+
+    def _prim_func(self, function: Any) -> TvmNode:
+        axes = tuple(map(str, (function.attrs or {}).get("tirx.kernel_launch_params", ())))
+        return nodes.PrimFunc(tuple(map(self._var_or_buffer, function.params)), self(function.body), axes)
+
+    def _relax_function(self, function: Any) -> TvmNode:
+        return nodes.RelaxFunction(tuple(map(self._var_or_buffer, function.params)), self(function.body))
+
+    def _variable(self, variable: Any) -> TvmNode:
         type_, name = variable.ty, str(variable.name)
         if kind_of(type_) == "BufferType":
             if (layout := type_.layout) is not None and not getattr(layout, "is_trivial", bool)():
-                return Node("Unknown", name=f"the layout of {name}")
-            parts = type_.shape, type_.strides, type_.elem_offset
-            return self._list("Buffer", parts, name=name, dtype=_dtype(type_.dtype), value=str(type_.storage_scope))
-        described = [type_] * (kind_of(type_) in ("TensorType", "ShapeType"))
-        return self._list("Var", described, name=name, dtype=_dtype(type_))
+                return nodes.Unknown(f"the layout of {name}")
+            shape, strides, offset = self._all(type_.shape), self._all(type_.strides), self(type_.elem_offset)
+            return nodes.BufferVar(name, _dtype(type_.dtype), shape, strides, offset, str(type_.storage_scope))
+        if kind_of(type_) == "TensorType":
+            return nodes.Var(name, _dtype(type_), expect(self(type_), nodes.TensorType))
+        if kind_of(type_) == "ShapeType":
+            return nodes.Var(name, _dtype(type_), expect(self(type_), nodes.ShapeType))
+        return nodes.Var(name, _dtype(type_))
 
-    def _tensor_type(self, type_: Any) -> Node:
-        return self._list("TensorType", getattr(type_.shape, "values", None), dtype=_dtype(type_.dtype))
+    def _tensor_type(self, type_: Any) -> TvmNode:
+        return nodes.TensorType(self._all(getattr(type_.shape, "values", None)), _dtype(type_.dtype))
 
-    def _call(self, call: Any) -> Node:
+    def _call(self, call: Any) -> TvmNode:
         callee = self(call.op)
-        if callee.kind == "Op" and not call.op.name.startswith("relax."):
-            return self._list("Call", call.args, name=callee.name, dtype=_dtype(call.ty))
-        in_place = " ".join(str(int(each)) for each in getattr(call.attrs, "inplace_indices", ()))
-        return Node("Apply", (callee, self(call.args), self(call.ty_args)), in_place)
+        if isinstance(callee, nodes.Op) and not call.op.name.startswith("relax."):
+            return nodes.PrimCall(callee.name, self._all(call.args), _dtype(call.ty))
+        in_place = tuple(int(each) for each in getattr(call.attrs, "inplace_indices", ()))
+        return nodes.RelaxCall(callee, self._all(call.args), self._all(call.ty_args), in_place)
 
-    def _constant(self, constant: Any) -> Node:
+    def _shuffle(self, shuffle: Any) -> TvmNode:
+        return nodes.Shuffle(self._all(shuffle.vectors), self._all(shuffle.indices), _dtype(shuffle.ty))
+
+    def _constant(self, constant: Any) -> TvmNode:
         tensor = constant.data if hasattr(constant, "data") else constant.value
         if not hasattr(tensor, "numpy"):
-            return Node("String", name=str(tensor))
-        shape = tuple(Node("Const", dtype="int64", value=int(each)) for each in tensor.shape)
-        return Node("Constant", shape, dtype=str(tensor.dtype), value=tensor.numpy().tobytes())
+            return nodes.StringImm(str(tensor))
+        shape = tuple(nodes.Const(int(each), "int64") for each in tensor.shape)
+        return nodes.TensorConstant(shape, str(tensor.dtype), tensor.numpy().tobytes())
 
-    def _load(self, load: Any) -> Node:
+    def _bind(self, binding: Any) -> TvmNode:
+        return nodes.Bind(self._var_or_buffer(binding.var), self(binding.value))
+
+    def _sequence(self, sequence: Any) -> TvmNode:
+        bindings = (each for block in sequence.blocks for each in block.bindings)
+        return nodes.Seq((*self._all(bindings), self(sequence.body)))
+
+    def _if(self, branch: Any) -> TvmNode:
+        otherwise = None if branch.else_case is None else self(branch.else_case)
+        return nodes.If(self(branch.condition), self(branch.then_case), otherwise)
+
+    def _load(self, load: Any) -> TvmNode:
         buffer = load.source if hasattr(load, "source") else load.buffer
-        return self._list("Load", (buffer, *load.indices), dtype=_dtype(load.ty))
+        return nodes.BufferLoad(self._buffer(buffer), self._all(load.indices), _dtype(load.ty))
 
-    def _store(self, store: Any) -> Node:
+    def _store(self, store: Any) -> TvmNode:
         line = f"{Path(store.span.source_name.name).name}:{store.span.line}" if hasattr(store.span, "line") else None
-        return self._list("Store", (store.buffer, store.value, *store.indices), value=line)
+        return nodes.BufferStore(self._buffer(store.buffer), self(store.value), self._all(store.indices), line)
 
-    def _for(self, loop: Any) -> Node:
+    def _for(self, loop: Any) -> TvmNode:
         step = _ONE if loop.step is None else self(loop.step)
-        children = self(loop.loop_var), self(loop.min), self(loop.extent), step, self(loop.body)
-        return Node("For", children, "" if loop.thread_binding is None else str(loop.thread_binding.thread_tag))
+        tag = "" if loop.thread_binding is None else str(loop.thread_binding.thread_tag)
+        return nodes.For(self._var(loop.loop_var), self(loop.min), self(loop.extent), step, self(loop.body), tag)
 
-    def _attribute(self, attribute: Any) -> Node:
-        key, about = str(attribute.attr_key), attribute.node
+    def _attribute(self, attribute: Any) -> TvmNode:
+        key, about, body = str(attribute.attr_key), attribute.node, self(attribute.body)
         if key in ("thread_extent", "virtual_thread"):
-            children = self(about.var), _ZERO, self(attribute.value), _ONE, self(attribute.body)
-            return Node("For", children, str(about.thread_tag), value=1)
+            variable, extent = self._var(about.var), self(attribute.value)
+            return nodes.For(variable, _ZERO, extent, _ONE, body, str(about.thread_tag), is_launched=True)
         if key == "reduce_scope":
-            return self._list("Reducer", (about.lhs, about.rhs, about.result, about.identity_element, attribute.body))
-        return self(attribute.body)
+            left, right = tuple(map(self._var, about.lhs)), tuple(map(self._var, about.rhs))
+            return nodes.ReduceScope(left, right, self._all(about.result), self._all(about.identity_element), body)
+        return body
 
-    def _block(self, realize: Any) -> Node:
+    def _block(self, realize: Any) -> TvmNode:
         block = realize.block
         axes = tuple(
-            self._list("Axis", (axis.var, axis.dom.min, value), value=int(axis.iter_type))
+            nodes.BlockAxis(self._var(axis.var), self(axis.dom.min), self(value), int(axis.iter_type))
             for axis, value in zip(block.iter_vars, realize.iter_values, strict=True)
         )
-        buffers = (
-            *(self._list("Alloc", [each]) for each in block.alloc_buffers),
-            *map(self._match, block.match_buffers),
-        )
-        init = _NOTHING if block.init is None else Node("Seq", (self(block.init),))
-        return Node(
-            "Block", (self(realize.predicate), Node("List", axes), Node("Seq", buffers), init, self(block.body))
-        )
+        allocated = (nodes.AllocBuffer(self._buffer(each)) for each in block.alloc_buffers)
+        buffers = nodes.Seq((*allocated, *map(self._match, block.match_buffers)))
+        init = _NOTHING if block.init is None else nodes.Seq((self(block.init),))
+        return nodes.SBlock(self(realize.predicate), axes, buffers, init, self(block.body))
 
-    def _match(self, match: Any) -> Node:
+    def _match(self, match: Any) -> TvmNode:
         part = match.source
-        source = self(part.source if hasattr(part, "source") else part.buffer)
-        corner, extents = (
-            self._list("List", (getattr(each, end) for each in part.region)) for end in ("min", "extent")
-        )
-        return Node("Match", (self(match.buffer), source, corner, extents))
+        source = self._buffer(part.source if hasattr(part, "source") else part.buffer)
+        corner, extents = self._all(each.min for each in part.region), self._all(each.extent for each in part.region)
+        return nodes.MatchBuffer(self._buffer(match.buffer), source, corner, extents)
 
 
 def _dtype(type_: Any) -> str:
     return str(type_.dtype) if type_ is not None and kind_of(type_) == "PrimType" else "handle"
 
 
-_SPECIAL: dict[str, Callable[[Converter, Any], Node]] = {
-    "PrimFunc": Converter._function,
-    "Var": Converter._variable,
-    "TensorType": Converter._tensor_type,
-    "Call": Converter._call,
-    "Constant": Converter._constant,
-    "BufferLoad": Converter._load,
-    "BufferStore": Converter._store,
-    "For": Converter._for,
-    "AttrStmt": Converter._attribute,
-    "SBlockRealize": Converter._block,
-    "IntImm": lambda _, number: Node("Const", dtype=_dtype(number.ty), value=number.value),
-    "StringImm": lambda _, text: Node("String", name=str(text.value)),
-    "Op": lambda _, op: Node("Op", name=re.sub(r"^(tirx|s_tir|prim|ir|relax)\.", "", op.name)),
-    "GlobalVar": lambda _, name: Node("Global", name=str(name.name_hint)),
-    "ExternFunc": lambda _, function: Node("Extern", name=str(function.global_symbol)),
+_CONVERSIONS: dict[str, Callable[[IrConverter, Any], TvmNode]] = {
+    "PrimFunc": IrConverter._prim_func,
+    "Function": IrConverter._relax_function,
+    "Var": IrConverter._variable,
+    "TensorType": IrConverter._tensor_type,
+    "Call": IrConverter._call,
+    "Shuffle": IrConverter._shuffle,
+    "Constant": IrConverter._constant,
+    **dict.fromkeys(("Bind", "VarBinding", "MatchCast"), IrConverter._bind),
+    "SeqExpr": IrConverter._sequence,
+    "IfThenElse": IrConverter._if,
+    "BufferLoad": IrConverter._load,
+    "BufferStore": IrConverter._store,
+    "For": IrConverter._for,
+    "AttrStmt": IrConverter._attribute,
+    "SBlockRealize": IrConverter._block,
+    "IntImm": lambda _, number: nodes.Const(number.value, _dtype(number.ty)),
+    "StringImm": lambda _, text: nodes.StringImm(str(text.value)),
+    "Op": lambda _, op: nodes.Op(re.sub(r"^(tirx|s_tir|prim|ir|relax)\.", "", op.name)),
+    "GlobalVar": lambda _, name: nodes.GlobalVar(str(name.name_hint)),
+    "ExternFunc": lambda _, function: nodes.ExternFunc(str(function.global_symbol)),
     "Evaluate": lambda convert, statement: convert(statement.value),
     "AssertStmt": lambda *_: _NOTHING,
-    "TupleGetItem": lambda convert, item: Node("Item", (convert(item.tuple_value),), value=int(item.index)),
-    "SeqExpr": lambda convert, sequence: convert._list(
-        "Seq", (*(each for block in sequence.blocks for each in block.bindings), sequence.body)
-    ),
+    "Let": lambda convert, let: nodes.Let(convert._var(let.var), convert(let.value), convert(let.body)),
+    "AllocBuffer": lambda convert, each: nodes.AllocBuffer(convert._buffer(each.buffer)),
+    "DeclBuffer": lambda convert, each: nodes.DeclBuffer(convert._buffer(each.buffer), convert(each.data)),
+    "If": lambda convert, each: nodes.If(convert(each.cond), convert(each.true_branch), convert(each.false_branch)),
+    "While": lambda convert, loop: nodes.While(convert(loop.condition), convert(loop.body)),
+    "SeqStmt": lambda convert, sequence: nodes.Seq(convert._all(sequence.seq)),
+    "Tuple": lambda convert, each: nodes.TupleExpr(convert._all(each.fields)),
+    "TupleType": lambda convert, type_: nodes.TupleType(convert._all(type_.fields)),
+    "TupleGetItem": lambda convert, item: nodes.TupleGetItem(convert(item.tuple_value), int(item.index)),
+    "ShapeExpr": lambda convert, shape: nodes.ShapeExpr(convert._all(shape.values)),
+    "ShapeType": lambda convert, type_: nodes.ShapeType(convert._all(type_.values)),
 }

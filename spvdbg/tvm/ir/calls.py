@@ -10,10 +10,22 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case
-from spvdbg.stages.nodes import CannotRun, Node
-from spvdbg.stages.program import typed
+from spvdbg.stages.nodes import (
+    BufferVar,
+    CannotRun,
+    DeclBuffer,
+    For,
+    If,
+    PrimFunc,
+    TvmNode,
+    While,
+    expect,
+    is_call,
+    unwrapped,
+)
+from spvdbg.stages.program import called_kernel, typed
 from spvdbg.stages.saved import Argument, Stage, Stages, Tensor
-from spvdbg.stages.scope import Scope
+from spvdbg.stages.scope import HostScope
 from spvdbg.tvm.ir.history import History
 from spvdbg.tvm.watching.launch_log import RecordedCall, RecordedLaunch, Snapshot
 from spvdbg.tvm.watching.replay import Replays
@@ -40,7 +52,7 @@ def function_calls(launches: Sequence[RecordedLaunch]) -> Iterator[FunctionCall]
     for (history, function), group in groupby(launches, caller):
         if history and function:
             made, (host, calls) = list(group), history.launches_in(function)
-            count = len(made) if any(each.kind in ("For", "If", "While") for each in host.within) else len(calls) or 1
+            count = len(made) if any(isinstance(each, For | If | While) for each in host.within) else len(calls) or 1
             yield from (FunctionCall(history, function, made[at : at + count]) for at in range(0, len(made), count))
 
 
@@ -112,25 +124,25 @@ class CallCase:
 
     def _of_function(self) -> Iterator[Argument]:
         host, calls = self._call.history.launches_in(self._call.function)
-        scope, handles = Scope(), dict[Node, int]()
-        declared = {each.children[0]: each.children[1] for each in host.within if each.kind == "Declare"}
+        scope, handles = HostScope(), dict[TvmNode, int]()
+        declared: dict[TvmNode, TvmNode] = {each.buffer: each.data for each in host.all_of(DeclBuffer)}
         for launch in self._call.launches:
-            operands = next((each.children[1:] for each in calls if each.children[0].name == launch.kernel.name), ())
+            operands = next((each.operands[1:] for each in calls if called_kernel(each) == launch.kernel.name), ())
             scope.match(operands[len(launch.handles) :], launch.numbers)
             for operand, handle in zip(operands, launch.handles, strict=False):
                 handles.setdefault(_parameter_behind(operand, declared), handle)
-        parameters = host.children[0].children
-        for parameter in (each for each in parameters if each in handles and each.kind == "Buffer"):
-            pattern, shape = parameter.children[0].children, self._last[handles[parameter]].shape or ()
+        parameters = expect(host, PrimFunc).parameters
+        for buffer in (each for each in parameters if each in handles and isinstance(each, BufferVar)):
+            pattern, shape = buffer.shape, self._last[handles[buffer]].shape or ()
             scope.match(pattern, shape if len(shape) == len(pattern) else ())
         given = [handles[each] for each in parameters if each in handles]
         if any(given.count(each) > 1 for each in self._written):
             raise SharedOutput("a call whose output is also another of its arguments")
         for parameter in parameters:
-            if parameter.kind != "Buffer":
+            if not isinstance(parameter, BufferVar):
                 yield scope.evaluate(parameter)
                 continue
-            dtype, shape = parameter.dtype, scope.shape(parameter.children[0].children)
+            dtype, shape = parameter.dtype, scope.shape(parameter.shape)
             if parameter not in handles:
                 # No kernel is given it, so what they compute has to be right whatever it holds.
                 ones = Buffer.of(np.ones_like(typed(dtype, shape).contents()))
@@ -146,7 +158,7 @@ class SharedOutput(CannotRun):
     """A definition assumes that its buffers don't overlap. If they do, it is the caller that is suspect."""
 
 
-def _parameter_behind(operand: Node, declared: Mapping[Node, Node]) -> Node:
-    while operand.calls("buffer_data") or operand in declared:
-        operand = declared.get(operand) or operand.children[0]
+def _parameter_behind(operand: TvmNode, declared: Mapping[TvmNode, TvmNode]) -> TvmNode:
+    while is_call(operand, "buffer_data") or operand in declared:
+        operand = declared.get(operand) or unwrapped(operand, "buffer_data")
     return operand

@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from spvdbg.stages.nodes import Node
-from spvdbg.stages.program import LAUNCHING
+from spvdbg.stages.nodes import GlobalVar, PrimCall, TvmNode
+from spvdbg.stages.program import kernel_calls
 from spvdbg.stages.saved import Stage
 from spvdbg.tvm import registry
-from spvdbg.tvm.convert import Converter, kind_of
+from spvdbg.tvm.convert import IrConverter, kind_of
 from spvdbg.tvm.ir import passes
 
 _INSERTS_BARRIERS = "s_tir.ThreadSync"
@@ -30,7 +30,7 @@ class Version(NamedTuple):
 class History:
     def __init__(self, built: Any, target: Any, events: list[passes.PassEvent]) -> None:
         self._built, self.target, self._events = built, target, events
-        self.convert = Converter()
+        self.convert = IrConverter()
         self._graph_versions: dict[str, list[Version]] = {}
 
     @cached_property
@@ -68,10 +68,10 @@ class History:
             if (host := symbols.get(stem, stem)) in final.keys() - kernels
         }
 
-    def launches_in(self, function: str) -> tuple[Node, list[Node]]:
+    def launches_in(self, function: str) -> tuple[TvmNode, list[PrimCall]]:
         """The function as it is once its kernels are split off, and its calls of them."""
         host = self.convert(self._modules[-1].functions[function])
-        return host, [each for each in host.within if each.calls(*LAUNCHING)]
+        return host, kernel_calls(host)
 
     def definition(self, function: str) -> Stage:
         if self.has_graph(function):
@@ -154,8 +154,8 @@ class History:
         defined = self._defined(functions) if is_legal else functions.__getitem__
         called = {entry: self.convert(functions[entry])}
         for name in (names := [entry]):
-            for each in called[name].within:
-                if each.kind == "Global" and each.name not in called:
+            for each in called[name].all_of(GlobalVar):
+                if each.name not in called:
                     called[each.name] = self.convert(defined(each.name))
                     names.append(each.name)
         return Stage(kept[index].name, called)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from spvdbg.diagnose.diagnosis import Place
-from spvdbg.stages.nodes import Node
+from spvdbg.stages.nodes import Bind, BufferVar, GlobalVar, RelaxCall, RelaxFunction, Seq, TupleGetItem, Var, expect
 from spvdbg.tvm.ir.history import History
 from spvdbg.tvm.watching.launch_log import RecordedCall, RecordedLaunch, Snapshot
 
@@ -70,22 +70,22 @@ def _names_in(history: History, entry: str) -> _Names:
     versions = list(takewhile(lambda each: each.name != "CallTIRRewrite", history.graph_versions(entry)))
     first, last = (each.functions[entry] for each in (versions[0], versions[-1]))
     # Without this attribute, nothing tells a weight from an input but a name such as layers_3_bias.
-    inputs, function = (first.attrs or {}).get("num_input"), history.convert(first)
-    paths: dict[Node, tuple[int, ...]] = {each: (at,) for at, each in enumerate(function.children[0].children)}
-    for variable, value in _bindings(function):
-        if value.kind == "Item" and value.children[0] in paths:
-            paths[variable] = (*paths[value.children[0]], value.number)
+    inputs, function = (first.attrs or {}).get("num_input"), expect(history.convert(first), RelaxFunction)
+    paths: dict[Var | BufferVar, tuple[int, ...]] = {each: (at,) for at, each in enumerate(function.parameters)}
+    for binding in _bindings(function):
+        if isinstance(item := binding.value, TupleGetItem) and isinstance(item.source, Var) and item.source in paths:
+            paths[binding.variable] = (*paths[item.source], item.index)
     weights = {
         path: each.name
         for each, path in paths.items()
         if (_LAYER.match(each.name) if inputs is None else path[0] >= inputs)
     }
     bindings = defaultdict(list)
-    for variable, value in _bindings(history.convert(last)):
-        if value.kind == "Apply" and value.children[0].name.startswith("call_tir"):
-            bindings[value.children[1].children[0].name].append(variable.name)
+    for binding in _bindings(expect(history.convert(last), RelaxFunction)):
+        if isinstance(call := binding.value, RelaxCall) and call.callee.label.startswith("call_tir"):
+            bindings[expect(call.operands[0], GlobalVar).name].append(binding.variable.name)
     return _Names(weights, bindings)
 
 
-def _bindings(function: Node) -> list[tuple[Node, ...]]:
-    return [each.children for each in function.children[1].children if each.kind == "Bind"]
+def _bindings(function: RelaxFunction) -> list[Bind]:
+    return [each for each in expect(function.body, Seq).items if isinstance(each, Bind)]

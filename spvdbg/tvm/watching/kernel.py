@@ -29,12 +29,12 @@ class Build:
     def overruns(self) -> list[str]:
         """In the functions that were written by hand, which are those whose parameters have a place in a file."""
         from spvdbg.stages.overrun import certain_overruns
-        from spvdbg.tvm.convert import Converter
+        from spvdbg.tvm.convert import IrConverter
 
         ends = (each for each in reversed(self.events) if each.name == "tirx.BindTarget" and each.start)
         given = next((each.start.functions.values() for each in ends if each.start), ())
         written = (each for each in given if len(each.params) and (each.span or each.params[0].span) is not None)
-        return [overrun for each in written for overrun in certain_overruns(Converter()(each))]
+        return [overrun for each in written for overrun in certain_overruns(IrConverter()(each))]
 
     @cached_property
     def history(self) -> "History":
@@ -142,13 +142,13 @@ class CompiledKernel:
 
     def _evaluated(self, extent: Any, scalars: tuple[float, ...]) -> int | None:
         from spvdbg.stages.nodes import CannotRun
-        from spvdbg.stages.scope import Scope
-        from spvdbg.tvm.convert import Converter
+        from spvdbg.stages.scope import HostScope
+        from spvdbg.tvm.convert import IrConverter
 
-        convert = Converter()
+        convert = IrConverter()
         parameters = map(convert, list(self.prim_func.params)[self.buffer_count :])
         try:
-            return int(Scope(dict(zip(parameters, scalars, strict=True))).evaluate(convert(extent)))
+            return int(HostScope(dict(zip(parameters, scalars, strict=True))).evaluate(convert(extent)))
         except CannotRun:
             return None
 
