@@ -20,12 +20,15 @@ from spvdbg.case.blobs import SMALLEST_MAPPED, digest, mapped
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.npz import DAMAGED, read_arrays
 from spvdbg.errors import SpvdbgError
-from spvdbg.output import BLOBS
+from spvdbg.output import BLOBS, JOURNALS, has_journals
+from spvdbg.output import EXPECTED as EXPECTED
+from spvdbg.output import INPUTS as INPUTS
+from spvdbg.output import MANIFEST as MANIFEST
+from spvdbg.output import RECORDING as RECORDING
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import load_module
 
-MANIFEST, INPUTS, EXPECTED, ORIGINS, STAGES = "case.json", "inputs.npz", "expected.npz", "origins.json", "stages.bin"
-RECORDING = "recording.json"
+ORIGINS, STAGES = "origins.json", "stages.bin"
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,8 @@ class CaseFolder:
     """Each shader and blob is read once, however often the case names it."""
 
     def __init__(self, path: Path, keep_alive: object = None) -> None:
+        if has_journals(path) and not (path / MANIFEST).exists():
+            raise SpvdbgError(f"The recording in {path} was never saved. `spvdbg bisect` on that folder saves it.")
         self.path = path
         self._keep_alive = keep_alive
         self._shaders: dict[str, Module] = {}
@@ -86,7 +91,7 @@ class CaseFolder:
     def refuse_near_miss(self, name: str, closeness: float = 0.82) -> None:
         """For a file that is not there. Going on without `Expected.npz` would give a false pass."""
         stem, suffix = PurePosixPath(name.lower()).stem, PurePosixPath(name.lower()).suffix
-        suffixes = "|".join(map(re.escape, [suffix, ".txt", *[".npy", ".zip"] * (suffix == ".npz")]))
+        suffixes = "|".join(map(re.escape, [suffix, ".txt", *([".npy", ".zip"] if suffix == ".npz" else [])]))
         for other in sorted(self.path.iterdir()):
             # Without what a browser, a file manager or a second numpy.savez adds to a name.
             bare = re.sub(rf"( ?\(\d+\)| (- )?copy| \d+|{suffixes}|\s)+$", "", other.name.lower()).strip()
@@ -131,6 +136,8 @@ def _manifest_in(archive: zipfile.ZipFile, file: Path) -> PurePosixPath:
         if _leaves_folder(member.filename) or stat.S_ISLNK(member.external_attr >> 16):
             raise SpvdbgError(f"{file}: {member.filename!r} leads outside the case's folder. Zip the folder alone.")
     found = [path for member in members if (path := PurePosixPath(member.filename)).name.lower() == MANIFEST]
+    if not found and any(JOURNALS in PurePosixPath(member.filename).parts for member in members):
+        raise SpvdbgError(f"The recording in {file} was never saved. Unpack it, and name the folder.")
     # A deeper one is the case's own fixed/ twin.
     depth = min((len(each.parts) for each in found), default=0)
     outermost = [path for path in found if len(path.parts) == depth]

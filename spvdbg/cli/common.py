@@ -7,7 +7,7 @@ from pathlib import Path
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device
 from spvdbg.devices.driver import open_device
 from spvdbg.errors import SpvdbgError
-from spvdbg.output import own_files
+from spvdbg.output import MANIFEST, holds_recording, numbered, own_files
 from spvdbg.report.progress import clear_progress
 
 
@@ -41,10 +41,13 @@ def chosen_device(arguments: argparse.Namespace) -> Device:
 
 
 def default_folder(case: Path, suffix: str = "") -> Path:
-    """Where results go when --out is not given."""
+    """Where results go when --out is not given. That is never the place of a recording, or of the case itself."""
     place = case.resolve()
     name = place.name if place.is_dir() else place.parent.name if place.suffix.lower() == ".json" else place.stem
-    return Path("spvdbg-out", name + suffix)
+    folder = Path("spvdbg-out", name + suffix)
+    if not suffix and ((folder / MANIFEST).exists() or holds_recording(folder)):
+        folder = Path("spvdbg-out", f"{name}-report")
+    return next(each for each in numbered(folder) if not holds_recording(each) and not _would_replace(each, case))
 
 
 def print_json(value: object) -> None:
@@ -61,6 +64,10 @@ def count(text: str) -> int:
 
 def check_apart(folder: Path, case: Path) -> None:
     """New results replace the earlier ones in a folder, and the case may be one of those."""
-    manifest = (case / "case.json" if case.is_dir() else case).resolve()
-    if manifest.is_relative_to(folder.resolve()) and manifest in own_files(folder.resolve()):
+    if _would_replace(folder, case):
         raise SpvdbgError(f"Writing to {folder} would replace the case itself. Choose another folder with --out.")
+
+
+def _would_replace(folder: Path, case: Path) -> bool:
+    manifest = (case / MANIFEST if case.is_dir() else case).resolve()
+    return manifest.is_relative_to(folder.resolve()) and manifest in own_files(folder.resolve())

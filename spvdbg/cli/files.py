@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from spvdbg.errors import SpvdbgError
+from spvdbg.output import check_not_recorded, check_writable
 
 
 def check_output_file(file: Path, inputs: Iterable[Path] = ()) -> None:
@@ -12,3 +13,5 @@ def check_output_file(file: Path, inputs: Iterable[Path] = ()) -> None:
     for each in inputs:
         if file.resolve() == each.resolve() or (file.exists() and each.exists() and file.samefile(each)):
             raise SpvdbgError(f"{file} is also an input of this command. Name another file for the output.")
+    check_not_recorded(file)
+    check_writable(file.parent)

@@ -6,7 +6,8 @@ import io
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import NamedTuple
 
 from spvdbg import __version__
@@ -47,11 +48,12 @@ _GROUPS = {
 }
 COMMANDS = {name: each for group in _GROUPS.values() for name, each in group.items()}
 COULD_NOT_RUN = 2
-_INTERRUPTED, _TERMINATED = 130, 143
+_SIGNALLED = 128
 
 
 class _Terminated(KeyboardInterrupt):
-    pass
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -77,12 +79,13 @@ def main(argv: list[str] | None = None) -> int:
 
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the console can't spell is no reason to fail
             sys.stdout.reconfigure(errors="backslashreplace")
-        with _ending_on_sigterm(), showing_progress():
+        with _ending_on_signals(), showing_progress():
+            _save_journals(arguments)
             return int(command.execute(arguments))
-    except _Terminated:
-        return _fail("terminated.", _TERMINATED)
+    except _Terminated as ending:
+        return _fail("terminated.", _SIGNALLED + ending.number)
     except KeyboardInterrupt:
-        return _fail("interrupted.", _INTERRUPTED)
+        return _fail("interrupted.", _SIGNALLED + signal.SIGINT)
     except BrokenPipeError:  # as under `| head`
         sys.stdout = None
         return COULD_NOT_RUN
@@ -102,18 +105,25 @@ def _overview() -> str:
     return "\n\n".join("\n".join([f"{title}:", *listed(group)]) for title, group in _GROUPS.items())
 
 
-@contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """As on Ctrl-C, so that children are ended and temporary files removed."""
+def _ending_on_signals() -> AbstractContextManager[None]:
+    """As on Ctrl-C, so that children are ended, what is known is saved and temporary files are removed."""
+    from spvdbg.output import STOP_SIGNALS, handling_signals
 
-    def stop(*_: object) -> None:
-        raise _Terminated
+    def stop(number: int, _: object) -> None:
+        raise _Terminated(number)
 
-    previous = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    return handling_signals(stop, [each for each in STOP_SIGNALS if each.name in ("SIGTERM", "SIGHUP")])
+
+
+def _save_journals(arguments: argparse.Namespace) -> None:
+    """Whichever command is first given what a killed `record` left makes a case of it."""
+    from spvdbg.output import MANIFEST, has_journals
+
+    for path in (each for name, each in vars(arguments).items() if isinstance(each, Path) and name != "out"):
+        if has_journals(folder := path.parent if path.name == MANIFEST else path):
+            from spvdbg.record.saving import recover
+
+            recover(folder)
 
 
 def _fail(message: str, status: int = COULD_NOT_RUN) -> int:

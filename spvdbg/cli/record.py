@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from spvdbg.errors import SpvdbgError
+from spvdbg.output import numbered
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
@@ -14,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="becomes the case (default: spvdbg-out/PROGRAM-recording)"
     )
+    parser.add_argument("--replace", action="store_true", help="replace a recording that is in that folder already")
     parser.add_argument(
         "--launches", type=_span, default=(0, None), metavar="A:B", help="from dispatch A up to B, counting from 0"
     )
@@ -31,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if not (command := arguments.command[arguments.command[:1] == ["--"] :]):
+    if not (command := arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command):
         raise SpvdbgError("There is no program to record. Give it last: spvdbg record --out bug -- ./program")
     from spvdbg.record.environment import Selection
     from spvdbg.record.program import record
@@ -39,11 +41,18 @@ def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.report.recording import recording_text
 
     folder = arguments.out or Path("spvdbg-out", f"{Path(command[0]).stem}-recording")
+    if not arguments.out and not arguments.replace:
+        folder = next(each for each in numbered(folder) if _is_unused(each))
     first, stop = arguments.launches
-    case, status = record(command, folder, Selection(first, stop, tuple(arguments.kernel), arguments.max_size))
+    selection = Selection(first, stop, tuple(arguments.kernel), arguments.max_size)
+    case, status = record(command, folder, selection, replace=arguments.replace)
     clear_progress()
     print(recording_text(case, folder), file=sys.stderr)
     return status
+
+
+def _is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
 def _span(text: str) -> tuple[int, int | None]:

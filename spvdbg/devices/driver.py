@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import logging
 import os
 import re
+import sys
 import tempfile
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -23,6 +26,17 @@ NO_DRIVER = (
     "No Vulkan driver was found. On Debian or Ubuntu: sudo apt install mesa-vulkan-drivers. "
     "Elsewhere, install your GPU's driver. Or use --device reference."
 )
+ELEVATED = "In an elevated shell the Vulkan loader ignores the variables that name drivers and layers"
+_DRIVER_VARIABLES = "VK_DRIVER_FILES", "VK_ICD_FILENAMES"
+
+log = logging.getLogger(__name__)
+
+
+def is_elevated() -> bool:
+    """As the loader sees it: Run as administrator on Windows, and set-user-ID or set-group-ID elsewhere."""
+    if sys.platform == "win32":
+        return bool(ctypes.windll.shell32.IsUserAnAdmin())
+    return (os.geteuid(), os.getegid()) != (os.getuid(), os.getgid())
 
 
 class Driver(Device):
@@ -32,7 +46,13 @@ class Driver(Device):
         if self._is_manifest:
             if not Path(selector).is_file():
                 raise SpvdbgError(f"{selector} does not exist. Name a driver's ICD manifest, or see `spvdbg devices`.")
-            environment |= dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(Path(selector).resolve()))
+            if is_elevated():
+                raise SpvdbgError(f"{ELEVATED}, so {selector} can't be used. Use a shell that is not elevated.")
+            if os.pathsep in (manifest := str(Path(selector).resolve())):
+                raise SpvdbgError(f"The loader can't be given {manifest}, for its {os.pathsep!r}. Move the driver.")
+            environment |= dict.fromkeys(_DRIVER_VARIABLES, manifest)
+        elif is_elevated() and (ignored := [name for name in _DRIVER_VARIABLES if os.environ.get(name)]):
+            log.warning("%s, so the installed drivers are used, and not the one in %s.", ELEVATED, ignored[0])
         super().__init__(Worker("vulkan", environment), selector, timeout)
 
     @cached_property

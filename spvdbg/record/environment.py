@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spvdbg import limits
+from spvdbg.devices.driver import ELEVATED, is_elevated
 from spvdbg.errors import SpvdbgError
 
 LAYER_FOLDER = Path(__file__).parent / "built"
@@ -22,7 +23,14 @@ class Selection:
     most_bytes: int = 8 << 30
 
 
-def layer_environment(journals: Path, selection: Selection) -> dict[str, str]:
+def layer_environment(journals: Path, selection: Selection, scratch: Path | None = None) -> dict[str, str]:
+    """The files that the loader is pointed to go in `scratch`, or else among the journals."""
+    if is_elevated():
+        raise SpvdbgError(f"{ELEVATED}, so the layer that records can't be loaded. Use a shell that is not elevated.")
+    if os.pathsep in str(LAYER_FOLDER):
+        raise SpvdbgError(
+            f"The loader can't be given {LAYER_FOLDER}, for its {os.pathsep!r}. Install spvdbg elsewhere."
+        )
     if not (LAYER_FOLDER / "spvdbg_layer.json").is_file():
         raise SpvdbgError(
             "This spvdbg was installed without its Vulkan layer. `pip install -v` shows why the build failed."
@@ -34,7 +42,7 @@ def layer_environment(journals: Path, selection: Selection) -> dict[str, str]:
     except OSError:
         raise SpvdbgError("No Vulkan loader was found, and the layer needs one. See `spvdbg doctor`.") from None
     is_recent = vkEnumerateInstanceVersion() >= _FILTERING_LOADER
-    environment = _with_drivers_selected(dict(os.environ), journals) if is_recent else dict(os.environ)
+    environment = _with_drivers_selected(dict(os.environ), scratch or journals) if is_recent else dict(os.environ)
     # If it is set, VK_LAYER_PATH is the only place where the loader looks.
     for name, value in (
         (
@@ -59,6 +67,8 @@ def _with_drivers_selected(environment: dict[str, str], folder: Path) -> dict[st
     """The same drivers, chosen in another way. Given these variables, ncnn loads one itself, past every layer."""
     names = "VK_DRIVER_FILES", "VK_ICD_FILENAMES"
     chosen = next(filter(None, map(environment.get, names)), "")
+    if os.pathsep in str(folder.absolute()):  # The loader would take it for two paths.
+        return environment
     try:
         copies = [_copied(Path(each), folder / f"spvdbg-{at}.json") for at, each in enumerate(chosen.split(os.pathsep))]
     except (OSError, ValueError, KeyError, TypeError):  # There are none, or they are the loader's to make sense of.

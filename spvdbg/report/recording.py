@@ -5,6 +5,7 @@ from pathlib import Path
 from rich import filesize
 
 from spvdbg.case.model import Case
+from spvdbg.output import BLOBS
 from spvdbg.report.json import Json
 from spvdbg.report.terminal import terminal_width
 from spvdbg.report.text import as_text
@@ -14,7 +15,7 @@ from spvdbg.report.wording import command_line
 def recording_text(case: Case, folder: Path) -> str:
     assert case.recording
     count, device = len(case.launches), case.recording.device["name"]
-    said = [f"Recorded {count:,} launch{'es' * (count != 1)} on {device}, in {folder} ({_size(folder)})."]
+    said = [f"Recorded {count:,} {'launch' if count == 1 else 'launches'} on {device}, in {folder} ({_size(folder)})."]
     said += [
         f"{len(numbers):,} more are left out: the layer can't follow {what}."
         for what, numbers in case.recording.gaps.items()
@@ -24,7 +25,8 @@ def recording_text(case: Case, folder: Path) -> str:
         "process. Before you send it, `spvdbg reduce` cuts it down to one launch."
     )
     text = as_text([" ".join([*said, *case.recording.remarks]), privacy], terminal_width())
-    return f"{text.rstrip()}\n\nNext: {command_line(['spvdbg', 'bisect', str(folder)])}"
+    name = f"./{folder}" if str(folder).startswith("-") else str(folder)  # or it would be an option
+    return f"{text.rstrip()}\n\nNext: {command_line(['spvdbg', 'bisect', name])}"
 
 
 def cut_text(case: Case, folder: Path) -> str:
@@ -43,4 +45,5 @@ def _numbers(case: Case) -> list[int]:
 
 
 def _size(folder: Path) -> str:
-    return filesize.decimal(sum(each.stat().st_size for each in folder.rglob("*") if each.is_file()))
+    files = [*folder.iterdir(), *folder.glob(f"{BLOBS}/*")]
+    return filesize.decimal(sum(each.stat().st_size for each in files if each.is_file()))
