@@ -1,6 +1,7 @@
 """TVM's table of global functions, under its old and its new API."""
 
 import importlib
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from spvdbg.errors import SpvdbgError
 
 Function = Callable[..., Any]
+UNKNOWN_LAYOUT = (AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
+"""What is raised where a TVM's IR, or its saved modules, have another shape than spvdbg knows."""
 
 
 def import_tvm() -> Any:

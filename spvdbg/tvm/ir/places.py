@@ -48,7 +48,7 @@ class Places:
             self._weights = {handle: name for handle, name in given if name}
         read = tuple(dict.fromkeys(self._weights[each] for each in launch.handles if each in self._weights))
         self._last_read = read or self._last_read
-        self._counts[function] += not launch.kernel.continues_call
+        self._counts[function] += launch.starts_call
         binding = "".join(names.bindings.get(function, [])[self._counts[function] - 1 :][:1])
         layer = _layer_of(self._last_read[0]) if self._last_read else ""
         return Place(launch.generation, call.function, call.index, layer, binding, self._last_read, bool(read))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from spvdbg.errors import SpvdbgError
+from spvdbg.tvm import registry
 from spvdbg.tvm.shaders import binary
 from spvdbg.tvm.shaders.good import read_good
 from spvdbg.tvm.shaders.substitutes import ShaderSource, read_substitutes
@@ -158,8 +159,7 @@ def run_recorded(
 ) -> "tuple[Attempt, Diagnosis | None]":
     """A run that fails has its diagnosis on its exception too."""
     __tracebackhide__ = True
-    with suppress(Exception):  # A TVM that saves its modules in another form.
-        hooks.adopt_earlier(surroundings)
+    hooks.adopt_earlier(surroundings)
     repeatable = RepeatableTest(
         call,
         surroundings,
@@ -197,10 +197,11 @@ def run_recorded(
 
 
 def _overruns(run: Attempt) -> list[str]:
-    with suppress(Exception):  # A TVM whose IR has another shape must not fail a test.
-        builds = dict.fromkeys(each.kernel.build for each in run.recording.launches)
+    builds = dict.fromkeys(each.kernel.build for each in run.recording.launches)
+    try:
         return [overrun for build in builds if build for overrun in build.overruns]
-    return []
+    except registry.UNKNOWN_LAYOUT:  # Nobody asked for this check, and nothing is claimed from it.
+        return []
 
 
 def _device_assertions(test: RepeatableTest) -> "DeviceAssertions":

@@ -7,7 +7,7 @@ launches it. With no observer they only pass calls on.
 import importlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Protocol
@@ -39,8 +39,8 @@ class Observer(Protocol):
     def vm_function(self, name: str, function: registry.Function) -> registry.Function:
         """What the test gets for a function of the Relax VM."""
 
-    def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int) -> None:
-        """Carry out a launch."""
+    def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
+        """Carry out a launch. `starts_call` says that it is the first since a TIR function was called."""
 
 
 _observers: list[Observer] = []
@@ -49,6 +49,8 @@ _installed: dict[object, Any] = {}
 _orphans: deque[tuple[Any, list[CompiledKernel]]] = deque(maxlen=16)
 # By its address, a kernel of each Vulkan module whose launches are seen. The kernel keeps the module alive.
 _adopted: WeakValueDictionary[int, CompiledKernel] = WeakValueDictionary()
+unwatched: dict[str, None] = {}
+"""Why the launches of some Vulkan modules can't be seen."""
 
 
 def install() -> None:
@@ -128,8 +130,7 @@ def _build(build: registry.Function, functions: Any, target: Any) -> Any:
 
     with postproc.rewriting_shaders(keep):
         module = build(functions, target)
-    # With a TVM whose IR has another shape, the build stands and its launches go unseen.
-    with suppress(Exception):
+    with _or_unwatched():
         if host.can_redirect():
             kernels, origin = [], Build(functions.functions, target, passes.so_far())
             for name, function in functions.functions.items():
@@ -138,6 +139,15 @@ def _build(build: registry.Function, functions: Any, target: Any) -> Any:
                 kernels.append(replace(CompiledKernel.from_tir(function, shader, module, relink), build=origin))
             _orphans.append((module, kernels))
     return module
+
+
+@contextmanager
+def _or_unwatched() -> Iterator[None]:
+    """A module that spvdbg can't read still works for the test."""
+    try:
+        yield
+    except registry.UNKNOWN_LAYOUT as error:
+        unwatched[f"a module of this TVM could not be read ({type(error).__name__}: {error})"] = None
 
 
 def _rebuild(build: registry.Function, name: Any, function: Any, target: Any, shader: bytes) -> Any:
@@ -154,7 +164,7 @@ def _allocate(allocate: registry.Function, *arguments: Any) -> Any:
 
 def _load_shaders(load: registry.Function, saved: bytes) -> Any:
     module = load(saved)
-    with suppress(Exception):  # Another saved form: as in _build.
+    with _or_unwatched():
         _orphans.append((module, _saved_kernels(module, saved, load)))
     return module
 
@@ -199,8 +209,8 @@ def adopt_earlier(values: Iterable[object]) -> None:
     )
     for parent, module in (each for root in roots for each in _imports(root)):
         if module.kind == "vulkan" and module.__chandle__() not in _adopted:
-            saved = archive.saved_form(module)
-            _orphans.append((module, _saved_kernels(module, saved, load)))
+            with _or_unwatched():
+                _orphans.append((module, _saved_kernels(module, archive.saved_form(module), load)))
             _adopt(parent, module, is_immortal=True)
 
 
@@ -212,15 +222,19 @@ def _adopt(parent: Any, module: Any, is_immortal: bool = False) -> None:
     _orphans.remove(orphan)
     _adopted.update((module.__chandle__(), kernel) for kernel in orphan[1])
     set_device: Any = registry.get(_SET_DEVICE)
-    active_id = 0
+    active_id, is_selected_anew = 0, True
 
     def select(device_type: int, device_id: int) -> None:
-        nonlocal active_id
-        set_device(device_type, active_id := device_id)
+        """A host function begins with this, and never does it again."""
+        nonlocal active_id, is_selected_anew
+        active_id, is_selected_anew = device_id, True
+        set_device(device_type, device_id)
 
     def launch(kernel: CompiledKernel, *arguments: Any) -> None:
+        nonlocal is_selected_anew
+        starts_call, is_selected_anew = is_selected_anew, False
         if _observers:
-            _observers[-1].launch(kernel, arguments, active_id)
+            _observers[-1].launch(kernel, arguments, active_id, starts_call)
         else:
             kernel.function(*arguments)
 

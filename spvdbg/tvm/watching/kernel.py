@@ -1,7 +1,6 @@
 """A compiled kernel: its shader, how TVM calls it, and what its TIR says of its buffers."""
 
 import ctypes
-import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,11 +77,6 @@ class CompiledKernel:
     @cached_property
     def digest(self) -> str:
         return binary.digest(self.shader)
-
-    @cached_property
-    def continues_call(self) -> bool:
-        """TVM numbers a function's kernels from the second on."""
-        return bool(re.search(r"_kernel_?\d+$", self.name))
 
     @property
     def scalars_in_uniform_buffer(self) -> bool:

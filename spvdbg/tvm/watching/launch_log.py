@@ -41,6 +41,8 @@ class RecordedLaunch:
     """The scalars, then the launch extents."""
     site: CallSite | None
     device_id: int
+    starts_call: bool
+    """It is the first launch of a call of a TIR function."""
     buffers: dict[int, Snapshot] | None = None
     """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
     finished: bool = False
@@ -116,7 +118,7 @@ class LaunchLog:
         is_over_budget = not self._is_whole and self.held_bytes > self._budget
         # The kernels of one function go together, so that its call can be checked.
         is_due = (is_over_budget and self.waiting) or len(self.waiting) >= RING_LAUNCHES
-        if self._check and is_due and (not launch.kernel.continues_call or len(self.waiting) >= 2 * RING_LAUNCHES):
+        if self._check and is_due and (launch.starts_call or len(self.waiting) >= 2 * RING_LAUNCHES):
             self._check(self.hand_over())
             if is_over_budget:
                 self._drop_contents()

@@ -112,9 +112,9 @@ class Recorder:
             return next((each for each in members if isinstance(each, str)), members)
         return argument if isinstance(argument, int | float) else f"a {type(argument).__name__}"
 
-    def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int) -> None:
+    def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
         is_first = kernel not in self._kernels
-        launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id)
+        launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id, starts_call)
         if self.copying is Copying.QUICK:  # Waiting would hide a hazard on the uniform buffer.
             self.cut_short |= launch.generation >= QUICK_LAUNCHES or kernel.scalars_in_uniform_buffer
         elif not self.elsewhere and self.is_late():
@@ -126,9 +126,9 @@ class Recorder:
         if self.copying is Copying.SCALARS and kernel.scalars_in_uniform_buffer:
             registry.import_tvm().vulkan(device_id).sync()
 
-    def _log(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int) -> RecordedLaunch:
+    def _log(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> RecordedLaunch:
         handles, numbers = kernel.handles(arguments), tuple(arguments[kernel.buffer_count :])
-        launch = RecordedLaunch(self.recording.launch_count, kernel, handles, numbers, call_site(), device_id)
+        launch = RecordedLaunch(self.recording.launch_count, kernel, handles, numbers, call_site(), device_id, starts_call)
         self.recording.add(launch)
         if self._call:
             launch.call = self._call
