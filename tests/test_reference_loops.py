@@ -62,11 +62,39 @@ def test_the_first_invocation_that_hangs_is_named(tier):
     assert (finding.workgroup, finding.invocation) == ((1, 0, 0), (5, 0, 0))
 
 
-@pytest.mark.parametrize("body", ["for (int k = 0; k < 9; k--) y[g]++;", "for (int k = 1; k != 8; k += 2) y[g]++;"])
-def test_a_loop_that_nothing_bounds_runs_out_of_its_budget(body):
-    outcome = execute(kernel(body, size=1, y=counting(1)))
+@pytest.mark.parametrize(("tier", "optimise"), [("quick", False), ("quick", True), ("optimised", False)])
+@pytest.mark.parametrize(
+    ("loop", "status"),
+    [
+        ("for (int k = 1; k != 8; k += 2) y[g]++;", "hang"),
+        ("int k = 1002; do { y[g]++; k -= 4; } while (k != x[0]);", "hang"),
+        ("int n = 1000 + int(g == 40); for (int k = 0; k != n; k += 2) y[g]++;", "hang"),
+        ("for (int k = 0; k != 1000 + x[0]; k += 2) y[g]++;", "ok"),
+        ("for (int k = 0; k != 1001; k += 2) { y[g]++; if (k == 500) k++; }", "ok"),
+        ("for (int k = 0; k != 1001; k += 2) { if (k == 500 + x[0]) break; y[g]++; }", "ok"),
+        ("for (int k = 0; k != 1001; k += 2) { if (k == 500 + x[0]) return; y[g]++; }", "ok"),
+        ("int n = 1001; for (int k = 0; k != n; k += 2) { y[g]++; if (k == 500) n--; }", "ok"),
+        ("y[g] = 1001; for (int k = 0; k != y[g]; k += 2) if (k == 500) y[g]--;", "ok"),
+    ],
+)
+def test_a_loop_is_endless_if_it_must_step_over_its_exit(loop, status, tier, optimise):
+    outcome = execute(looping(loop, optimise), tier)
+    assert outcome.status == status
+    assert ["steps over" in each.message for each in outcome.findings] == ([True] if status == "hang" else [])
+
+
+def test_a_state_that_repeats_only_late_is_seen():
+    """From 2**24, adding one changes no float."""
+    outcome = execute(kernel("for (float t = 0; t < 1e9; t += 1) y[g]++;", size=1, y=counting(1)))
     assert (outcome.status, kinds(outcome)) == ("hang", ["endless-loop"])
-    assert "budget" in outcome.findings[0].message
+
+
+def test_a_loop_that_is_only_long_ends_or_is_unchecked():
+    case = kernel("for (double t = 0; t < 5e6lf; t += 1) y[g]++;", size=1, y=counting(1))
+    assert execute(case).buffers["y"] == 5_000_000
+    stopped = execute(case, timeout=4)
+    assert (stopped.status, stopped.findings) == ("unsupported", ())
+    assert "was stopped after 4,194,309 iterations" in stopped.message
 
 
 @pytest.mark.parametrize("heading", ["int k = 0; k <= 20000000; k++", "int k = 20000000; k >= 0; k -= x[1]"])
@@ -84,7 +112,7 @@ def test_a_loop_that_heads_for_its_exit_has_no_budget(heading):
 )
 def test_running_out_of_time_accuses_no_loop(body):
     outcome = execute(looping(body), timeout=0.3)
-    assert (outcome.status, outcome.findings, outcome.message) == ("hang", (), "no result after 0.3 s")
+    assert (outcome.status, outcome.findings) == ("unsupported", ()) and "--timeout" in outcome.message
 
 
 def test_launches_before_a_hang_report_what_they_changed(reference):

@@ -117,11 +117,10 @@ class _Executor(Machine):
             return Report("unsupported", str(error))
         if dispatch.stop == Stop.CLOCK_OVERFLOW:
             return Report("unsupported", "a workgroup passes too many barriers for the race check to count", findings)
-        if dispatch.stop == Stop.ENDLESS:
-            why = next((each.message for each in findings if each.kind == "endless-loop"), "a loop never ends")
+        if why := next((each.message for each in findings if each.kind == "endless-loop"), None):
             return Report("hang", why, findings)
         if dispatch.stop != Stop.DONE:
-            return Report("hang", f"no result after {self._options.timeout:g} s", findings)
+            return Report("unsupported", Describer(dispatch, launch, index, names).why_unfinished(), findings)
         dispatch.settle_written()
         return Report("ok", "", findings, dispatch.seconds, may_overflow=dispatch.overflowed)
 

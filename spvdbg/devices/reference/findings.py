@@ -31,7 +31,7 @@ class Describer:
         merged: dict[tuple[object, ...], Finding] = {}
         for key, record in self._records.items():
             site = self._kernel.sites[key >> 32]
-            if site.kind in _DESCRIPTIONS:
+            if site.kind in _DESCRIPTIONS and not _is_over_budget(site, record):
                 finding = _DESCRIPTIONS[site.kind](self, site, record, key & 0xFFFFFFFF)
                 identity = finding.kind, frozenset({finding.position, finding.other})
                 first = merged.setdefault(identity, finding)
@@ -40,6 +40,16 @@ class Describer:
         kept = [each for (_, pair), each in merged.items() if not (each.is_note and ("race", pair) in merged)]
         foremost = set(sorted(kept, key=lambda each: (each.kind != "endless-loop", each.is_note))[:MOST_FINDINGS])
         return [each for each in kept if each in foremost]
+
+    def why_unfinished(self) -> str:
+        """For a launch that was stopped although nothing shows that it would never end."""
+        for key, record in self._records.items():
+            if _is_over_budget(site := self._kernel.sites[key >> 32], record):
+                return (
+                    f"{self._loop(site)} was stopped after {record['b']:,} iterations in {self._who(record)}. "
+                    "It may only be long, and a larger --timeout allows it more"
+                )
+        return f"the launch was stopped after {self._dispatch.seconds:.1f} s. A larger --timeout allows it more"
 
     def _workgroup(self, ordinal: int) -> Triple:
         return unflattened(
@@ -167,17 +177,18 @@ class Describer:
         message = f"not every invocation reaches this OpControlBarrier: {self._who(absent)} {instead}"
         return replace(self._located(site, absent), kind="divergent-barrier", message=message)
 
-    def _endless_loop(self, site: Site, record: Record, _: int) -> Finding:
-        header = next(
-            each.result or 0 for each in self._module.instructions[site.position :: -1] if each.opcode == "OpLabel"
+    def _loop(self, site: Site) -> str:
+        before = self._module.instructions[site.position :: -1]
+        return (
+            f"the loop at {self._module.label(next(each.result or 0 for each in before if each.opcode == 'OpLabel'))}"
         )
-        loop, iterations = f"the loop at {self._module.label(header)}", f"{record['b']:,} iterations"
+
+    def _endless_loop(self, site: Site, record: Record, _: int) -> Finding:
         if record["a"] == endless.REPEATS:
-            message = f"{loop} never ends in {self._who(record)}: after {iterations}, all that decides its exit repeats"
+            why = f"after {record['b']:,} iterations, all that decides its exit repeats"
         else:
-            message = (
-                f"{loop} has not ended in {self._who(record)} after {iterations}, its budget, and nothing bounds it"
-            )
+            why = f"its counter moves by multiples of {record['c']}, and so steps over the one value that would end it"
+        message = f"{self._loop(site)} never ends in {self._who(record)}: {why}"
         return replace(self._located(site, record), kind="endless-loop", message=message, count=1)
 
 
@@ -191,6 +202,10 @@ _DESCRIPTIONS = {
     "barrier": Describer._divergent_barrier,
     "loop": Describer._endless_loop,
 }
+
+
+def _is_over_budget(site: Site, record: Record) -> bool:
+    return site.kind == "loop" and record["a"] == endless.OVER_BUDGET
 
 
 def _element(site: Site, index: int) -> int:

@@ -12,6 +12,7 @@ from functools import lru_cache
 from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.checking.endless import budget_fields
 from spvdbg.devices.reference.codegen.jit import widest_vector
 from spvdbg.devices.reference.dispatch import NO_LIMIT, Dispatch
 from spvdbg.devices.reference.kernel import Kernel
@@ -30,7 +31,7 @@ class Runner:
         self, plan: Plan, groups: Triple, buffers: Mapping[int, Bytes], fields: Mapping[str, int], timeout: float
     ) -> None:
         """`fields` are for the arena."""
-        self._fields = fields
+        self._fields = {**fields, **budget_fields(timeout)}
         self._plan, self._groups, self._buffers, self._seconds_left = plan, groups, buffers, timeout
         self._invocations = reflect(plan.module, plan.entry).invocations
         self._workgroups = math.prod(groups)

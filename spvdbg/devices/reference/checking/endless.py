@@ -1,23 +1,30 @@
 """Watches the loops that might never end.
 
 A watched loop has a fingerprint of all that decides its exit. If that comes round again, so will everything after it.
+A loop that only runs out of its budget is not known to be endless: it leaves its launch unchecked.
 """
 
 from collections import defaultdict
 
 from spvdbg.devices.reference.arena import Arena, Place, Stop
 from spvdbg.devices.reference.checking.accesses import call
-from spvdbg.devices.reference.checking.progress import makes_progress
+from spvdbg.devices.reference.checking.progress import makes_progress, missed_exit
 from spvdbg.devices.reference.ir import Block, Loop, Node
 from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.plan import Region, Site
 
-WARM_UP, LAST_WATCHED = 64, 1 << 17
-"""The iterations between which fingerprints are taken. Most loops have ended before the first."""
-REPEATS, OVER_BUDGET = 1, 2
-BUDGET, LOCKSTEP_BUDGET = 1 << 22, 1 << 18
-"""Iterations, to which the host adds the bytes of the launch's buffers."""
+WARM_UP, LAST_WATCHED, ROUND = 64, 1 << 17, 1 << 22
+"""In each round of iterations, those between which fingerprints are taken. Most loops have ended before the first."""
+REPEATS, OVER_BUDGET, MISSES_EXIT = 1, 2, 3
+_ITERATIONS_PER_SECOND, _LOCKSTEP_COST = 1 << 20, 64
 _ITERATIONS, _ARRIVALS, _MEMORY, _STATE_BYTES = 0, 8, 16, 40
+
+
+def budget_fields(timeout: float) -> dict[str, int]:
+    """Iterations, to which the bytes of the launch's buffers are added. They follow the timeout, with no clock."""
+    iterations = int(min(timeout * _ITERATIONS_PER_SECOND, 1 << 60))
+    least = 2 * LAST_WATCHED
+    return {"loop_budget": max(iterations, least), "lockstep_budget": max(iterations // _LOCKSTEP_COST, least)}
 
 
 def watch_loops(c: Context, arena: Arena) -> None:
@@ -84,7 +91,8 @@ def _waits_for_others(deciding: set[Node]) -> bool:
 
 
 def _is_watched(c: Context, state: Place) -> Node:
-    return (state.load("i64", c.builder.zero, c.builder.true) - WARM_UP).below(LAST_WATCHED - WARM_UP)
+    within_round = state.load("i64", c.builder.zero, c.builder.true) & ROUND - 1
+    return (within_round - WARM_UP).below(LAST_WATCHED - WARM_UP)
 
 
 def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
@@ -101,15 +109,22 @@ def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
         call(c, "mix", _is_watched(c, state), base + _ARRIVALS, c.invocation(), number, ~value, value)
     loop.latch.nodes += meeting
     builder.resume(loop.latch)
-    budget = c.field("buffer_bytes") + (LOCKSTEP_BUDGET if loop.lockstep else BUDGET)
+    budget = c.field("buffer_bytes") + c.field("lockstep_budget" if loop.lockstep else "loop_budget")
     if makes_progress(builder.inside(loop), loop):
         budget = budget.like(-1)
     verdict = call(c, "iterate", builder.true, base, int(loop.lockstep), budget, result="i64")
+    _stop(c, loop, state, verdict.ne(0), verdict)
+    if missed := missed_exit(builder.inside(loop), loop):
+        builder.resume(missed.block)
+        differ = ((missed.left ^ missed.right) & (1 << missed.bits) - 1).ne(0)
+        _stop(c, loop, state, _is_watched(c, state) & differ, builder.const("i64", MISSES_EXIT), 1 << missed.bits)
+
+
+def _stop(c: Context, loop: Loop, state: Place, when: Node, why: Node, step: int = 0) -> None:
+    builder, site = c.builder, c.sites.add(Site("loop", loop.position))
     iterations = state.load("i64", builder.zero, builder.true)
-    builder.effect(
-        "report", "void", verdict.ne(0), verdict, iterations, detail=c.sites.add(Site("loop", loop.position))
-    )
-    builder.effect("stop", "void", verdict.ne(0), detail=Stop.ENDLESS)
+    builder.effect("report", "void", when, why, iterations, builder.const("i64", step), detail=site)
+    builder.effect("stop", "void", when, detail=Stop.ENDLESS)
 
 
 def _fingerprint_write(c: Context, write: Node, state: Place) -> None:

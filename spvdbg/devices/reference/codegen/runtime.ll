@@ -479,7 +479,8 @@ count:
   %before = load i64, ptr %to_count
   %iterations = add i64 %before, 1
   store i64 %iterations, ptr %to_count
-  %since_warm = sub i64 %before, $WARM_UP
+  %within_round = and i64 %before, $LAST_OF_ROUND
+  %since_warm = sub i64 %within_round, $WARM_UP
   %watched = icmp ult i64 %since_warm, $WATCHED
   br i1 %watched, label %compare, label %check_budget
 compare:
@@ -490,7 +491,7 @@ compare:
   %fingerprint = add i64 %scrambled, %memory
   %saved = load i64, ptr %to_saved
   %is_first = icmp eq i64 %since_warm, 0
-  %other_bits = and i64 %iterations, %before
+  %other_bits = and i64 %iterations, %within_round
   %is_power_of_two = icmp eq i64 %other_bits, 0
   %keep = or i1 %is_first, %is_power_of_two
   %kept = select i1 %keep, i64 %fingerprint, i64 %saved

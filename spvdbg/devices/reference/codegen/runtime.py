@@ -23,6 +23,7 @@ _CONSTANTS = {
     "SITE_SHIFT": taint.SITE_SHIFT,
     "REPEATS": endless.REPEATS,
     "OVER_BUDGET": endless.OVER_BUDGET,
+    "LAST_OF_ROUND": endless.ROUND - 1,
     "WARM_UP": endless.WARM_UP,
     "WATCHED": endless.LAST_WATCHED - endless.WARM_UP,
 }
