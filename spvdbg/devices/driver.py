@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +42,7 @@ def is_elevated() -> bool:
 
 class Driver(Device):
     def __init__(self, selector: str = "", timeout: float = DEFAULT_TIMEOUT) -> None:
-        self._is_manifest = selector.lower().endswith(".json")
+        self._is_manifest, self._realigns = selector.lower().endswith(".json"), False
         environment = {"XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or tempfile.gettempdir()}  # for lavapipe 26
         if self._is_manifest:
             if not Path(selector).is_file():
@@ -72,23 +73,68 @@ class Driver(Device):
             raise SpvdbgError(f"The driver in {self.selector} offers no device. Check the library_path in that file.")
         if not self.available:
             raise SpvdbgError(NO_DRIVER)
-        for index, each in sorted(enumerate(self.available), key=lambda pair: pair[1].kind != "gpu"):
-            if re.fullmatch(r"[0-9]{1,2}", self.selector):
-                if index == int(self.selector):
-                    return index
-            elif self._is_manifest or _alias(self.selector) in each.name.lower():
-                return index
+        gpus_first = sorted(range(len(self.available)), key=lambda index: self.available[index].kind != "gpu")
+        if self._is_manifest or not self.selector:
+            return gpus_first[0]
+        if re.fullmatch(r"[0-9]{1,2}", self.selector):
+            found = [index for index in gpus_first if index == int(self.selector)]
+        else:
+            found = _best_named(self.selector, {index: self.available[index].name for index in gpus_first})
+        if len({self.available[index].name for index in found}) == 1:
+            return found[0]
         choices = "".join(f"{index} ({each.name}), " for index, each in enumerate(self.available))
-        raise SpvdbgError(f"No device matches {self.selector!r}. Choose from {choices}or reference.")
+        problem = "Several devices match" if found else "No device matches"
+        raise SpvdbgError(f"{problem} {self.selector!r}. Choose from {choices}or reference.")
 
     @property
     def info(self) -> DeviceInfo:
         return self.available[self._index]
 
+    def numbered(self, index: int) -> Driver:
+        """One of the available devices, in the same worker."""
+        other = copy(self)
+        other.selector, other._is_manifest, other._index = str(index), False, index
+        return other
+
+    def realigning(self) -> Driver:
+        """The same, for ranges that were laid out for another device's alignment."""
+        other = copy(self)
+        other._realigns = True
+        return other
+
     def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
-        for launch in case.launches:
+        from spvdbg.devices.fit import fitted
+
+        launches = tuple(fitted(each, self.info) for each in case.launches)
+        for launch in launches:
             launch.shader.binary  # noqa: B018 (assembled here, where it is remembered)
-        return case, replace(options, device=self._index)
+        return replace(case, launches=launches), replace(options, device=self._index, realigns=self._realigns)
+
+
+def is_same_device(one: DeviceInfo, other: DeviceInfo) -> bool:
+    """The same model of device, under the same version of the same driver."""
+    has_other_ids = one.ids and other.ids and one.ids != other.ids
+    return (one.name, one.driver) == (other.name, other.driver) and not has_other_ids
+
+
+def preferring(device: Device, recorded: DeviceInfo) -> Device:
+    """In place of a device that was opened by default, the recorded one if that is present. Close only the first."""
+    if isinstance(device, Driver) and not device.selector and not is_same_device(device.info, recorded):
+        for index, each in enumerate(device.available):
+            if is_same_device(each, recorded):
+                return device.numbered(index)
+    return device
+
+
+def open_exactly(name: str, earlier_namesakes: int = 0) -> Device:
+    """The device that another program gives this name. No other will do, however like it its name is."""
+    driver = Driver()
+    namesakes = [index for index, each in enumerate(driver.available) if each.name == name]
+    if len(namesakes) <= earlier_namesakes:
+        driver.close()
+        present = ", ".join(each.name for each in driver.available) or "none"
+        raise SpvdbgError(f"The program ran on {name}, and the devices here are: {present}. Name one with --device.")
+    return driver.numbered(namesakes[earlier_namesakes])
 
 
 def open_device(name: str | None = None, *, timeout: float = DEFAULT_TIMEOUT) -> Device:
@@ -112,10 +158,15 @@ def using(device: Device | str | None) -> AbstractContextManager[Device]:
 def _has_device(driver: Driver) -> bool:
     try:
         return bool(driver.available)
-    except SpvdbgError:
+    except SpvdbgError as error:
+        log.warning("%s The reference executor is used for now.", error)
         return False
 
 
-def _alias(selector: str) -> str:
-    """Lavapipe names its device after the renderer underneath."""
-    return selector.lower().replace("lavapipe", "llvmpipe")
+def _best_named(selector: str, names: dict[int, str]) -> list[int]:
+    """A whole name is best, and then its end, so that "3060" is not taken for "3060 Ti"."""
+    wanted = selector.lower().replace("lavapipe", "llvmpipe")  # It is named after the renderer underneath.
+    for matches in (str.__eq__, str.endswith, str.__contains__):
+        if found := [index for index, name in names.items() if matches(name.lower(), wanted)]:
+            return found
+    return []

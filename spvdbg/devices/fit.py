@@ -1,26 +1,103 @@
 """What must not be handed to a driver, because it would answer with a crash and no explanation."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import Launch
-from spvdbg.devices.needs import KNOWN_FEATURES, matrix_products, needs
+from spvdbg.devices.needs import KNOWN_FEATURES, matrix_products, needs, shader_needs
 from spvdbg.devices.outcome import DeviceInfo, MatrixProduct
 from spvdbg.devices.stepper import Report
 from spvdbg.errors import MalformedModule, did_you_mean
+from spvdbg.spirv.module import Module
+from spvdbg.spirv.unused import unused_declarations, without_declarations
+from spvdbg.toolchain.spirv_tools import validate
 
 _MOST_CHOICES = 8
+_LAYOUT_OPTIONS = {
+    "scalarBlockLayout": "--scalar-block-layout",
+    "uniformBufferStandardLayout": "--uniform-buffer-standard-layout",
+    "workgroupMemoryExplicitLayoutScalarBlockLayout": "--workgroup-scalar-block-layout",
+}
+
+
+def fitted(launch: Launch, device: DeviceInfo) -> Launch:
+    """Without what the device lacks and the shader doesn't use. Where the device lacks nothing, it is the same."""
+    if (shader := _without_unused(launch.shader, device)) is not launch.shader:
+        launch = replace(launch, shader=shader)
+    if launch.varying_subgroups and not device.offers(["subgroupSizeControl"]):
+        launch = replace(launch, varying_subgroups=False)
+    if not _can_require(launch, device) and (
+        not _sees_subgroups(launch.shader) or _has_fixed_size(device, launch.subgroup_size)
+    ):
+        launch = replace(launch, subgroup_size=None)
+    if launch.full_subgroups and not device.offers(["computeFullSubgroups"]) and not _sees_subgroups(launch.shader):
+        launch = replace(launch, full_subgroups=False)
+    return launch
+
+
+def _without_unused(shader: Module, device: DeviceInfo) -> Module:
+    is_lacking = any(each.is_declared and not device.offers(each.any_of) for each in shader_needs(shader))
+    return _stripped(shader) if is_lacking and unused_declarations(shader) else shader
+
+
+@lru_cache(maxsize=1024)
+def _stripped(shader: Module) -> Module:
+    return without_declarations(shader, unused_declarations(shader))
+
+
+def _can_require(launch: Launch, device: DeviceInfo) -> bool:
+    return not (launch.subgroup_size and device.limits) or launch.subgroup_size in device.limits.subgroup_sizes
+
+
+def _has_fixed_size(device: DeviceInfo, size: int | None) -> bool:
+    return size == device.subgroup_size and not device.offers(["subgroupSizeControl"])
+
+
+def _sees_subgroups(shader: Module) -> bool:
+    return any(each.startswith(("GroupNonUniform", "Subgroup", "CooperativeMatrix")) for each in shader.capabilities)
+
+
+def _relies_on(launch: Launch, feature: str) -> bool:
+    """Whether the launch may mean something else, or be invalid, on a device that is created without the feature."""
+    shader = launch.shader
+    if feature in _LAYOUT_OPTIONS:
+        return _needs_layout(shader, feature)
+    if feature == "maintenance8":  # It defines negative remainders, and bit operations on any width.
+        return any(shader.find("OpSRem", "OpSMod")) or _has_odd_bit_operations(shader)
+    if feature == "cooperativeMatrixRobustBufferAccess":
+        return any(each.startswith("CooperativeMatrix") for each in shader.capabilities)
+    if feature in ("robustBufferAccess", "robustBufferAccess2"):
+        return True
+    return any(feature in each.any_of for each in needs(launch) if not each.is_declared)
+
+
+def _has_odd_bit_operations(shader: Module) -> bool:
+    found = shader.find("OpBitCount", "OpBitReverse", "OpBitFieldInsert", "OpBitFieldSExtract", "OpBitFieldUExtract")
+    return any(shader.type_of(each.id_at(0)).scalar.width != 32 for _, each in found)
+
+
+@lru_cache(maxsize=1024)
+def _needs_layout(shader: Module, feature: str) -> bool:
+    others = (option for name, option in _LAYOUT_OPTIONS.items() if name != feature)
+    # Scalar layout would excuse what the standard layout of uniform buffers does.
+    options = () if feature == "uniformBufferStandardLayout" else others
+    return validate(shader.binary, shader.version, "--allow-localsizeid", *options) is not None
 
 
 def unsupported(launch: Launch, enabled: Enabled | None, device: DeviceInfo) -> Iterator[str]:
+    """A feature that the program merely enabled, or a shader merely declares, is no obstacle."""
+    launch = fitted(launch, device)
     module = launch.shader
     if missing := [each.what for each in needs(launch) if each.is_declared and not device.offers(each.any_of)]:
         yield f"the shader needs {' and '.join(missing)}, which {device.name} lacks"
     asked = sorted(enabled.features & KNOWN_FEATURES) if enabled else []
-    if missing := [each for each in asked if not device.offers([each])]:
+    if missing := [each for each in asked if not device.offers([each]) and _relies_on(launch, each)]:
         yield f"the case enables {' and '.join(missing)}, which {device.name} lacks"
-    if launch.subgroup_size and device.limits and launch.subgroup_size not in (sizes := device.limits.subgroup_sizes):
-        yield f"the launch requires subgroups of {launch.subgroup_size}, and {device.name} can give {list(sizes)}"
+    if device.limits and not _can_require(launch, device):
+        sizes = list(device.limits.subgroup_sizes)
+        yield f"the launch requires subgroups of {launch.subgroup_size}, and {device.name} can give {sizes}"
     if device.limits:
         yield from _unsupported_products(launch, enabled, device, device.limits.matrix_products)
     sets = 1 + max((each.set or 0 for each in launch.interface.bindings), default=0)

@@ -178,7 +178,7 @@ def matrix_products(module: Module) -> list[MatrixProduct]:
 
 
 def needs(launch: Launch) -> Iterator[Need]:
-    yield from _needs_of(launch.shader)
+    yield from shader_needs(launch.shader)
     if launch.subgroup_size:
         yield Need("a required subgroup size", ("subgroupSizeControl",), is_declared=True)
     if launch.full_subgroups:
@@ -186,7 +186,7 @@ def needs(launch: Launch) -> Iterator[Need]:
 
 
 @lru_cache(maxsize=1024)
-def _needs_of(module: Module) -> tuple[Need, ...]:
+def shader_needs(module: Module) -> tuple[Need, ...]:
     declared = {each.literal_at(0): position for position, each in module.find("OpCapability")}
     found = {
         name: Need(name, _CAPABILITIES[name], declared.get(name), is_declared=True)

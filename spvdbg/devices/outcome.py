@@ -82,6 +82,8 @@ class DeviceInfo:
     """Its features, extensions and properties, as `spvdbg.devices.needs` names them. None means all."""
     limits: DeviceLimits | None = field(default=None, repr=False)
     quirks: frozenset[str] = frozenset()
+    ids: tuple[int, int] | None = field(default=None, repr=False)
+    """Its vendorID and deviceID, if they are known."""
 
     @property
     def simulated(self) -> bool:
@@ -105,6 +107,8 @@ class RunOptions:
     """Seconds for each launch."""
     device: int = 0
     """Among those that a Vulkan worker lists."""
+    realigns: bool = False
+    """Whether a driver gets a copy of each range that is not aligned for it. A replay from another device needs it."""
     perturbation: Perturbation | None = None
     """For the reference executor."""
     kept: frozenset[str] | None = None

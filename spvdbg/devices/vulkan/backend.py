@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import vulkan as vk
 
 from spvdbg.case.arrays import Array
@@ -52,7 +53,7 @@ class VulkanBackend:
                     self._devices.pop(idle).free()
                 self._devices[key] = _LogicalDevice(Queue(physical, Features(physical, self._version, enabled)))
         with doing("the case's buffers were being allocated"):
-            return _OnDriver(self._devices[key], case)
+            return _OnDriver(self._devices[key], case, options.realigns)
 
 
 class _LogicalDevice:
@@ -79,8 +80,8 @@ class _LogicalDevice:
 
 
 class _OnDriver(Machine):
-    def __init__(self, device: _LogicalDevice, case: Case) -> None:
-        self._device, self._case, self._start = device, case, Start(case)
+    def __init__(self, device: _LogicalDevice, case: Case, realigns: bool) -> None:
+        self._device, self._case, self._start, self._realigns = device, case, Start(case), realigns
         self._used: set[Hashable] = set()
         sizes = {name: each.nbytes for name, each in case.memories.items()}
         self._memories = memories = Memories(device.queue, sizes, memory.FOR_SHADERS, addressed=has_addresses(case))
@@ -109,11 +110,41 @@ class _OnDriver(Machine):
         with doing(f"launch {index} was being run"):
             try:
                 pipeline = self._device.pipeline(launch, self._used)
+                if self._realigns and (misaligned := self._misaligned(launch)):
+                    return self._launch_on_copies(pipeline, launch, constants, misaligned)
                 return Report(seconds=pipeline.dispatch(launch, constants, self._ranges.__getitem__))
             except NotCompiled as error:
                 return Report("crash", str(error))
             except vk.VkErrorDeviceLost:
                 return Report("crash", "the driver answered VkErrorDeviceLost", device_lost=True)
+
+    def _misaligned(self, launch: Launch) -> set[Span]:
+        limits = self._device.queue.limits
+        storage, uniform = limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment
+        spans = ((self._case.span(name), storage if each.kind == "storage" else uniform) for each, name in launch.bound)
+        return {span for span, alignment in spans if span.start % alignment}
+
+    def _launch_on_copies(self, pipeline: Pipeline, launch: Launch, constants: bytes, spans: set[Span]) -> Report:
+        """Only what it changed is copied back, since the ranges may overlap."""
+        staging, originals = self._device.staging, {str(span): (span, self.raw(span).copy()) for span in spans}
+        sizes = {name: data.size for name, (_, data) in originals.items()}
+        copies = Memories(self._device.queue, sizes, memory.FOR_SHADERS)
+
+        def range_of(buffer: str) -> Range:
+            name = str(self._case.span(buffer))
+            return (copies.handles[name], 0, sizes[name]) if name in sizes else self._ranges[buffer]
+
+        try:
+            for name, (_, data) in originals.items():
+                staging.write(copies, name, 0, data)
+            seconds = pipeline.dispatch(launch, constants, range_of)
+            for name, (span, before) in originals.items():
+                after = staging.read(copies, Span(name, 0, before.size))
+                if not same_bytes(before, after):
+                    self.put(span.memory, span.start, np.where(after != before, after, self.raw(span)))
+        finally:
+            copies.free()
+        return Report(seconds=seconds)
 
     def changed(self) -> dict[str, Array]:
         """An overrun may have reached any of them."""

@@ -154,6 +154,7 @@ class Features:
             offered=frozenset(self._offered).union(
                 (each for each in controls if getattr(floats, each)), (f"GroupNonUniform{each}" for each in operations)
             ),
+            ids=(self.properties.vendorID, self.properties.deviceID),
             limits=DeviceLimits(
                 tuple(limits.maxComputeWorkGroupCount),
                 tuple(limits.maxComputeWorkGroupSize),

@@ -1,7 +1,7 @@
-"""A case's memories in a few device-local allocations: mapped where the host reads those quickly, else staged."""
+"""A case's memories in a few allocations, device-local while there is room. Those that are slow to map are staged."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ _LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _CACHED = _MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # The kinds of memory to try, best first.
-FOR_SHADERS = (_LOCAL | _CACHED, _LOCAL, 0)
+FOR_SHADERS = (_LOCAL | _CACHED, _LOCAL, _CACHED, 0)
 _FOR_STAGING = (_CACHED, _MAPPABLE)
 
 
@@ -44,7 +44,7 @@ class Memories:
         self._queue, self._made, self._addressed = queue, ExitStack(), addressed
         self.handles: dict[str, Any] = {}
         self.mapped: dict[str, Array] = {}
-        usage = _USAGE | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * addressed
+        usage = _USAGE | (lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT if addressed else 0)
         request, handle, needs = (
             vk.VkBufferCreateInfo(usage=usage),
             ffi.new("VkBuffer*"),
@@ -66,24 +66,28 @@ class Memories:
             self._allocate(placed, end, needs.memoryTypeBits, kinds)
 
     def _allocate(self, placed: list[_Placed], size: int, allowed: int, kinds: tuple[int, ...]) -> None:
-        device, types = self._queue.device, self._queue.memory
-        index, kind = next(
-            (index, kind)
-            for kind in kinds
-            for index in range(types.memoryTypeCount)
-            if allowed >> index & 1 and types.memoryTypes[index].propertyFlags & kind == kind
-        )
-        flags = (
-            vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT) if self._addressed else None
-        )
-        request = vk.VkMemoryAllocateInfo(pNext=flags, allocationSize=size, memoryTypeIndex=index)
-        memory = vk.vkAllocateMemory(device, request, None)
+        device = self._queue.device
+        memory, properties = self._first_with_room(size, allowed, kinds)
         self._made.callback(vk.vkFreeMemory, device, memory, None)
         for each in placed:
             check(lib.vkBindBufferMemory(device, self.handles[each.name], memory, each.offset))
-        if kind & _MAPPABLE:
+        if any(kind & _MAPPABLE and properties & kind == kind for kind in kinds):
             whole = np.frombuffer(vk.vkMapMemory(device, memory, 0, size, 0), np.uint8)
             self.mapped |= {each.name: whole[each.offset : each.offset + each.size] for each in placed}
+
+    def _first_with_room(self, size: int, allowed: int, kinds: tuple[int, ...]) -> tuple[Any, int]:
+        """An allocation, and its type's properties. The program under test may have filled the device's own memory."""
+        types = self._queue.memory
+        offered = {at: types.memoryTypes[at].propertyFlags for at in range(types.memoryTypeCount) if allowed >> at & 1}
+        usable = {at: properties for at, properties in offered.items() if not properties & ~(_LOCAL | _CACHED)}
+        flags = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        for index in dict.fromkeys(at for kind in kinds for at in usable if usable[at] & kind == kind):
+            request = vk.VkMemoryAllocateInfo(
+                pNext=flags if self._addressed else None, allocationSize=size, memoryTypeIndex=index
+            )
+            with suppress(vk.VkErrorOutOfDeviceMemory):
+                return vk.vkAllocateMemory(self._queue.device, request, None), usable[index]
+        raise vk.VkErrorOutOfDeviceMemory
 
     def address(self, name: str) -> int:
         device, request = self._queue.device, vk.VkBufferDeviceAddressInfo(buffer=self.handles[name])

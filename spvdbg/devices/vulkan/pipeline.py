@@ -26,7 +26,13 @@ class NotCompiled(Exception):
 def pipeline_key(launch: Launch) -> Hashable:
     """All of a launch that its pipeline depends on."""
     elements = tuple(sorted(each[1:] for each in launch.views if each.element))
-    return launch.shader, launch.entry, launch.specialization, launch.subgroup_size, launch.full_subgroups, elements
+    return launch.shader, launch.entry, launch.specialization, launch.subgroup_size, _stage_flags(launch), elements
+
+
+def _stage_flags(launch: Launch) -> int:
+    full = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if launch.full_subgroups else 0
+    varying = lib.VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT if launch.varying_subgroups else 0
+    return int(full | varying)
 
 
 class Pipeline:
@@ -92,7 +98,7 @@ class Pipeline:
         try:
             stage = vk.VkPipelineShaderStageCreateInfo(
                 pNext=size if launch.subgroup_size else None,
-                flags=lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * launch.full_subgroups,
+                flags=_stage_flags(launch),
                 stage=_COMPUTE,
                 module=self._make("ShaderModule", codeSize=len(binary), pCode=binary),
                 pName=name,

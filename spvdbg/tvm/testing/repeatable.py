@@ -252,15 +252,10 @@ def _as_tvm_chose(*names: str) -> "Device":
 
     Each failure gets a new worker, but need not wait for it to describe the device again.
     """
-    from spvdbg.devices.driver import Driver, open_device
+    from spvdbg.devices.driver import open_exactly
 
     *earlier, name = names
-    device = open_device(name)
-    if isinstance(device, Driver) and name in earlier:
-        with device:
-            namesakes = [index for index, each in enumerate(device.available) if each.name == name]
-        return open_device(str(namesakes[earlier.count(name)]))
-    return device
+    return open_exactly(name, earlier.count(name))
 
 
 def is_failure(error: BaseException) -> bool:
