@@ -113,6 +113,8 @@ class RunOptions:
     """For the reference executor."""
     kept: frozenset[str] | None = None
     """The only buffers whose final contents are wanted. Other memories may be freed after their last step."""
+    footprints: bool = False
+    """Whether the reference executor reports the bytes that each launch touches. It goes with no checks."""
 
     @property
     def any_size(self) -> bool:
@@ -146,6 +148,16 @@ class Finding:
         return self.kind in ("same-value-race", "robust-overrun")
 
 
+class Footprint(NamedTuple):
+    """The bytes of a memory that a launch really touched in one way."""
+
+    memory: str
+    writes: bool
+    is_atomic: bool
+    runs: Array
+    """Rows of a start and a stop, in order."""
+
+
 @dataclass(frozen=True, eq=False)
 class StepOutcome:
     step: int
@@ -168,6 +180,7 @@ class StepOutcome:
     """The crash was VK_ERROR_DEVICE_LOST, which is also how a watchdog ends a launch that is merely long."""
     may_overflow: bool = False
     """The reference executor has had a float overflow, though perhaps in a value that nothing uses."""
+    footprints: tuple[Footprint, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -180,6 +180,7 @@ class Session:
             report.seconds,
             report.device_lost,
             report.may_overflow,
+            footprints=report.footprints,
         )
 
     def _move_on(self, changes: Iterable[HostWrite], written: Iterable[HostWrite]) -> None:

@@ -12,7 +12,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
 from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import in_memory, stretches
-from spvdbg.devices.outcome import DeviceInfo, Finding, RunOptions, Status
+from spvdbg.devices.outcome import DeviceInfo, Finding, Footprint, RunOptions, Status
 from spvdbg.devices.worker import SessionGone
 from spvdbg.errors import SpvdbgError
 
@@ -32,6 +32,7 @@ class Report(NamedTuple):
     """None if the parent has them already: those of a host write, or the leader's."""
     written: Sequence[Change] = ()
     may_overflow: bool = False
+    footprints: tuple[Footprint, ...] = ()
 
 
 class Lead(NamedTuple):

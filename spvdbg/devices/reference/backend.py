@@ -122,7 +122,8 @@ class _Executor(Machine):
         if dispatch.stop != Stop.DONE:
             return Report("unsupported", Describer(dispatch, launch, index, names).why_unfinished(), findings)
         dispatch.settle_written()
-        return Report("ok", "", findings, dispatch.seconds, may_overflow=dispatch.overflowed)
+        touched = tuple(dispatch.footprints(self._slots(launch)[1])) if plan.footprints else ()
+        return Report("ok", "", findings, dispatch.seconds, may_overflow=dispatch.overflowed, footprints=touched)
 
     def _views(self, launch: Launch) -> tuple[View, ...]:
         """The launch's own, and one for each buffer that it may have the address of."""
@@ -177,6 +178,7 @@ class _Executor(Machine):
             features=MEANINGFUL_FEATURES & (self._case.enabled or Enabled()).features,
             perturbed=self._options.perturbation.compiled_for if self._options.perturbation else frozenset(),
             pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
+            footprints=self._options.footprints,
         )
         for slot, region in kernel_for(plan).buffers.items():
             if region.written and slot in covers:

@@ -10,9 +10,12 @@ from functools import partial
 import numpy as np
 
 from spvdbg.case.arrays import Array
+from spvdbg.case.buffers import Span
 from spvdbg.devices.alarm import Alarm
+from spvdbg.devices.outcome import Footprint
 from spvdbg.devices.reference.arena import RECORD_FIELDS, Arena, Stop
 from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.checking.footprints import footprints_in
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import Kernel
@@ -113,6 +116,10 @@ class Dispatch:
         for slot, region in self.kernel.buffers.items():
             if self.kernel.plan.screened and not region.read and f"owners{slot}" in self._shadows:
                 self._buffers[slot].mark_written(self._shadows[f"owners{slot}"].view(np.uint32), region.granule)
+
+    def footprints(self, covers: Mapping[int, Span]) -> Iterator[Footprint]:
+        for slot in covers.keys() & self.kernel.buffers.keys():
+            yield from footprints_in(self._shadows, slot, self.kernel.buffers[slot].granule, covers[slot])
 
     def records(self) -> list[dict[str, int]]:
         """One for each key, as if a single thread had made them, in the order of their first times."""

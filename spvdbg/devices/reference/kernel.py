@@ -8,6 +8,7 @@ from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Arena
 from spvdbg.devices.reference.checking import endless, races, taint
 from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.checking.checks import Checks
+from spvdbg.devices.reference.checking.footprints import Footprints, footprint_fields
 from spvdbg.devices.reference.checking.forwarding import forward_writes
 from spvdbg.devices.reference.checking.metering import meter_loops
 from spvdbg.devices.reference.checking.promotion import promote_variables
@@ -42,7 +43,8 @@ class Kernel:
         if plan.optimised:
             promote_variables(c.builder)
         endless.watch_loops(c, self.arena)
-        (Screening if plan.screened else Checks if plan.checks else Accesses)(c, self.arena).rewrite()
+        unchecked = Footprints if plan.footprints else Accesses
+        (Screening if plan.screened else Checks if plan.checks else unchecked)(c, self.arena).rewrite()
         if len(c.sites) > taint.MOST_SITES:
             raise Unsupported(f"the shader needs over {taint.MOST_SITES:,} checks")
         prune(c.builder)
@@ -56,6 +58,7 @@ class Kernel:
         """The zeroed arrays that a slot's checks need: the field that points to each, and its bytes for each cell."""
         fields = self.arena.fields
         wanted = {f"owners{slot}": 4, f"stamps{slot}": 24 if f"plane{slot}" in fields else 8}
+        wanted |= dict.fromkeys(footprint_fields(slot), 1) if self.plan.footprints else {}
         return {field: cell_bytes for field, cell_bytes in wanted.items() if field in fields}
 
     @cached_property

@@ -71,6 +71,7 @@ class Plan(NamedTuple):
 
     pushed_addresses: tuple[tuple[int, int], ...] = ()
     """The offset of each address in the push constants, with its view."""
+    footprints: bool = False
 
     def views_of(self, variable: int) -> list[int]:
         """The indices of a buffer variable's views: one, or those of an array of descriptors in order."""

@@ -126,9 +126,13 @@ class Recorder:
         if self.copying is Copying.SCALARS and kernel.scalars_in_uniform_buffer:
             registry.import_tvm().vulkan(device_id).sync()
 
-    def _log(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> RecordedLaunch:
+    def _log(
+        self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool
+    ) -> RecordedLaunch:
         handles, numbers = kernel.handles(arguments), tuple(arguments[kernel.buffer_count :])
-        launch = RecordedLaunch(self.recording.launch_count, kernel, handles, numbers, call_site(), device_id, starts_call)
+        launch = RecordedLaunch(
+            self.recording.launch_count, kernel, handles, numbers, call_site(), device_id, starts_call
+        )
         self.recording.add(launch)
         if self._call:
             launch.call = self._call
