@@ -1,0 +1,1 @@
+"""A Vulkan driver for tests: the current lavapipe, behind a shader compiler that a test supplies."""
