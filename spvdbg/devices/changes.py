@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from spvdbg.case.arrays import Array, raw
-from spvdbg.case.buffers import Buffer, starting_bytes
+from spvdbg.case.buffers import Buffer, Span, starting_bytes
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite
 
@@ -16,6 +16,9 @@ _LEAST_GAP_WORDS = 64
 _MOST_STRETCHES = 1024
 _WORDS = [np.dtype(f"u{size}") for size in (8, 1, 2, 1, 4, 1, 2, 1)]
 _ENTRY_BYTES = 256  # about what Python spends on a small HostWrite
+
+Change = tuple[str, int, bytes]
+"""A memory, an offset and the new bytes: what crosses the pipe in place of a HostWrite, which is slower to pickle."""
 
 
 def _words(data: Array) -> Array:
@@ -36,6 +39,17 @@ def stretches(before: Array, after: Array) -> Iterator[tuple[int, int]]:
         if (stop := differs.find(gap, start)) < 0:
             stop = differs.rfind(1) + 1
         yield start * word, stop * word
+
+
+def joined(spans: list[Span]) -> list[Span]:
+    """One span for each group that overlaps."""
+    result: list[Span] = []
+    for span in sorted(spans):
+        if result and result[-1].overlaps(span):
+            result[-1] = result[-1]._replace(stop=max(result[-1].stop, span.stop))
+        else:
+            result.append(span)
+    return result
 
 
 class Start:

@@ -6,15 +6,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from spvdbg.precision.judgement import Judgement
 from spvdbg.precision.permission import Permission, Perturbation
 
 if TYPE_CHECKING:  # so that a worker can be started before NumPy is loaded
     from spvdbg.case.arrays import Array
     from spvdbg.case.steps import HostWrite
+    from spvdbg.precision.stored import StoredErrors
     from spvdbg.spirv.reflect import Triple
 
 Status = Literal["ok", "crash", "hang", "unsupported", "misfit"]
 """`unsupported`: the device lacks something. `misfit`: the launch lacks something that its shader needs."""
+
+Carried = Literal["nothing", "errors", "errors and origins"]
+"""From launch to launch, beside the values."""
 
 FindingKind = Literal[
     "out-of-bounds",
@@ -115,6 +120,8 @@ class RunOptions:
     """The only buffers whose final contents are wanted. Other memories may be freed after their last step."""
     footprints: bool = False
     """Whether the reference executor reports the bytes that each launch touches. It goes with no checks."""
+    carried: Carried = "nothing"
+    """For the reference executor."""
 
     @property
     def any_size(self) -> bool:
@@ -181,6 +188,11 @@ class StepOutcome:
     may_overflow: bool = False
     """The reference executor has had a float overflow, though perhaps in a value that nothing uses."""
     footprints: tuple[Footprint, ...] = ()
+    judgement: Judgement | None = None
+    """From the reference executor as a follower: of what the leader left, if both ended the launch and they differ.
+
+    It takes the launch's inputs as exact, and the launch as well defined.
+    """
 
     @property
     def ok(self) -> bool:
@@ -207,6 +219,10 @@ class Outcome:
     device_lost: bool = False
     may_overflow: bool = False
     """Both as for a step."""
+    errors: Mapping[str, StoredErrors] = field(default_factory=dict, repr=False)
+    """If they were carried: those of each buffer that has any."""
+    not_carried: str = ""
+    """The opcodes whose errors had no rule."""
 
     @property
     def ok(self) -> bool:

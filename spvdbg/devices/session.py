@@ -9,9 +9,9 @@ import numpy as np
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite, Launch
-from spvdbg.devices.changes import Journal, Start, in_memory
+from spvdbg.devices.changes import Change, Journal, Start, in_memory
 from spvdbg.devices.outcome import Outcome, RunOptions, StepOutcome
-from spvdbg.devices.stepper import BATCH_BYTES, Change, Final, Lead, Report
+from spvdbg.devices.stepper import BATCH_BYTES, Final, Lead, Report
 from spvdbg.devices.unwritten import never_written, unwritten_elements
 from spvdbg.devices.worker import SETUP_SECONDS, SessionGone, Worker, WorkerLost
 from spvdbg.errors import SpvdbgError
@@ -85,7 +85,7 @@ class Session:
                     return
                 batch = range(self._at, self._at + len(pending))
                 passed_over = {step: why for step in batch if (why := fatal.get(step) or self._refused(step))}
-                leads = [Lead(each.step not in passed_over, self._for_pipe(each)) for each in pending]
+                leads = [Lead(each.step not in passed_over, self._for_pipe(each), each.ok) for each in pending]
                 for report in self._ask("follow", batch, leads):
                     if not self._is_open and report.status != "ok" and pending[0].ok:
                         fatal[self._at] = report  # the next worker passes over this step
@@ -150,6 +150,12 @@ class Session:
             buffers={name: each.within(memories[each.memory or name]) for name, each in buffers.items()},
             findings=(*outcome.findings, *never_written(case, final.unwritten)),
             unwritten={name: mask for name, mask in masks.items() if mask is not None},
+            errors={
+                name: final.errors[span.memory].part(span.start, span.stop)
+                for name in buffers
+                if final.errors and (span := case.span(name)).memory in final.errors
+            },
+            not_carried=final.not_carried,
         )
 
     def _refused(self, index: int) -> Report | None:
@@ -181,6 +187,7 @@ class Session:
             report.device_lost,
             report.may_overflow,
             footprints=report.footprints,
+            judgement=report.judgement,
         )
 
     def _move_on(self, changes: Iterable[HostWrite], written: Iterable[HostWrite]) -> None:

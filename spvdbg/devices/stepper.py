@@ -11,15 +11,15 @@ from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
 from spvdbg.devices.addresses import Addresses
-from spvdbg.devices.changes import in_memory, stretches
+from spvdbg.devices.changes import Change, in_memory, joined, stretches
+from spvdbg.devices.disputes import Dispute, disputes
 from spvdbg.devices.outcome import DeviceInfo, Finding, Footprint, RunOptions, Status
 from spvdbg.devices.worker import SessionGone
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.judgement import Judgement
+from spvdbg.precision.stored import StoredErrors
 
 BATCH_BYTES = 32 << 20
-
-Change = tuple[str, int, bytes]
-"""A memory, an offset and the new bytes: what crosses the pipe in place of a HostWrite, which is slower to pickle."""
 
 
 class Report(NamedTuple):
@@ -33,6 +33,7 @@ class Report(NamedTuple):
     written: Sequence[Change] = ()
     may_overflow: bool = False
     footprints: tuple[Footprint, ...] = ()
+    judgement: Judgement | None = None
 
 
 class Lead(NamedTuple):
@@ -40,11 +41,15 @@ class Lead(NamedTuple):
 
     run: bool
     changes: Sequence[Change]
+    ended: bool
+    """Whether the leader did."""
 
 
 class Final(NamedTuple):
     changed: dict[str, Array]
     unwritten: dict[str, Array]
+    errors: dict[str, StoredErrors]
+    not_carried: str
 
 
 class Machine(ABC):
@@ -99,6 +104,18 @@ class Machine(ABC):
     def written(self, memory: str) -> Array | None:
         """The record of which bytes have been written, if one is kept. It may be changed."""
         return None
+
+    def judge(self, index: int, launch: Launch, disputed: Sequence[Dispute]) -> Judgement | None:
+        """What the leader left, if this device can tell. It may change the disputed bytes."""
+        return None
+
+    def errors(self, memory: str) -> StoredErrors | None:
+        """If they are carried, and it has any."""
+        return None
+
+    def not_carried(self) -> str:
+        """The opcodes whose errors had no rule."""
+        return ""
 
     def free(self, memory: str) -> None:  # noqa: B027 (it may as well be kept)
         """No later step uses it."""
@@ -242,33 +259,32 @@ class _Stepper:
             if lead and not ended:  # nothing is known of what it would have written
                 for _, record, _ in records:
                     record[:] = 0xFF
-            if lead and changes != lead.changes:
-                self._replace(before, lead.changes)
-            report = report._replace(changes=() if not ended else None if lead and changes == lead.changes else changes)
+            disputed = (
+                disputes(before, changes, lead.changes, self.machine.read) if lead and changes != lead.changes else []
+            )
+            differs = any(each.differs for each in disputed)
+            if differs:
+                self._mark_written(disputed)
+                if ended and lead and lead.ended and isinstance(step, Launch):
+                    report = report._replace(judgement=self.machine.judge(self._launch_at[index], step, disputed))
+                for each in disputed:
+                    self.machine.restore(HostWrite(each.span.memory, each.led, each.span.start))
+            report = report._replace(changes=() if not ended else None if lead and not differs else changes)
         if not records:
             return report
         return report._replace(written=[each for span, new, old in records for each in _changes(span, old, new)])
 
-    def _replace(self, before: list[tuple[Span, Array]], changes: Sequence[Change]) -> None:
-        """Undoes a step and makes the leader's changes. What only the leader wrote counts as written."""
-        writes = [HostWrite(memory, np.frombuffer(data, np.uint8), offset) for memory, offset, data in changes]
-        for span, wanted in before:
-            inside = [each for each in writes if _lies_in(each, span)]
-            writes = [each for each in writes if not _lies_in(each, span)]
-            old = wanted.copy() if self._record(span) is not None else None
-            for each in inside:
-                wanted[each.offset - span.start :][: each.data.size] = each.data
-            if old is not None and (record := self._record(span)) is not None:
-                _mark_words(record, (wanted != old) & (wanted != self.machine.read(span)))
-            for start, stop in list(stretches(self.machine.read(span), wanted)):
-                self.machine.restore(HostWrite(span.memory, wanted[start:stop], span.start + start))
-        for each in writes:
-            self.machine.restore(each)
+    def _mark_written(self, disputed: Sequence[Dispute]) -> None:
+        """What only the leader wrote counts as written."""
+        for each in disputed:
+            if each.differs and (record := self._record(each.span)) is not None:
+                _mark_words(record, (each.led != each.before) & (each.led != self.machine.read(each.span)))
 
     def final(self) -> Final:
         records = {name: self.machine.written(name) for name in self._kept}
         unwritten = {name: each == 0 for name, each in records.items() if each is not None and not each.all()}
-        return Final(self.machine.changed(), unwritten)
+        errors = {name: found for name in self._kept if (found := self.machine.errors(name))}
+        return Final(self.machine.changed(), unwritten, errors, self.machine.not_carried())
 
     def _part(self, buffer: str, offset: int, size: int) -> Span:
         memory, start, _ = self._case.span(buffer)
@@ -298,23 +314,8 @@ class _Stepper:
         return []
 
 
-def joined(spans: list[Span]) -> list[Span]:
-    """One span for each group that overlaps."""
-    result: list[Span] = []
-    for span in sorted(spans):
-        if result and result[-1].overlaps(span):
-            result[-1] = result[-1]._replace(stop=max(result[-1].stop, span.stop))
-        else:
-            result.append(span)
-    return result
-
-
 def _changes(span: Span, before: Array, after: Array) -> list[Change]:
     return [(span.memory, span.start + start, after[start:stop].tobytes()) for start, stop in stretches(before, after)]
-
-
-def _lies_in(write: HostWrite, span: Span) -> bool:
-    return write.target == span.memory and span.start <= write.offset <= span.stop - write.data.size
 
 
 def _mark_words(record: Array, differs: Array) -> None:

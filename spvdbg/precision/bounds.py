@@ -15,6 +15,16 @@ ULP = {16: 2.0**-10, 32: 2.0**-23, 64: 2.0**-52}
 SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
 LARGEST = {16: 65504.0, 32: 3.4028234663852886e38, 64: 1.7976931348623157e308}
 
+OWN_ROUNDING = 1.5
+"""A driver may be off by a whole bound, and the reference executor by half of one the other way."""
+LIKELY_MARGIN = 3
+DRIFT_MARGIN = 32
+"""The likely error is so many times the bounds, added in squares. A sum's roundings may all go one way, and n of them
+then come to a third of √n times that. So the basic operations get a margin that covers 10,000, where that is cheap:
+at 16 bits it would excuse anything.
+"""
+RELAXED_RANGE = 2.0**14
+
 
 class Operation(NamedTuple):
     """An operation as it ran."""

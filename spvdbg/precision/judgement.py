@@ -30,6 +30,7 @@ class Departure:
     got: float | int
     right: float | int
     likely_error: float
+    """The most that is permitted with no further evidence: a few times the size that its errors add up to."""
     worst_error: float
 
 
@@ -42,3 +43,5 @@ class Judgement:
     """Of those, the one that is furthest out for its own permitted error."""
     permission: Permission | None = None
     """What allows a permitted difference, or might allow a doubtful one."""
+    not_carried: str = ""
+    """What kept the executor from carrying the error of a doubtful result, such as an opcode."""

@@ -15,6 +15,7 @@ class Permission(Enum):
     NON_FINITE = "a NaN or an infinity, which Vulkan lets a driver assume away"
     OVERFLOW = "a result too large for its type, which a driver may round to infinity or to the largest number"
     NO_BOUND = "an operand for which Vulkan promises no precision"
+    OVERRUN = "an access past the end of a buffer, whose value robustBufferAccess leaves open"
     UNDEFINED = "a result that is undefined"
     ATOMIC_ORDER = "the order of atomic operations, which Vulkan leaves open"
 

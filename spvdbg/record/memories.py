@@ -8,7 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import numpy_dtype
 from spvdbg.case.buffers import Buffer, Span
-from spvdbg.devices.stepper import joined
+from spvdbg.devices.changes import joined
 from spvdbg.record.journal import Use
 
 _BLOCK = 256  # the layer's, and the largest alignment that a device may ask for

@@ -13,12 +13,13 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.comparison.allowance import Allowance, Undecided
 from spvdbg.comparison.judge import Judge
 from spvdbg.comparison.minimise import Answer
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import Finding, Outcome, Status
 from spvdbg.errors import MalformedModule, SpvdbgError
+from spvdbg.precision.judgement import Grade
 from spvdbg.precision.permission import Permission
 from spvdbg.rules.lint import lint_case
 from spvdbg.toolchain.programs import ToolFailed
@@ -147,14 +148,19 @@ def _is_finite(values: Array) -> Array:
 
 
 def permitting(seen: Observation, lane: Lane) -> Permission | None:
-    """What would excuse the driver. A permission with no bound does, unless a trace catches it breaking a rule too."""
+    """What would excuse the driver. A doubtful result does, unless a trace catches it breaking a rule."""
     if not seen.comparison:
         return None
-    allowance = Allowance(seen.case, seen.case.expected, lane.reference)
-    if permission := allowance.explain(seen.outcome.buffers):
-        return permission
-    if (permission := allowance.reaching(seen.outcome.buffers)) and len(seen.case.steps) == 1:
+    permitted, tolerance = (
+        PermittedError(seen.case, seen.case.expected, lane.reference),
+        (seen.case.rtol, seen.case.atol),
+    )
+    judgement = permitted.judge(seen.outcome.buffers, *tolerance)
+    if judgement.grade == Grade.DOUBTFUL and len(seen.case.steps) == 1:
         with suppress(SpvdbgError):
-            trace = trace_launch(seen.case, seen.comparison.mismatches[0], *lane)
-            return None if trace.is_certain and not trace.permission else permission
-    return permission
+            trace = trace_launch(seen.case, permitted.comparison(seen.outcome.buffers, *tolerance).mismatches[0], *lane)
+            if trace.is_certain and not trace.permission:
+                return None
+    if judgement.not_carried:
+        raise Undecided(judgement.not_carried)
+    return judgement.permission

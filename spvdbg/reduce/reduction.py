@@ -11,10 +11,10 @@ from functools import partial
 
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.comparison.allowance import Undecided
 from spvdbg.comparison.fix import Placed
 from spvdbg.comparison.lockstep import Lockstep, bad_launches, from_launch
 from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.permitted_error import Undecided
 from spvdbg.devices.device import Device, Reference, finished
 from spvdbg.devices.driver import open_device
 from spvdbg.devices.outcome import DeviceInfo, Finding, Outcome

@@ -2,6 +2,8 @@
 
 import gc
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,12 +11,14 @@ from spvdbg import limits
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.steps import Launch, View
+from spvdbg.case.steps import HostWrite, Launch, View
 from spvdbg.devices.addresses import Addresses
-from spvdbg.devices.changes import Start
+from spvdbg.devices.changes import Start, joined, stretches
+from spvdbg.devices.disputes import Dispute
 from spvdbg.devices.outcome import DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes, Memory
+from spvdbg.devices.reference.errors import planes
 from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import shared_runtime
@@ -24,14 +28,19 @@ from spvdbg.devices.reference.plan import (
     MEANINGFUL_FEATURES,
     NOWHERE,
     PUSH_CONSTANTS,
+    ErrorPlan,
     Placement,
     Plan,
     Shape,
     window_middle,
 )
 from spvdbg.devices.reference.tiers import Runner, kernel_for
-from spvdbg.devices.stepper import Machine, Report, joined
+from spvdbg.devices.stepper import Machine, Report
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.grading import Graded, Stretch, graded, judgement_of
+from spvdbg.precision.judgement import Grade, Judgement
+from spvdbg.precision.rounding_mode import OTHER_MODE, may_be_other_mode, milder
+from spvdbg.precision.stored import StoredErrors, first_places
 from spvdbg.spirv.module import Module
 
 _MOST_ADDRESSED = 64
@@ -63,6 +72,8 @@ class _Executor(Machine):
             shader: perturbation_fields(options.perturbation, shader) if options.perturbation else {}
             for shader in self._repeats
         }
+        self._first_places = first_places(case.first_launches)
+        self._not_carried: dict[str, None] = {}
         self._windows: dict[str, int] = {}
         self.addresses = Addresses(self._address)
         for launch in case.launches:
@@ -86,13 +97,31 @@ class _Executor(Machine):
 
     def put(self, memory: str, offset: int, data: Array) -> None:
         self._memory(memory).for_writing()[offset:][: data.size] = data
+        if errors := self._memory(memory).errors:
+            for plane in errors.part(offset, offset + data.size).planes.values():
+                plane[:] = 0
 
     def copy(self, source: Span, target: Span) -> None:
+        errors = self._memory(source.memory).errors
+        copied = [each.copy() for each in errors.part(source.start, source.stop).planes.values()] if errors else []
         super().copy(source, target)
+        for plane, contents in zip(self._errors_of(target).planes.values(), copied, strict=True) if copied else ():
+            plane[:] = contents
         self._memory(target.memory).doubt_from(target.start)
 
     def written(self, memory: str) -> Array | None:
         return self._memory(memory).written
+
+    def errors(self, memory: str) -> StoredErrors | None:
+        return self._memories[memory].errors if memory in self._memories else None
+
+    def not_carried(self) -> str:
+        return ", ".join(self._not_carried)
+
+    def _errors_of(self, span: Span) -> StoredErrors:
+        memory = self._memory(span.memory)
+        memory.errors = memory.errors or planes.exact(memory.data.size, self._options.carried == "errors and origins")
+        return memory.errors.part(span.start, span.stop)
 
     def free(self, memory: str) -> None:
         self._memories.pop(memory, None)
@@ -100,16 +129,67 @@ class _Executor(Machine):
     def changed(self) -> dict[str, Array]:
         return {name: self.read(self._spans[name]) for name, each in self._memories.items() if each.is_changed}
 
-    def launch(self, index: int, launch: Launch) -> Report:
+    def judge(self, index: int, launch: Launch, disputed: Sequence[Dispute]) -> Judgement | None:
+        """Runs the launch again, carrying errors."""
+        if self._options.perturbation:
+            return None
+        options = replace(self._options, checks=False, timeout=self._options.timeout / 2, carried="errors")
+        found = self._judged(index, launch, disputed, options)
+        if OTHER_MODE in options.quirks or not may_be_other_mode(found, [launch.shader]):
+            return found
+        spans = {each.within for each in disputed}
+        self._rewind(disputed)
+        before = [(span, self.read(span).copy()) for span in spans]
+        found = milder(
+            found, self._judged(index, launch, disputed, replace(options, quirks=options.quirks | {OTHER_MODE}))
+        )
+        for span, contents in before:  # It may have changed bytes that nobody disputes.
+            for start, stop in list(stretches(self.read(span), contents)):
+                self.restore(HostWrite(span.memory, contents[start:stop], span.start + start))
+        return found
+
+    def _rewind(self, disputed: Sequence[Dispute]) -> None:
+        for each in disputed:
+            self.restore(HostWrite(each.span.memory, each.before, each.span.start))
+
+    def _judged(self, index: int, launch: Launch, disputed: Sequence[Dispute], options: RunOptions) -> Judgement:
+        self._rewind(disputed)
+        self._not_carried.clear()
         try:
-            plan, buffers = self._prepare(launch)
+            if (report := self._launch(index, launch, options)).status != "ok":
+                return Judgement(Grade.DOUBTFUL, not_carried=report.message)
+            return judgement_of(self._graded(launch, disputed), self.not_carried())
+        finally:
+            for name in {each.buffer for each in self._views(launch)}:
+                self._memory(self._spans[name].memory).errors = None
+
+    def _graded(self, launch: Launch, disputed: Sequence[Dispute]) -> Iterator[tuple[str, Graded]]:
+        for within in dict.fromkeys(each.within for each in disputed):
+            memory, errors = within.memory, self.errors(within.memory)
+            name = next((each for each in launch.buffers if self._spans[each] == within), memory)
+            found = (
+                Stretch(span.start - self._spans[name].start, led, self.read(span), errors and errors.part(*span[1:]))
+                for around, span, _, led, _ in disputed
+                if around == within
+            )
+            yield from ((name, each) for each in graded(found, self._case.buffers[name].numpy_dtype))
+
+    def launch(self, index: int, launch: Launch) -> Report:
+        return self._launch(index, launch, self._options)
+
+    def _launch(self, index: int, launch: Launch, options: RunOptions) -> Report:
+        try:
+            plan, buffers = self._prepare(launch, options)
+            strays = {slot: planes.no_strays() for slot, each in buffers.items() if each.errors}
             fields = {f"size{view}": size for view, size in enumerate(self._shape(launch).sizes)}
             views = self._views(launch)
             fields |= {
                 f"base{at}": self._address(each.buffer) for at, each in enumerate(views) if each.set == ADDRESSED
             }
             fields |= self._perturbed[launch.shader]
-            runner = Runner(plan, launch.groups, buffers, fields, self._options.timeout)
+            fields |= {f"strays{slot}": each.ctypes.data for slot, each in strays.items()}
+            fields["first_place"] = self._first_places[launch.shader]
+            runner = Runner(plan, launch.groups, buffers, fields, options.timeout)
             dispatch, names = runner.run(self._runs * self._repeats[launch.shader]), [each.buffer for each in views]
             found = (Describer(each, launch, index, names).findings() for each in (runner.sample, dispatch) if each)
             findings = tuple({(e.kind, e.position, e.other): e for each in found for e in each}.values())
@@ -122,6 +202,12 @@ class _Executor(Machine):
         if dispatch.stop != Stop.DONE:
             return Report("unsupported", Describer(dispatch, launch, index, names).why_unfinished(), findings)
         dispatch.settle_written()
+        for slot, each in strays.items():
+            if errors := buffers[slot].errors:
+                planes.open_to_strays(errors, each, plan.errors is not None and slot in plan.errors.inexact_slots)
+        self._not_carried |= dict.fromkeys(
+            launch.shader.instructions[at].operation for at in dispatch.kernel.not_carried
+        )
         touched = tuple(dispatch.footprints(self._slots(launch)[1])) if plan.footprints else ()
         return Report("ok", "", findings, dispatch.seconds, may_overflow=dispatch.overflowed, footprints=touched)
 
@@ -157,7 +243,7 @@ class _Executor(Machine):
         )
         return placements, {each.slot: covers[each.slot] for each in placements}
 
-    def _prepare(self, launch: Launch) -> tuple[Plan, dict[int, Bytes]]:
+    def _prepare(self, launch: Launch, options: RunOptions) -> tuple[Plan, dict[int, Bytes]]:
         views = self._views(launch)
         if len(views) - len(launch.views) > _MOST_ADDRESSED:
             raise Unsupported(f"the launch may reach over {_MOST_ADDRESSED} buffers by their addresses")
@@ -166,24 +252,28 @@ class _Executor(Machine):
         records = {slot: self._memory(memory).record(start, stop) for slot, (memory, start, stop) in covers.items()}
         constants = self._push_constants(launch)
         records[PUSH_CONSTANTS] = constants.written
+        inexact = frozenset(slot for slot, span in covers.items() if self.errors(span.memory))
+        errors = ErrorPlan(inexact, self._options.carried != "nothing", options.carried == "errors and origins")
         plan = Plan(
             launch.specialised,
             launch.entry,
-            self._options.checks,
-            self._options.quirks,
+            options.checks,
+            options.quirks,
             launch.subgroup_size or self._options.subgroup_size,
             placements,
-            frozenset(slot for slot, each in records.items() if each is not None),
+            frozenset(slot for slot, each in records.items() if each is not None and options.checks),
             self._shape(launch) if len(self._shapes[launch.shader]) == 1 and not self._options.any_size else None,
             features=MEANINGFUL_FEATURES & (self._case.enabled or Enabled()).features,
             perturbed=self._options.perturbation.compiled_for if self._options.perturbation else frozenset(),
+            errors=None if options.carried == "nothing" else errors,
             pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
             footprints=self._options.footprints,
         )
-        for slot, region in kernel_for(plan).buffers.items():
-            if region.written and slot in covers:
-                self._memory(covers[slot].memory).for_writing()
-        buffers = {slot: Bytes(self.raw(span), records[slot]) for slot, span in covers.items()}
+        written = {slot for slot, region in kernel_for(plan).buffers.items() if region.written and slot in covers}
+        for slot in written:
+            self._memory(covers[slot].memory).for_writing()
+        carried = {slot: self._errors_of(covers[slot]) for slot in written | inexact if plan.errors}
+        buffers = {slot: Bytes(self.raw(span), records[slot], carried.get(slot)) for slot, span in covers.items()}
         return plan, buffers | {PUSH_CONSTANTS: constants, NOWHERE: Bytes(np.empty(0, np.uint8))}
 
     def _push_constants(self, launch: Launch) -> Bytes:

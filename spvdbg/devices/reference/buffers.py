@@ -1,12 +1,21 @@
 """Buffers as kernels see them."""
 
+import mmap
 from typing import NamedTuple
 
 import numpy as np
 
 from spvdbg.case.arrays import Array
+from spvdbg.precision.stored import StoredErrors
 
 _STRETCH = 1 << 16
+
+
+def zeros(size: int, sparse: bool) -> Array:
+    """Of a large sparse one, only the pages that are touched are ever cleared."""
+    if sparse and size >= 1 << 18:
+        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
+    return np.zeros(size, np.uint8)
 
 
 class Bytes(NamedTuple):
@@ -15,6 +24,7 @@ class Bytes(NamedTuple):
     data: Array
     written: Array | None = None
     """A byte for each of the data's, 0 until that is written. None if all are, or if nobody asks."""
+    errors: StoredErrors | None = None
 
     def mark_written(self, cells: Array, cell_bytes: int) -> None:
         """Wherever a cell is not 0."""
@@ -33,6 +43,8 @@ class Memory:
     def __init__(self, data: Array, written: Array | None, is_own: bool) -> None:
         self.data, self.written, self._is_own = data, written, is_own
         self.is_changed = False
+        self.errors: StoredErrors | None = None
+        """None while it is exact."""
         self._written_up_to = 0
 
     def for_writing(self) -> Array:

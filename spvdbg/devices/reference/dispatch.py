@@ -1,7 +1,6 @@
 """One attempt at a launch: its shadow memory, and the threads that run its workgroups."""
 
 import math
-import mmap
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +13,7 @@ from spvdbg.case.buffers import Span
 from spvdbg.devices.alarm import Alarm
 from spvdbg.devices.outcome import Footprint
 from spvdbg.devices.reference.arena import RECORD_FIELDS, Arena, Stop
-from spvdbg.devices.reference.buffers import Bytes
+from spvdbg.devices.reference.buffers import Bytes, zeros
 from spvdbg.devices.reference.checking.footprints import footprints_in
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.ir import Unsupported
@@ -60,8 +59,10 @@ class Dispatch:
         numbers = {f"data{slot}": buffer.data.ctypes.data, f"plane{slot}": 8 * cells}
         if buffer.written is not None:
             numbers[f"written{slot}"] = buffer.written.ctypes.data
+        if buffer.errors:
+            numbers |= {f"{name}{slot}": each.ctypes.data for name, each in buffer.errors.planes.items()}
         for field, cell_bytes in self.kernel.shadows(slot).items():
-            self._shadows[field] = _zeros(cells * cell_bytes, sparse=not self.kernel.plan.optimised)
+            self._shadows[field] = zeros(cells * cell_bytes, sparse=not self.kernel.plan.optimised)
             numbers[field] = self._shadows[field].ctypes.data
         return numbers
 
@@ -141,13 +142,6 @@ def _overflows(run: Callable[[], None]) -> bool:
     with np.errstate(all="ignore", over="call", call=lambda kind, _: raised.append(kind)):
         _CALL(run)
     return bool(raised)
-
-
-def _zeros(size: int, sparse: bool) -> Array:
-    """Of a large sparse one, only the pages that are touched are ever cleared."""
-    if sparse and size >= 1 << 18:
-        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
-    return np.zeros(size, np.uint8)
 
 
 def _new_arena(layout: Arena) -> Array:

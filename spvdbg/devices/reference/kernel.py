@@ -17,6 +17,7 @@ from spvdbg.devices.reference.codegen import runtime
 from spvdbg.devices.reference.codegen.emit import Emitter
 from spvdbg.devices.reference.codegen.jit import MachineCode
 from spvdbg.devices.reference.codegen.prune import prune
+from spvdbg.devices.reference.errors.carry import carry_errors
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.lowering.lower import lower
 from spvdbg.devices.reference.plan import Plan, Wait
@@ -40,8 +41,10 @@ class Kernel:
         self.has_watched_loops = not all(each.counted for each in c.builder.loops)
         self.work_is_known = all(each.trips is not None for each in c.builder.loops)
         forward_writes(c.builder)
-        if plan.optimised:
+        if plan.optimised or plan.errors:
             promote_variables(c.builder)
+        self.not_carried = carry_errors(c, self.arena, plan.errors) if plan.errors else set()
+        """The positions of instructions whose errors have no rule."""
         endless.watch_loops(c, self.arena)
         unchecked = Footprints if plan.footprints else Accesses
         (Screening if plan.screened else Checks if plan.checks else unchecked)(c, self.arena).rewrite()

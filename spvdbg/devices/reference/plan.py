@@ -43,6 +43,15 @@ class Shape(NamedTuple):
     """The bytes of each view."""
 
 
+class ErrorPlan(NamedTuple):
+    """How a kernel carries errors."""
+
+    inexact_slots: frozenset[int] = frozenset()
+    """Those that have errors when it starts."""
+    across_launches: bool = False
+    finds_culprits: bool = False
+
+
 class Plan(NamedTuple):
     """Everything that the machine code depends on, and so the key under which it is cached."""
 
@@ -68,7 +77,7 @@ class Plan(NamedTuple):
     """Those of `MEANINGFUL_FEATURES` that the device was created with."""
     perturbed: frozenset[Permission] = frozenset()
     """The permissions that a launch can have it use."""
-
+    errors: ErrorPlan | None = None
     pushed_addresses: tuple[tuple[int, int], ...] = ()
     """The offset of each address in the push constants, with its view."""
     footprints: bool = False

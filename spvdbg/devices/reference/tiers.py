@@ -95,8 +95,14 @@ class Runner:
         written = {slot: region for slot, region in self._quick.buffers.items() if region.written}
         if not any(each.read for each in written.values()):
             return []
-        arrays = (array for slot in written for array in (self._buffers[slot].data, self._buffers[slot].written))
+        arrays = [array for slot in written for array in (self._buffers[slot].data, self._buffers[slot].written)]
+        if self._plan.errors and self._plan.errors.across_launches:
+            arrays += self._error_planes()
         return [(each, each.copy()) for each in arrays if each is not None]
+
+    def _error_planes(self) -> list[Array]:
+        written = (self._buffers[slot].errors for slot, region in self._quick.buffers.items() if region.written)
+        return [plane for each in written if each for plane in each.planes.values()]
 
     def _attempt(self, kernel: Kernel, threads: int, stages: list[tuple[int, int]]) -> Dispatch | None:
         """A stage is the number of workgroups to have run, and the most work to have done by then."""
@@ -117,6 +123,9 @@ class Runner:
     def _restore(self) -> None:
         for array, copy in self._saved:
             array[:] = copy
+        if self._plan.errors and not self._plan.errors.across_launches:
+            for plane in self._error_planes():
+                plane[:] = 0
 
 
 def _cores() -> int:

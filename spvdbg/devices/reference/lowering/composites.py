@@ -106,9 +106,9 @@ def _insert_dynamic(c: Context) -> Value:
 def _bitcast(c: Context) -> Value:
     scalars, type_ = c.operand(0), c.result_scalar
     if BITS[type_] < scalars[0].bits:
-        scalars = tuple(part for each in scalars for part in split(each, BITS[type_]))
+        scalars = tuple(part for each in scalars for part in split(c, each, BITS[type_]))
     elif (count := BITS[type_] // scalars[0].bits) > 1:
-        scalars = tuple(joined(scalars[start : start + count]) for start in range(0, len(scalars), count))
+        scalars = tuple(joined(c, scalars[start : start + count]) for start in range(0, len(scalars), count))
     if scalars[0].bits != BITS[type_]:
         raise ValueError("its operand and its result differ in size")
     return tuple(each.reinterpreted(type_) for each in scalars)
@@ -117,7 +117,7 @@ def _bitcast(c: Context) -> Value:
 def _dot(c: Context) -> Value:
     element = c.module.type_of(c.instruction.id_at(0)).scalar
     total = dot_product(c, *(tuple(decoded(x, element) for x in c.operand(each)) for each in (0, 1)))
-    return (encoded(total, element) if element.encoding else total,)
+    return (encoded(c, total, element) if element.encoding else total,)
 
 
 def _mixed_dot(c: Context) -> Value:
@@ -145,7 +145,7 @@ def dot_product(c: Context, left: Value, right: Value) -> Node:
 
 def _integer_dot(first_signed: bool, second_signed: bool, saturating: bool) -> Callable[[Context], Value]:
     def dot(c: Context) -> Value:
-        first, second = (each if len(each) > 1 else split(each[0], 8) for each in (c.operand(0), c.operand(1)))
+        first, second = (each if len(each) > 1 else split(c, each[0], 8) for each in (c.operand(0), c.operand(1)))
         type_ = c.result_scalar
         pairs = zip(first, second, strict=True)
         total = reduce(

@@ -7,6 +7,7 @@ from spvdbg.devices.reference.ir import FLOATS, Block, Loop, Node, Unsupported
 from spvdbg.devices.reference.lanes import LaneBuilder
 from spvdbg.devices.reference.lowering.floats import Floats
 from spvdbg.devices.reference.lowering.layout import SEQUENCES, Layout
+from spvdbg.devices.reference.lowering.marks import Marks
 from spvdbg.devices.reference.lowering.perturber import Perturber
 from spvdbg.devices.reference.plan import Plan, Region, Site, Sites, window_middle
 from spvdbg.spirv.instruction import Instruction
@@ -58,7 +59,8 @@ class Context:
         self.interface = reflect(plan.module, plan.entry)
         self.builder = LaneBuilder(plan.width)
         self.perturber = Perturber(self.builder, plan, lambda: self.position)
-        self.floats = Floats.of(plan.module, self.interface.function, plan.quirks, self.perturber)
+        self.marks = Marks(self.builder, plan, lambda: self.position)
+        self.floats = Floats.of(plan.module, self.interface.function, plan.quirks, self.perturber, self.marks)
         self.packed_layout = Layout(plan.module, self.length, explicit=False)
         self.explicit_layout = Layout(plan.module, self.length, explicit=True)
         self.sites = Sites()

@@ -135,7 +135,7 @@ class _Product:
         def element(number: Node, row: Node, column: Node, _: Node) -> Node:
             def terms(outer: Node, total: Node) -> Value:
                 for inner in (outer * unrolled + each for each in range(unrolled)):
-                    total = self._with_term(total, a.at(row, inner), b.at(inner, column))
+                    total = self._with_term(total, a.at(row, inner), b.at(inner, column), a.columns)
                 return (total,)
 
             first = self._widened("C", addend, addend.own(number))
@@ -149,8 +149,10 @@ class _Product:
         a.meet()
         return (result.start,)
 
-    def _with_term(self, total: Node, a: Node, b: Node) -> Node:
-        return self._context.floats.fma(a, b, total) if total.is_float else total + a * b
+    def _with_term(self, total: Node, a: Node, b: Node, terms: int) -> Node:
+        if not total.is_float:
+            return total + a * b
+        return self._context.floats.fma(a, b, total, terms, width=max(self._result.width, 16))
 
     def _narrowed(self, total: Node) -> Node:
         return converted(self._context, total, self._wide, self._result) if total.is_float else total

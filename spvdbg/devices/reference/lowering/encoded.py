@@ -24,8 +24,13 @@ def decoded(x: Node, type_: Type) -> Node:
     return (bits & 0x7F).eq(0x7F).choose(math.nan, value)
 
 
-def encoded(x: Node, type_: Type, saturating: bool = False) -> Node:
+def encoded(c: Context, x: Node, type_: Type, saturating: bool = False) -> Node:
     """A 32-bit float, rounded to nearest."""
+    code = _nearest(x, type_, saturating)
+    return c.marks.mark("encode", code, x, decoded(code, type_), variant=type_.encoding)
+
+
+def _nearest(x: Node, type_: Type, saturating: bool) -> Node:
     bits = x.as_int()
     if type_.encoding == "bfloat16":
         return (is_nan(x).choose(bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1)) >> 16).resized("i16")
@@ -47,7 +52,7 @@ def converted(c: Context, x: Node, source: Type, target: Type) -> Node:
         return c.floats.converted(decoded(x, source), c.scalar_type(target))
     wide = c.floats.converted(decoded(x, source), "float")
     saturating = c.module.decoration(c.instruction.result or 0, "SaturatedToLargestFloat8NormalConversionEXT") == ()
-    nearest = encoded(wide, target, saturating)
+    nearest = encoded(c, wide, target, saturating)
     if not c.plan.perturbed:
         return nearest
     back = abs(decoded(nearest, target))

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from spvdbg.devices.reference.ir import BITS, FLOATS, Node, Operand
+from spvdbg.devices.reference.lowering.marks import Marks
 from spvdbg.devices.reference.lowering.perturber import Perturber
 from spvdbg.precision.bounds import SMALLEST_NORMAL, ULP
 from spvdbg.precision.permission import Permission
@@ -17,9 +18,10 @@ class Floats(NamedTuple):
     truncating: frozenset[int]
     """The widths whose denormals become zero, and those that are rounded toward zero."""
     perturber: Perturber
+    marks: Marks
 
     @classmethod
-    def of(cls, module: Module, function: int, quirks: frozenset[str], perturber: Perturber) -> "Floats":
+    def of(cls, module: Module, function: int, quirks: frozenset[str], perturber: Perturber, marks: Marks) -> "Floats":
         """A quirk settles only what the entry point's execution modes leave open."""
         modes = {each.operands[1:] for _, each in module.find("OpExecutionMode") if each.operands[0] == function}
 
@@ -34,15 +36,21 @@ class Floats(NamedTuple):
             widths("flush-denormals", "DenormFlushToZero", "DenormPreserve"),
             widths("round-to-zero", "RoundingModeRTZ", "RoundingModeRTE"),
             perturber,
+            marks,
         )
 
     def flushed(self, x: Node) -> Node:
         if not (x.is_float and x.bits in self.flushing):
             return x
-        return (abs(x) < SMALLEST_NORMAL[x.bits]).choose(x.like(0).apply("float.copysign", x), x)
+        flushed = (abs(x) < SMALLEST_NORMAL[x.bits]).choose(x.like(0).apply("float.copysign", x), x)
+        return self.marks.mark("same", flushed, x)
 
     def add(self, a: Node, b: Operand) -> Node:
         return self._rounded("add", lambda a, b: a + b, _sum_error, a, b)
+
+    def add_in_any_order(self, a: Node, b: Node, terms: int, variant: str = "") -> Node:
+        """One step of a sum of so many terms."""
+        return self.marks.mark("add", self.add(a, b), a, b, terms=terms, variant=variant)
 
     def subtract(self, a: Node, b: Operand) -> Node:
         return self._rounded("add", lambda a, b: a - b, lambda total, a, b: _sum_error(total, a, -b), a, b)
@@ -56,20 +64,28 @@ class Floats(NamedTuple):
     def root(self, x: Node) -> Node:
         return self._rounded("sqrt", lambda x: x.apply("float.sqrt"), lambda root, x: _fma(-root, root, x), x)
 
-    def fma(self, a: Node, b: Node, c: Node) -> Node:
+    def fma(self, a: Node, b: Node, c: Node, terms: int = 1, width: int = 0) -> Node:
+        """A driver need not fuse it. `terms` and `width` are those of its `Mark`."""
         if a.type == "half" and 16 not in self.truncating:  # by way of float, it would be rounded twice
-            return self.precisely(_fma, a, b, c, name="fma")
-        return self._rounded("fma", _fma, _fma_error, a, b, c)
+            fused = self.precisely(_fma, a, b, c, name="fma")
+        else:
+            fused = self._rounded("fma", _fma, _fma_error, a, b, c)
+        if not self.marks.are_on:
+            return fused
+        product = self.marks.mark("multiply", a * b, a, b, width=width)
+        return self.marks.mark("add", fused, c, product, terms=terms, width=width)
 
     def whole(self, direction: str, x: Node) -> Node:
         """`direction` is floor, ceil, trunc or roundeven."""
         x = self.flushed(x)
-        return (x.cast("fpext", "float") if x.type == "half" else x).apply(f"float.{direction}").cast("fptrunc", x.type)
+        whole = (x.cast("fpext", "float") if x.type == "half" else x).apply(f"float.{direction}")
+        return self.marks.mark("whole", whole.cast("fptrunc", x.type), x, variant=direction)
 
     def nearest(self, x: Node) -> Node:
         """The nearest whole number. A tie may go either way."""
         even = self.whole("roundeven", x)
-        return self.perturber.either(Permission.TIE, even, lambda: abs(x - even).eq(0.5).choose(x - (even - x), even))
+        even = self.perturber.either(Permission.TIE, even, lambda: abs(x - even).eq(0.5).choose(x - (even - x), even))
+        return self.marks.mark("whole", even, x, variant="nearest")
 
     def total(self, terms: list[Node]) -> Node:
         return reduce(self.add, terms)
@@ -77,17 +93,18 @@ class Floats(NamedTuple):
     def precisely(self, function: Callable[..., Node], *operands: Node, name: str = "multiply") -> Node:
         """Works in double precision, and rounds once. `name` is its row of the error bounds."""
         wide = function(*(widened(self.flushed(operands[0].like(each))) for each in operands))
-        return self.perturber.erring(name, self._converted(wide, operands[0].type), *operands)
+        result = self.perturber.erring(name, self._converted(wide, operands[0].type), *operands)
+        return self.marks.mark(name, result, *operands)
 
     def libm(self, name: str, *operands: Node) -> Node:
         return self.precisely(lambda first, *rest: first.apply(f"libm.{name}", *rest), *operands, name=name)
 
     def converted(self, x: Node, type_: str) -> Node:
         result = self._converted(x, type_)
-        if result.bits >= x.bits:
-            return result
-        inexact = result.cast("fpext", x.type).ne(x)
-        return self.perturber.erring("convert", self.perturber.saturated(result, x), when=inexact)
+        if result.bits < x.bits:
+            inexact = result.cast("fpext", x.type).ne(x)
+            result = self.perturber.erring("convert", self.perturber.saturated(result, x), when=inexact)
+        return result if result is x else self.marks.mark("convert", result, x)
 
     def _converted(self, x: Node, type_: str) -> Node:
         if not x.is_float or type_[0] == "i":
@@ -104,7 +121,8 @@ class Floats(NamedTuple):
         if x.is_float or type_[0] == "i":
             raise ValueError("it needs an integer, and gives a float")
         result = self.perturber.saturated(self._from_integer(x, type_, signed), x)
-        return self.perturber.erring("convert", result, when=abs(result) >= 2 / ULP[result.bits])
+        result = self.perturber.erring("convert", result, when=abs(result) >= 2 / ULP[result.bits])
+        return self.marks.mark("from_integer", result, x)
 
     def _from_integer(self, x: Node, type_: str, signed: bool) -> Node:
         op = "sitofp" if signed else "uitofp"
@@ -125,7 +143,7 @@ class Floats(NamedTuple):
             result = self._converted(_toward_zero(operation, error, [widened(each) for each in inputs]), first.type)
         else:
             result = self.flushed(operation(*inputs))
-        return self.perturber.erring(name, result, *inputs)
+        return self.marks.mark(name, self.perturber.erring(name, result, *inputs), first, *map(first.like, rest))
 
 
 def _toward_zero(operation: Callable[..., Node], error: Callable[..., Node], operands: list[Node]) -> Node:

@@ -23,11 +23,11 @@ def _whole(direction: str) -> Row:
 
 def least(c: Context, a: Node, b: Node) -> Node:
     """Of a number and a NaN, Vulkan allows either. Drivers give the number."""
-    return c.floats.flushed(((b < a) | is_nan(a)).choose(b, a))
+    return c.floats.flushed(c.marks.mark("extreme", ((b < a) | is_nan(a)).choose(b, a), a, b))
 
 
 def greatest(c: Context, a: Node, b: Node) -> Node:
-    return c.floats.flushed(((a < b) | is_nan(a)).choose(b, a))
+    return c.floats.flushed(c.marks.mark("extreme", ((a < b) | is_nan(a)).choose(b, a), a, b))
 
 
 def _clamp(lower: Row, upper: Row, predicate: str) -> Row:
@@ -91,6 +91,9 @@ def _ldexp(c: Context, x: Node, exponent: Node) -> Node:
     wanted = exponent.resized("i64", signed=True).apply("llvm.smax", -2044).apply("llvm.smin", 2046)
     half = wanted.apply("ashr", 1)
     result = c.floats.precisely(lambda x: x * _power_of_two(half) * _power_of_two(wanted - half), x)
+    result = c.marks.mark(
+        "multiply", result, x, _power_of_two(wanted.apply("llvm.smax", -1022).apply("llvm.smin", 1023))
+    )
     too_large = (wanted > {16: 16, 32: 128, 64: 1024}[x.bits]) | (abs(result).eq(math.inf) & (abs(x) < math.inf))
     return c.undefined(result, too_large, "the exponent or the product is too large", x, exponent)
 
@@ -167,25 +170,28 @@ COMPONENTWISE: dict[str, Row] = {
 }
 
 
-def joined(parts: Value) -> Node:
+def joined(c: Context, parts: Value) -> Node:
     """One integer of the parts' bits, the first lowest."""
     type_ = f"i{sum(each.bits for each in parts)}"
     whole: Node = parts[0].as_int().resized(type_)
     for index, part in enumerate(parts[1:], 1):
         whole |= part.as_int().resized(type_) << index * part.bits
-    return whole
+    return c.marks.mark("join", whole, *(each.as_int() for each in parts))
 
 
-def split(whole: Node, bits: int) -> Value:
-    return tuple((whole.as_int() >> start).resized(f"i{bits}") for start in range(0, whole.bits, bits))
+def split(c: Context, whole: Node, bits: int) -> Value:
+    word = whole.as_int()
+    fields = {start: (word >> start).resized(f"i{bits}") for start in range(0, whole.bits, bits)}
+    return tuple(c.marks.mark("field", each, word, variant=str(start)) for start, each in fields.items())
 
 
 def _pack_normalised(bits: int, signed: bool) -> Callable[[Context, Value], Value]:
     def pack(c: Context, x: Node) -> Node:
         scaled = c.floats.multiply(least(c, greatest(c, x, x.like(-signed)), x.like(1)), 2 ** (bits - signed) - 1)
-        return c.floats.nearest(scaled).cast("fptosi", "i32").resized(f"i{bits}")
+        whole = c.floats.nearest(scaled).cast("fptosi", "i32")
+        return c.marks.mark("whole", whole, scaled, variant="nearest").resized(f"i{bits}")
 
-    return lambda c, vector: (joined(tuple(pack(c, each) for each in vector)),)
+    return lambda c, vector: (joined(c, tuple(pack(c, each) for each in vector)),)
 
 
 def _unpack_normalised(bits: int, signed: bool) -> Callable[[Context, Value], Value]:
@@ -193,7 +199,7 @@ def _unpack_normalised(bits: int, signed: bool) -> Callable[[Context, Value], Va
         scaled = c.floats.divide(c.floats.from_integer(part, "float", signed), 2 ** (bits - signed) - 1)
         return greatest(c, scaled, scaled.like(-1))
 
-    return lambda c, packed: tuple(unpack(c, each) for each in split(packed[0], bits))
+    return lambda c, packed: tuple(unpack(c, each) for each in split(c, packed[0], bits))
 
 
 def _length(c: Context, vector: Value) -> Node:
@@ -207,8 +213,11 @@ def _cross(c: Context, x: Value, y: Value) -> Value:
 
 def _modf(c: Context, vector: Value) -> Value:
     wholes = tuple(_whole("trunc")(c, each) for each in vector)
-    fractions = (abs(x).eq(math.inf).choose(0, x - whole) for x, whole in zip(vector, wholes, strict=True))
-    return *(each.apply("float.copysign", x) for each, x in zip(fractions, vector, strict=True)), *wholes
+    fractions = (
+        c.marks.mark("add", abs(x).eq(math.inf).choose(0, x - whole).apply("float.copysign", x), x, whole)
+        for x, whole in zip(vector, wholes, strict=True)
+    )
+    return *fractions, *wholes
 
 
 def _frexp(c: Context, vector: Value) -> Value:
@@ -221,16 +230,17 @@ def _frexp(c: Context, vector: Value) -> Value:
         special, reason = ~(abs(x) < math.inf), "the operand is not finite"
         significands.append(c.undefined((x.eq(0) | special).choose(x, significand), special, reason, x))
         exponents.append(c.undefined((x.eq(0) | special).choose(0, exponent), special, reason, x))
-    return *significands, *exponents
+    pairs = zip((*significands, *exponents), vector * 2, strict=True)
+    return tuple(c.marks.mark("frexp", each, x) for each, x in pairs)
 
 
 WHOLE: dict[str, Callable[..., Value]] = {
-    "PackHalf2x16": lambda c, vector: (joined(tuple(c.floats.converted(each, "half") for each in vector)),),
+    "PackHalf2x16": lambda c, vector: (joined(c, tuple(c.floats.converted(each, "half") for each in vector)),),
     "UnpackHalf2x16": lambda c, packed: tuple(
-        c.floats.converted(c.perturber.special(each.reinterpreted("half")), "float") for each in split(packed[0], 16)
+        c.floats.converted(c.perturber.special(each.reinterpreted("half")), "float") for each in split(c, packed[0], 16)
     ),
-    "PackDouble2x32": lambda c, vector: (joined(vector).reinterpreted("double"),),
-    "UnpackDouble2x32": lambda c, packed: split(packed[0], 32),
+    "PackDouble2x32": lambda c, vector: (joined(c, vector).reinterpreted("double"),),
+    "UnpackDouble2x32": lambda c, packed: split(c, packed[0], 32),
     "PackSnorm4x8": _pack_normalised(8, signed=True),
     "PackUnorm4x8": _pack_normalised(8, signed=False),
     "PackSnorm2x16": _pack_normalised(16, signed=True),

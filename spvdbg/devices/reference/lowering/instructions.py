@@ -18,12 +18,13 @@ from spvdbg.devices.reference.lowering import (
 )
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.encoded import decoded
-from spvdbg.devices.reference.lowering.tiles import Tile
+from spvdbg.devices.reference.lowering.tiles import Tile, holds_tiles
 from spvdbg.devices.reference.lowering.undefined_behaviour import Rule, rules_for
 from spvdbg.devices.reference.lowering.variables import lower_variable
 from spvdbg.precision.bounds import INHERITED
 from spvdbg.precision.permission import Permission
 from spvdbg.spirv.instruction import unquote
+from spvdbg.spirv.types import Type
 
 
 def lower_instruction(c: Context) -> None:
@@ -41,7 +42,13 @@ def lower_instruction(c: Context) -> None:
     if value is not None:
         if [each.type for each in value] != c.scalar_types(c.result_type):
             raise ValueError("its result is not of the type that it declares")
+        if c.marks.is_relaxed and not holds_tiles(c.result_type):
+            value = _relaxed(c, value, c.result_type)
         c.define(c.instruction.result or 0, tuple(map(c.perturber.special, value)) if _brings_values(c) else value)
+
+
+def _relaxed(c: Context, value: Value, type_: Type) -> Value:
+    return tuple(c.marks.relaxed(each, type_.scalar.signed) for each in value)
 
 
 def _on_tiles(c: Context, row: opcodes.Row) -> Value:
@@ -74,6 +81,10 @@ def _componentwise(c: Context, row: opcodes.Row, operands: Sequence[Value]) -> V
         operands = [tuple(decoded(x, source) for x in operands[0])]
     if c.plan.perturbed and (formula := INHERITED.get(c.instruction.operation)):
         row = partial(_inheriting, row, formula)
+    if c.marks.are_on and c.instruction.operation in INHERITED.keys() - {"Fma"}:
+        row = partial(_with_formula, row)
+    if c.marks.is_relaxed:
+        operands = [tuple(c.marks.relaxed(x) if x.is_float else x for x in each) for each in operands]
     if rules := rules_for(c):
         row = partial(_checked, row, rules)
     count = max(map(len, operands))
@@ -93,6 +104,11 @@ def _checked(row: opcodes.Row, rules: list[Rule], c: Context, *operands: Node) -
 
 def _inheriting(row: opcodes.Row, formula: Callable[..., Node], c: Context, *operands: Node) -> Node:
     return c.perturber.either(Permission.INHERITED, row(c, *operands), lambda: formula(c.floats, *operands))
+
+
+def _with_formula(row: opcodes.Row, c: Context, *operands: Node) -> Node:
+    name, result = c.instruction.operation, row(c, *operands)
+    return c.marks.mark("inherit", result, INHERITED[name](c.floats, *operands), operands[0], variant=name.lower())
 
 
 def _fused(c: Context) -> Value | None:

@@ -26,6 +26,8 @@ class Location(NamedTuple):
     element: Node
     stride: int
     in_bounds: Node
+    overruns: Node | None = None
+    """Whether it is out of bounds in the way that robustBufferAccess allows, if that matters."""
 
 
 Locations = list[Location]
@@ -86,13 +88,15 @@ def _locate(c: Context, pointer: Pointer, verb: str, in_bounds: Node) -> Locatio
         limits.append((index, _elements_that_fit(c, pointer, stride, end)))
     features = _robustness(c) if is_buffer and pointer.variable is not None else frozenset()
     kind: SiteKind = "robust" if "robustBufferAccess" in features else "bounds"
+    is_made = in_bounds
     for subscript, length in limits:
         fits = _is_index_of(subscript, length)
         if c.plan.checks and "robustBufferAccess2" not in features and not fits.is_always(1):
             site = c.sites.add(Site(kind, c.position, verb, pointer.variable, region.slot, pointer.view))
             builder.effect("report", "void", in_bounds & ~fits, subscript, length, detail=site)
         in_bounds &= fits
-    return Location(pointer, index, stride, in_bounds)
+    is_open = c.marks.are_on and kind == "robust" and "robustBufferAccess2" not in features and in_bounds is not is_made
+    return Location(pointer, index, stride, in_bounds, is_made & ~in_bounds if is_open else None)
 
 
 def _robustness(c: Context) -> frozenset[str]:
@@ -180,6 +184,8 @@ def load(c: Context, locations: Locations, atomic: bool = False) -> Value:
         each.pointer.region.read = True
         value = tuple(_read(c, each, *part) for part in _accesses(c, each, atomic, writes=False))
         found = tuple(map(each.in_bounds.choose, value, found)) if found else value
+        if each.overruns:
+            found = tuple(c.marks.mark("overrun", scalar, scalar, each.overruns) for scalar in found)
     return found
 
 
@@ -191,6 +197,8 @@ def store(c: Context, locations: Locations, value: Value, atomic: bool = False) 
         if any(each.variable == variable and not each.written for each in c.interface.bindings):
             raise ValueError("it writes to a uniform buffer")
         region.written = True
+        if location.overruns:  # It may be made anywhere in the buffer.
+            c.builder.effect("overrun", "void", location.overruns, detail=region)
         for part, scalar in zip(_accesses(c, location, atomic, writes=True), value, strict=True):
             _write(c, location, *part, scalar)
 

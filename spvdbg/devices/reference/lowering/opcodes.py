@@ -93,7 +93,8 @@ def _to_integer(signed: bool) -> Row:
             raise ValueError("its result must be an integer")
         (least, past), whole = _integers(BITS[type_], signed), _whole_part(x)
         converted = fits_integer(x, BITS[type_], signed).choose(whole, 0).cast("fptosi" if signed else "fptoui", type_)
-        return (whole >= float(past)).choose(past - 1, (whole < float(least)).choose(least, converted))
+        converted = (whole >= float(past)).choose(past - 1, (whole < float(least)).choose(least, converted))
+        return c.marks.mark("whole", converted, x, variant="trunc")
 
     return convert
 
@@ -115,7 +116,7 @@ def _float_conversion(c: Context, x: Node) -> Node:
 def _to_float(signed: bool) -> Row:
     def convert(c: Context, x: Node) -> Node:
         if (target := c.result_type.component).encoding:
-            return encoded(c.floats.from_integer(x, "float", signed), target)
+            return encoded(c, c.floats.from_integer(x, "float", signed), target)
         return c.floats.from_integer(x, c.result_scalar, signed)
 
     return convert
@@ -150,7 +151,8 @@ def _signed_field(base: Node, offset: Node, count: Node) -> Node:
 
 def _quantised(c: Context, x: Node) -> Node:
     rounded = c.floats.converted(c.floats.converted(x, "half"), x.type)
-    return (abs(rounded) < 2.0**-14).choose(x.like(0).apply("float.copysign", x), rounded)
+    flushed = (abs(rounded) < 2.0**-14).choose(x.like(0).apply("float.copysign", x), rounded)
+    return c.marks.mark("same", flushed, rounded)
 
 
 _FLOAT_RELATIONS = {

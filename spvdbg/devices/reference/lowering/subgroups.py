@@ -26,7 +26,7 @@ class _Exchange:
         c.builder.effect("wait", "void", detail=Wait())
         self._write("presence", 0, c.field("step"))
         for component, scalar in enumerate(offered):
-            self._write("values", component, scalar.as_int().resized("i64"))
+            self._write("values", component, scalar.resized("i32") if scalar.type == "i1" else scalar)
         c.builder.effect("wait", "void", detail=Wait())
         self.lane = subgroup_lane(c)
         self._members = subgroup_members(c) if "row-subgroups" in c.plan.quirks else self.size
@@ -36,7 +36,9 @@ class _Exchange:
 
     def value(self, lane: Node | int) -> Value:
         return tuple(
-            self._read("values", component, lane).resized(f"i{own.bits}").reinterpreted(own.type)
+            self._read("values", component, lane, "i32").ne(0)
+            if own.type == "i1"
+            else self._read("values", component, lane, own.type)
             for component, own in enumerate(self._offered)
         )
 
@@ -52,15 +54,15 @@ class _Exchange:
         room = Region("exchange", stride * (c.interface.invocations + self.size), starts_defined=True)
         return Access(c.regions.setdefault(part, room), stride, 8 * component, c.position)
 
-    def _write(self, part: str, component: int, bits: Node) -> None:
+    def _write(self, part: str, component: int, value: Node) -> None:
         c = self._context
-        c.builder.effect("write", "void", c.invocation(), c.builder.true, bits, detail=self._access(part, component))
+        c.builder.effect("write", "void", c.invocation(), c.builder.true, value, detail=self._access(part, component))
 
-    def _read(self, part: str, component: int, lane: Node | int) -> Node:
+    def _read(self, part: str, component: int, lane: Node | int, type_: str = "i64") -> Node:
         c = self._context
         lane = self.lane.like(lane)
         index = c.invocation() - self.lane + lane
-        return c.builder.effect("read", "i64", index, lane.below(self._members), detail=self._access(part, component))
+        return c.builder.effect("read", type_, index, lane.below(self._members), detail=self._access(part, component))
 
 
 def _from_lane(source: Callable[[Context, _Exchange], Node]) -> Callable[[Context], Value]:
@@ -197,7 +199,7 @@ _OPERATIONS: dict[str, Callable[[Context], Value]] = {
     "BallotFindMSB": _find_bit(highest=True),
     "IAdd": _fold(binary("add"), lambda bits: 0),
     "IMul": _fold(binary("mul"), lambda bits: 1),
-    "FAdd": _fold(lambda c, a, b: c.floats.add(a, b), lambda bits: 0),
+    "FAdd": _fold(lambda c, a, b: c.floats.add_in_any_order(a, b, c.plan.subgroup_size), lambda bits: 0),
     "FMul": _fold(lambda c, a, b: c.floats.multiply(a, b), lambda bits: 1),
     "SMin": _fold(binary("llvm.smin"), lambda bits: (1 << bits - 1) - 1),
     "SMax": _fold(binary("llvm.smax"), lambda bits: 1 << bits - 1),

@@ -18,6 +18,7 @@ _ACQUIRING = Semantics.Acquire | Semantics.AcquireRelease | Semantics.Sequential
 _RELEASING = Semantics.Release | Semantics.AcquireRelease | Semantics.SequentiallyConsistent
 _WIDE = (Scope.CrossDevice, Scope.Device, Scope.QueueFamily)
 _WIDER_THAN_SUBGROUP = (*_WIDE, Scope.Workgroup)
+_TERMS_OF_AN_ATOMIC_SUM = 1024  # Nothing counts them. It matters where one term is far larger than all before it.
 
 
 def _kinds(semantics: int) -> frozenset[str]:
@@ -97,7 +98,7 @@ def _acquire(c: Context) -> None:
 def _atomic_load(c: Context) -> Value:
     value = load(c, locate_operand(c, 0, "reads"), atomic=True)
     _acquire(c)
-    return value
+    return tuple(c.marks.mark("order", each, each) for each in value)
 
 
 def _update(row: Row) -> Callable[[Context], Value]:
@@ -110,13 +111,14 @@ def _update(row: Row) -> Callable[[Context], Value]:
             c, locations, (row(c, old, *(c.scalar(index) for index in range(3, len(c.instruction.ids)))),), atomic=True
         )
         _acquire(c)
-        return (old,)
+        # A loop around a failed exchange makes up for the order.
+        return (c.marks.mark("order", old, old, variant="" if "Compare" in c.instruction.opcode else "likely"),)
 
     return update
 
 
 _UPDATES: dict[str, Row] = {
-    "Exchange": lambda c, old, new: new,
+    "Exchange": lambda c, old, new: c.marks.mark("order", new, new, variant="likely"),
     "CompareExchange": lambda c, old, _, new, comparator: old.eq(comparator).choose(new, old),
     "IIncrement": lambda c, old: old.apply("add", 1),
     "IDecrement": lambda c, old: old.apply("sub", 1),
@@ -129,7 +131,7 @@ _UPDATES: dict[str, Row] = {
     "And": binary("and"),
     "Or": binary("or"),
     "Xor": binary("xor"),
-    "FAddEXT": lambda c, old, term: c.floats.add(old, term),
+    "FAddEXT": lambda c, old, term: c.floats.add_in_any_order(old, term, _TERMS_OF_AN_ATOMIC_SUM, "atomic"),
     "FMinEXT": least,
     "FMaxEXT": greatest,
 }
