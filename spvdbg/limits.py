@@ -36,3 +36,6 @@ ARCHIVE_FILES = Limit(250_000, "files", "Zip the case's folder alone.")
 ARCHIVE_BYTES = Limit(16 << 30, "bytes when unpacked", "Zip the case's folder alone.")
 AMBER_BYTES = Limit(16 << 20, "bytes of buffers", "Shrink it with `spvdbg reduce`: Amber misreads larger offsets.")
 FILE_NAME = Limit(255, "bytes", "Rename the file.")
+
+DEFAULT_TIME_LIMIT = 3600.0
+"""Seconds for a diagnosis, after which it answers with what is known."""

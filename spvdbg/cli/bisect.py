@@ -9,10 +9,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spvdbg.cli import common
 from spvdbg.devices.device import Reference
 from spvdbg.errors import SpvdbgError
+from spvdbg.limits import DEFAULT_TIME_LIMIT
+
+if TYPE_CHECKING:  # so that the workers start before NumPy is loaded
+    from spvdbg.diagnose.diagnosis import Diagnosis
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +41,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="runs to catch a fault that comes and goes (default: up to 31, in 2 s)",
     )
     parser.add_argument(
+        "--time-limit",
+        type=float,
+        default=DEFAULT_TIME_LIMIT,
+        metavar="S",
+        help="after so many seconds, answer with what is known (default: %(default)g)",
+    )
+    parser.add_argument(
         "--out", type=Path, metavar="DIR", help="for the report and the mended case (default: spvdbg-out/CASE)"
     )
     common.add_json(parser)
@@ -52,31 +64,35 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.npz import read_arrays
         from spvdbg.case.reader import load_case
         from spvdbg.diagnose.bisect import bisect
-        from spvdbg.diagnose.overview import with_overview
+        from spvdbg.diagnose.diagnosis import Saving
+        from spvdbg.diagnose.inquiry import Interrupted
+        from spvdbg.diagnose.portable import portable_case
         from spvdbg.output import check_free, is_free
         from spvdbg.report.folder import RESULT_NAMES, write_diagnosis
-        from spvdbg.report.json import diagnosis_json
-        from spvdbg.report.text import show
         from spvdbg.spirv.reader import load_module
 
         case, folder = load_case(arguments.case), arguments.out or common.default_folder(arguments.case)
         common.check_apart(folder, arguments.case)
         check_free(folder, RESULT_NAMES)
-        diagnosis = bisect(
-            case,
-            device,
-            good=arguments.good and load_module(arguments.good),
-            observed=arguments.observed and read_arrays(arguments.observed, case.buffers),
-            test=None if arguments.test is None else _words(arguments.test),
-            repeats=arguments.repeats,
-            reference=reference,
-        )
-        diagnosis = (
-            replace(diagnosis, portable=case)
-            if arguments.observed
-            else with_overview(diagnosis, case, device, reference)
-        )
-    diagnosis = replace(diagnosis, replay=_replay(arguments))
+        interrupt, portable = None, case
+        try:
+            diagnosis = bisect(
+                case,
+                device,
+                good=arguments.good and load_module(arguments.good),
+                observed=arguments.observed and read_arrays(arguments.observed, case.buffers),
+                test=None if arguments.test is None else _words(arguments.test),
+                repeats=arguments.repeats,
+                time_limit=arguments.time_limit,
+                reference=reference,
+            )
+            portable = case if arguments.observed else portable_case(diagnosis, case, device, reference)
+        except Interrupted as interrupted:
+            diagnosis, interrupt = interrupted.diagnosis, interrupted.__cause__
+    diagnosis = replace(diagnosis, saving=Saving(_replay(arguments), case=portable))
+    if interrupt:  # Whoever presses Ctrl-C wants no wait for a report.
+        _print(diagnosis, arguments.json)
+        raise interrupt
     try:
         # A folder of the user's own that is called `case` stays as it is.
         with_case = diagnosis.verdict != "pass" and is_free(folder, "case")
@@ -84,11 +100,18 @@ def execute(arguments: argparse.Namespace) -> int:
             diagnosis, folder, with_case=with_case, extra=partial(_copy_givens, arguments, with_case)
         )
     finally:  # a full disk must not cost the verdict
-        if arguments.json:
-            common.print_json(diagnosis_json(diagnosis))
-        else:
-            show(diagnosis)
+        _print(diagnosis, arguments.json)
     return int(diagnosis.verdict != "pass")
+
+
+def _print(diagnosis: "Diagnosis", as_json: bool) -> None:
+    from spvdbg.report.json import diagnosis_json
+    from spvdbg.report.text import show
+
+    if as_json:
+        common.print_json(diagnosis_json(diagnosis))
+    else:
+        show(diagnosis)
 
 
 def _copy_givens(arguments: argparse.Namespace, with_case: bool, staging: Path) -> None:

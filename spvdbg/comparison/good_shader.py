@@ -31,3 +31,11 @@ def counterpart(case: Case, good: Module | None, launch: int) -> Module | None:
     """The good shader, if it stands for this launch's."""
     twins = {case.launches[index].shader: each for index, each in counterparts(case, good)} if good else {}
     return twins.get(case.launches[launch].shader)
+
+
+def stands_for_any(case: Case, good: Module) -> bool:
+    """A part of a program may have none of the launches that the good shader is for."""
+    try:
+        return bool(counterparts(case, good))
+    except SpvdbgError:
+        return False

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.minimise import Answer
-from spvdbg.devices.device import Device
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
+from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.edit import REASSEMBLE, Edit, apply_to_case
 
@@ -33,7 +35,7 @@ class Try:
     """One question to a judge, for the report."""
 
     launch: int | None
-    """None for the whole case as it is."""
+    """Its number in the program. None for the whole case as it is."""
     tried: str
     result: Answer
 
@@ -48,8 +50,10 @@ class Judge:
         self.runs = self.failures = 0
         """Of the case as it is."""
         self.tries: list[Try] = []
-        self.launch: int | None = None
-        """Where the case is one launch of another: its index there."""
+        self.numbers: Sequence[int] | None = None
+        """Of the case's launches, if it was cut from a longer program."""
+        self.deadline = Deadline()
+        """Past it, a try raises OutOfTime."""
         self._is_sampled = False
 
     def once(self, case: Case) -> Answer:
@@ -60,19 +64,17 @@ class Judge:
         answer = self._count(self.once(self.case))
         if answer != "can't tell" and (runs or (answer == "passes" and repeats_right)):
             self._sample(runs)
-        self.tries.append(
-            Try(
-                self.launch,
-                f"the {'case' if self.launch is None else 'launch'} as it is",
-                "fails" if self.failures else answer,
-            )
-        )
+        launch = self.numbers[0] if self.numbers and len(self.numbers) == 1 else None
+        tried = "the case as it is" if launch is None else "the launch as it is"
+        self.tries.append(Try(launch, tried, "fails" if self.failures else answer))
         return self.tries[-1].result
 
     def ask(self, fixed: Case, edits: Sequence[tuple[int, Edit]]) -> Answer:
+        self.deadline.check()
         named = "; ".join(edit.description for _, edit in edits[:_EDITS_NAMED])
-        tried = named if len(edits) == 1 else f"{len(edits)} edits: {named}{'; ...' * (len(edits) > _EDITS_NAMED)}"
-        launch = edits[0][0] if self.launch is None else self.launch
+        more = "; ..." if len(edits) > _EDITS_NAMED else ""
+        tried = named if len(edits) == 1 else f"{len(edits)} edits: {named}{more}"
+        launch = self.numbers[edits[0][0]] if self.numbers else edits[0][0]
         log.info("launch %d, try %d: %s", launch, len(self.tries), tried)
         if (answer := self.once(fixed)) == "passes" and self.failures:
             if not self._is_sampled:  # no edit is credited before it is known that the case fails without it
@@ -129,21 +131,37 @@ class Judge:
 
 
 class DeviceJudge(Judge):
-    """A case passes if the device leaves its expected values."""
+    """A case passes if the device leaves its expected values, to within its tolerance.
+
+    With a `reference`, those values are that executor's own, and each is held to its permitted error instead.
+    """
 
     # An edit may make a driver hang. A try gets this long, and so many times what the case has been seen to take.
     _LEAST_SECONDS, _PATIENCE = 5.0, 20
 
-    def __init__(self, case: Case, device: Device) -> None:
+    def __init__(self, case: Case, device: Device, reference: Reference | None = None) -> None:
         super().__init__(case)
         self.device, self.timeout, self.is_deterministic = device, device.timeout, device.info.simulated
+        self._reference = reference
+        self._permitted: tuple[object, PermittedError] | None = None
         self._symptom: tuple[Answer, Outcome] | None = None
 
-    def of_launch(self, index: int, alone: Case) -> "DeviceJudge":
-        """For one launch by itself. Its tries are listed with these."""
-        judge = DeviceJudge(alone, self.device)
-        judge.tries, judge.launch, judge.timeout = self.tries, index, self.timeout
-        return judge
+    def permitted_error(self, case: Case) -> PermittedError:
+        """Edits that keep the meaning keep the expected values, and so share one."""
+        assert self._reference
+        if self._permitted is None or self._permitted[0] is not case.expected:
+            self._permitted = case.expected, PermittedError(case, list(case.expected), self._reference)
+        return self._permitted[1]
+
+    def comparison(self, case: Case, outcome: Outcome) -> Comparison:
+        if self._reference is None:
+            return compare_with_expected(case, outcome)
+        if (exactly := compare(outcome.buffers, case.expected, 0, 0)).passed:
+            return exactly
+        try:
+            return self.permitted_error(case).comparison(outcome.buffers)
+        except Undecided:
+            return exactly
 
     @property
     def symptom(self) -> Outcome:
@@ -161,7 +179,7 @@ class DeviceJudge(Judge):
 
     def once(self, case: Case) -> Answer:
         began, outcome = time.monotonic(), self.run(case)
-        answer: Answer = "passes" if outcome.ok and compare_with_expected(case, outcome).passed else "fails"
+        answer: Answer = "passes" if outcome.ok and self.comparison(case, outcome).passed else "fails"
         if outcome.status in ("unsupported", "misfit"):
             answer = "can't tell"
         if case is self.case and (self._symptom is None or (self._symptom[0] == "passes" != answer)):

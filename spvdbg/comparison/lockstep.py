@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvdbg.case.arrays import Array
+from spvdbg.case.arrays import Array, bits, is_float, largest_of, raw
 from spvdbg.case.compare import Comparison, Mismatch, compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
@@ -24,6 +24,7 @@ from spvdbg.devices.outcome import StepOutcome
 from spvdbg.devices.session import Watched
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.interval import distance
+from spvdbg.precision.judgement import Grade
 from spvdbg.spirv.module import Module
 
 FAR_WORSE = 8
@@ -49,6 +50,46 @@ class LaunchRun:
     @property
     def is_identical(self) -> bool:
         return self.ended and (self.on_oracle.changes is self.on_device.changes)
+
+    @property
+    def grade(self) -> Grade:
+        """Of the device's result, where the oracle is the reference executor with its checks."""
+        if self.is_identical:
+            return Grade.EXACT
+        return self.on_oracle.judgement.grade if self.on_oracle.judgement else Grade.DOUBTFUL
+
+    @cached_property
+    def new_floats(self) -> list[Array]:
+        """The values that the device changed. This costs no more than they do, however large their buffers are."""
+        case, found = self.before.case, []
+        for name in self.launch.writes:
+            dtype, (memory, start, stop) = case.buffers[name].numpy_dtype, case.span(name)
+            for change in self.on_device.changes if is_float(dtype) else ():
+                low, high = max(start, change.offset), min(stop, change.offset + change.data.size)
+                low, high = low + (start - low) % dtype.itemsize, high - (high - start) % dtype.itemsize
+                if change.target == memory and low < high:
+                    before = raw(self.before.view(name))[low - start : high - start].view(dtype)
+                    after = change.data[low - change.offset : high - change.offset].view(dtype)
+                    found.append(after[bits(after) != bits(before)])
+        return found
+
+    @cached_property
+    def magnitude(self) -> float:
+        """Of the largest new value, short of its type's very largest, which is a mask's or stands for an infinity."""
+        with np.errstate(invalid="ignore"):
+            sizes = ((np.abs(each), largest_of(each.dtype)) for each in self.new_floats)
+            return max((float(each[each < limit].max(initial=0)) for each, limit in sizes), default=0.0)
+
+    @property
+    def error(self) -> float | None:
+        """How far the element that is furthest out differs, over the magnitude."""
+        if self.is_identical:
+            return 0.0
+        if not (self.on_oracle.judgement and (furthest := self.on_oracle.judgement.furthest)):
+            return 0.0 if self.grade is Grade.EXACT else None
+        difference = abs(float(furthest.got) - float(furthest.right))
+        size = max(self.magnitude, abs(float(furthest.right)))
+        return difference / size if size and math.isfinite(difference) else math.inf
 
     @property
     def agrees(self) -> bool:

@@ -1,13 +1,15 @@
 """The one value that text, JSON, HTML and notebooks all show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.comparison.judge import Try
+from spvdbg.comparison.marks import Coverage, MarkedLaunch
+from spvdbg.comparison.run import Place
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.display import Displayed
 from spvdbg.rewrite.edit import Edit
@@ -98,36 +100,6 @@ class Rung:
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a launch lies in the program that it was recorded from."""
-
-    launch: int
-    call: str = ""
-    """The function of the Relax VM."""
-    call_index: int | None = None
-    layer: str = ""
-    binding: str = ""
-    weights: tuple[str, ...] = ()
-    """Those that it reads, or else that were last read before it."""
-    reads_weights: bool = False
-    name: str = ""
-    """What a recorded program calls the pipeline."""
-
-
-@dataclass(frozen=True)
-class Moment:
-    """One launch beside the reference executor, on the same inputs."""
-
-    launch: int
-    entry: str
-    layer: str = ""
-    error: float | None = None
-    """The largest difference over the largest result. None if the launch was not checked."""
-    magnitude: float = 0.0
-    """Of the largest finite value that it writes."""
-
-
-@dataclass(frozen=True)
 class FaultyKernel:
     entry: str
     place: Place
@@ -167,72 +139,147 @@ class Fact(Protocol):
         """A sentence, or nothing if there is nothing to say."""
 
 
+@dataclass(frozen=True)
+class Location:
+    """The launch and the instructions at fault."""
+
+    index: int
+    """Among the launches of the diagnosis's case."""
+    place: Place | None = None
+    """If that case was cut from a longer program."""
+    ids: tuple[int, ...] = ()
+    """In the original shader, best first, at most 5."""
+    positions: tuple[int, ...] = ()
+    """Of the instructions in the original shader, best first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grounds:
+    """The proof, or what was ruled out."""
+
+    facts: tuple[Fact, ...] = ()
+    comparison: Comparison | None = None
+    """The device's result for the case as it was, if it gave one."""
+    probing: Probing | None = None
+    tries: tuple[Try, ...] = ()
+    stages: tuple[Rung, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """What makes the case pass."""
+
+    edits: tuple[tuple[int, Edit], ...] = ()
+    """Each with its launch's index."""
+    case: Case | None = None
+    """With those edits. It has given the right result on the device."""
+    safe_tolerance: tuple[float, float] | None = None
+    """For `permitted-difference`: the smallest rtol and atol that a conforming driver is expected to meet."""
+
+
+@dataclass(frozen=True)
+class AlsoSeen:
+    """Faults that are not the named cause."""
+
+    kernels: tuple[FaultyKernel, ...] = ()
+    """Every kernel that was found at fault, each once, the cause's included."""
+    violations: tuple[Violation, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """The program around the fault."""
+
+    timeline: Sequence[MarkedLaunch] = ()
+    magnitudes: tuple[Magnitude, ...] = ()
+    intermediates: tuple[Intermediate, ...] = ()
+    tir: str | None = None
+    context: Mapping[str, str] = field(default_factory=dict)
+    """Further facts by heading, such as the Python line that launched the kernel. They are only shown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Saving:
+    """What is written for a diagnosis, and how to get it again."""
+
+    replay: tuple[str, ...] = ()
+    """The command, as its arguments."""
+    folder: Path | None = None
+    """Where it was written, once it has been."""
+    case: Case | None = None
+    """What goes in that folder, if it is not the diagnosis's own case."""
+    has_reproducer: bool = False
+
+
+class Cost(NamedTuple):
+    runs: int = 0
+    seconds: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Diagnosis(Displayed):
+    """Only `decide` makes one."""
+
     verdict: Verdict
     summary: str
     device: DeviceInfo
     case: Case = field(repr=False)
-    launch: int | None = None
-    ids: tuple[int, ...] = ()
-    """The culprit's ids in the original shader, best first, at most 5."""
-    positions: tuple[int, ...] = field(default=(), repr=False)
-    """The culprit instructions in the original shader, best first."""
+    coverage: Coverage
     latent: bool = False
     """The device gave the right result all the same."""
-    facts: tuple[Fact, ...] = field(default=(), repr=False)
-    """The proof, or what was ruled out."""
-    edits: tuple[tuple[int, Edit], ...] = field(default=(), repr=False)
-    """What made `mended`, each with its launch."""
-    mended: Case | None = field(default=None, repr=False)
-    """Verified to give the right result on the device."""
-    comparison: Comparison | None = field(default=None, repr=False)
-    """The device's result for the case as it was, if it gave one."""
-    violations: tuple[Violation, ...] = field(default=(), repr=False)
-    """Broken rules that are not the named cause."""
-    findings: tuple[Finding, ...] = field(default=(), repr=False)
-    """What else the reference executor saw."""
-    probing: Probing | None = field(default=None, repr=False)
-    tries: tuple[Try, ...] = field(default=(), repr=False)
-    safe_tolerance: tuple[float, float] | None = None
-    """For `permitted-difference`: the smallest rtol and atol that a conforming driver is expected to meet."""
-    runs: int = 0
-    seconds: float = 0.0
-    replay: tuple[str, ...] = ()
-    """The command that gives this diagnosis again, as its arguments."""
-    tir: str | None = field(default=None, repr=False)
-    context: Mapping[str, str] = field(default_factory=dict)
-    """Further facts by heading, such as the Python line that launched the kernel."""
-    folder: Path | None = field(default=None, repr=False)
-    """Where it was written, once it has been."""
+    location: Location | None = None
+    candidates: tuple[int, ...] = ()
+    """With no location: the numbers of the launches among which the fault lies."""
     source: Source | None = None
-    place: Place | None = None
-    """If `case` was cut from a longer program."""
-    faulty: tuple[FaultyKernel, ...] = field(default=(), repr=False)
-    """Every kernel of that program that was found at fault."""
-    magnitudes: tuple[Magnitude, ...] = field(default=(), repr=False)
-    intermediates: tuple[Intermediate, ...] = field(default=(), repr=False)
-    timeline: tuple[Moment, ...] = field(default=(), repr=False)
-    ladder: tuple[Rung, ...] = field(default=(), repr=False)
-    portable: Case | None = field(default=None, repr=False)
-    """What goes in the report's folder, if that is not `case`."""
+    grounds: Grounds = field(default=Grounds(), repr=False)
+    repair: Repair = field(default=Repair(), repr=False)
+    also_seen: AlsoSeen = field(default=AlsoSeen(), repr=False)
+    overview: Overview = field(default=Overview(), repr=False)
+    saving: Saving = field(default=Saving(), repr=False)
+    cost: Cost = Cost()
 
     @property
     def evidence(self) -> tuple[str, ...]:
-        return tuple(filter(None, map(str, self.facts)))
+        return tuple(filter(None, map(str, self.grounds.facts)))
+
+    @property
+    def index(self) -> int | None:
+        return self.location.index if self.location else None
+
+    @property
+    def place(self) -> Place | None:
+        return self.location.place if self.location else None
+
+    @property
+    def launch(self) -> int | None:
+        """As the whole program counts."""
+        return self.place.launch if self.place else self.index
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.location.ids if self.location else ()
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return self.location.positions if self.location else ()
 
     @property
     def shader(self) -> Module | None:
-        return None if self.launch is None else self.case.launches[self.launch].shader
+        return None if self.index is None else self.case.launches[self.index].shader
 
     @property
     def entry(self) -> str | None:
-        return None if self.launch is None else self.case.launches[self.launch].entry
+        return None if self.index is None else self.case.launches[self.index].entry
+
+    @property
+    def mended(self) -> Case | None:
+        return self.repair.case
 
     @property
     def mended_shader(self) -> Module | None:
-        return None if self.launch is None or self.mended is None else self.mended.launches[self.launch].shader
+        return None if self.index is None or self.mended is None else self.mended.launches[self.index].shader
 
     @property
     def fixed(self) -> Path | None:
-        return self.folder / "fixed" if self.folder and self.mended else None
+        return self.saving.folder / "fixed" if self.saving.folder and self.mended else None

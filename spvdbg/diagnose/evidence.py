@@ -1,15 +1,22 @@
-"""What `gather` finds out and `decide` goes by. Each fact is a typed value, and `str` gives its sentence."""
+"""What examining finds out and `decide` goes by. Each fact is a typed value, and `str` gives its sentence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Fix
+from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.judge import Try
+from spvdbg.comparison.marks import Deviating, Flawed, NonFinite
 from spvdbg.comparison.minimise import Answer
+from spvdbg.comparison.run import Place
 from spvdbg.devices.outcome import DeviceInfo, Status
 from spvdbg.diagnose.diagnosis import Probing
-from spvdbg.diagnose.examine.suspects import Examination, Suspect
+from spvdbg.diagnose.examine.suspects import Inspection, Suspect
+from spvdbg.diagnose.ladder import Climb
+from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.precision.permission import Permission
 from spvdbg.trace.overflow import Overflow
 from spvdbg.trace.result import Step
@@ -66,13 +73,28 @@ class Unsteady:
 
 @dataclass(frozen=True)
 class Unchecked:
-    """The first launch of a shader that the reference executor can't run."""
-
-    launch: int
+    launches: Sequence[int]
     reason: str
 
     def __str__(self) -> str:
-        return f"Launch {self.launch} was not checked: {self.reason.rstrip('.')}."
+        more = f" and {len(self.launches) - 1:,} more were" if self.launches[1:] else " was"
+        return f"Launch {min(self.launches)}{more} not checked: {self.reason.rstrip('.')}."
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """Elements that are further from the reference executor's than their permitted error."""
+
+    judgement: Judgement
+
+    def __str__(self) -> str:
+        if (furthest := self.judgement.furthest) is None:
+            return ""
+        values = f"{furthest.buffer}[{furthest.index}] is {furthest.got:.9g}, where it should be {furthest.right:.9g}"
+        if self.judgement.grade is not Grade.FORBIDDEN:
+            return f"{values}. Rounding is likely to move it by {furthest.likely_error:.2g}."
+        allowed = f"at most {furthest.worst_error:.2g} of error" if furthest.worst_error else "no error"
+        return f"{values}, and Vulkan allows {allowed} there."
 
 
 @dataclass(frozen=True)
@@ -110,26 +132,28 @@ class Proof:
 
 @dataclass(frozen=True, eq=False)
 class Deviation:
-    """A launch that the device and the reference executor end differently, with no permission shown to be why."""
+    """What running a deviating launch again, by itself on its own device, has shown so far."""
 
-    launch: int
+    flagged: Deviating
     alone: Case = field(repr=False)
-    """On the inputs that it had, expecting the reference executor's result."""
-    status: Status = "ok"
+    """Expecting the reference executor's result."""
+    comparison: Comparison | None = None
+    """The elements that are beyond their permitted error."""
     device_lost: bool = False
     reproduces: bool = True
-    """By itself."""
     control: Answer = "fails"
-    unmodelled: tuple[str, ...] = ()
     may_be_slow: bool = False
-    overruns: bool = False
-    """Under robustBufferAccess."""
-    layout: str | None = None
-    """A quirk, for a way of forming subgroups that Vulkan allows, which gives the device's very result."""
-    reached_by: Permission | None = None
+    permitted: "Permitted | None" = None
+    """A trace found each instruction within what Vulkan allows."""
     witness: Witness | None = None
     workaround: Fix | None = None
     """Of `alone`. The reference executor has checked that it keeps the meaning."""
+    is_cut_off: bool = False
+    """The search for a workaround ran out of time."""
+
+    @property
+    def launch(self) -> int:
+        return self.flagged.place.launch
 
     @property
     def positions(self) -> tuple[int, ...]:
@@ -184,7 +208,7 @@ class Differential:
     permitted: Permitted | None = None
     miscomputed: Miscomputed | None = None
     is_measured: bool = True
-    """False if what Vulkan permits could not be."""
+    """False if the error that Vulkan permits neither explains the expected values nor rules them out."""
     is_unmoved: bool = False
     """Every suspect is fixed, and that has changed no bit of the device's result."""
 
@@ -211,16 +235,17 @@ class SpecialValues:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Examination:
+    """Of one case: does it pass, and if not, what makes it pass?"""
+
     case: Case
     """With the reference executor's result as its expected values, if it came with none."""
     device: DeviceInfo
     result: Result
-    examination: Examination
+    inspection: Inspection
     has_own_expectation: bool = True
     has_good_shader: bool = False
     unsteady: Unsteady | None = None
-    unchecked: tuple[Unchecked, ...] = ()
     unmodelled: tuple[Unmodelled, ...] = ()
     failing_subgroup_sizes: tuple[int, ...] = ()
     """Simulated, for a case that is right on the device."""
@@ -228,6 +253,47 @@ class Evidence:
     differential: Differential | None = None
     unexplained_fix: Fix | None = None
     """Edits with which the case passes, found with no oracle to say why."""
+    stages: Climb | None = None
     observed: Observed | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some of a longer program's launches, examined as a case of their own."""
+
+    case: Case
+    """As it was cut, so a recording's part has the recorded values."""
+    places: Sequence[Place]
+    examination: Examination
+    is_on_own_device: bool = True
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The instruction at which a launch makes an infinity or a NaN."""
+
+    step: Step | None
+    """None if the trace finds that the value is an input or a constant, or can't follow it."""
+    dtype: str = ""
+
+
+@dataclass(eq=False)
+class Evidence:
+    """It grows as an inquiry goes on, and `decide` can be asked at any point."""
+
+    case: Case
+    """What the answer is about, if it names no part."""
+    device: DeviceInfo
+    whole: Examination | None = None
+    """Of that case, if it can be judged as a whole: by its expected values, a command or the reference executor."""
+    flaws: dict[Flawed, Part | None] = field(default_factory=dict)
+    """None where a replay could not show the fault."""
+    deviations: dict[Deviating, Deviation | None] = field(default_factory=dict)
+    """None where the device is not here."""
+    origins: dict[NonFinite, Origin] = field(default_factory=dict)
+    unfinished: Part | None = None
+    """The launches that were at work when the program ended."""
+    hazards: list[Hazard] = field(default_factory=list)
     probing: Probing | None = None
-    tries: tuple[Try, ...] = ()
+    tries: list[Try] = field(default_factory=list)
+    stopped: Literal["interrupted", "out of time"] | None = None

@@ -16,12 +16,14 @@ from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
 from spvdbg.comparison.oracle import DeviceOracle, FunctionOracle, Oracle
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import Outcome
 from spvdbg.diagnose.diagnosis import Probe, Probing
 from spvdbg.diagnose.inputs import data_inputs
 from spvdbg.diagnose.symptoms import symptoms
+from spvdbg.precision.judgement import Grade
 from spvdbg.rewrite.fixes.launch import spelled
 from spvdbg.spirv.builtins import builtin_variables
 from spvdbg.spirv.module import Module
@@ -46,12 +48,12 @@ def probe(
     """
     with ExitStack() as opened:
         tested = opened.enter_context(using(device))
+        reference = opened.enter_context(Reference(timeout=tested.timeout)).judging(tested.info)
         if isinstance(trusted, Module):
-            return Prober(case, tested, DeviceOracle(tested, trusted)).run()
+            return Prober(case, tested, DeviceOracle(tested, trusted), reference).run()
         if callable(trusted):
-            return Prober(case, tested, FunctionOracle(trusted), whole=True).run()
-        other = trusted or opened.enter_context(Reference(timeout=tested.timeout)).judging(tested.info)
-        return Prober(case, tested, DeviceOracle(other)).run()
+            return Prober(case, tested, FunctionOracle(trusted), reference, whole=True).run()
+        return Prober(case, tested, DeviceOracle(trusted or reference), reference).run()
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class _Pair:
 
 
 class Prober:
-    def __init__(self, case: Case, device: Device, oracle: Oracle, whole: bool = False) -> None:
+    def __init__(self, case: Case, device: Device, oracle: Oracle, reference: Reference, whole: bool = False) -> None:
+        self._reference, self._permitted = reference, cache(self._permitted_error)
         self._device, self._oracle, self._trusted = device, oracle, oracle.name
         self._outputs = case.outputs
         self._inputs = data_inputs(case)
@@ -82,6 +85,7 @@ class Prober:
             else:
                 self._case = whole
                 self._pair.cache_clear()
+                self._permitted.cache_clear()
 
     def run(self, brief: bool = False) -> Probing:
         """In brief, only with each input at 0 while the others are 1, then 0.5."""
@@ -112,13 +116,19 @@ class Prober:
         kept = {name: outcome.buffers[name] for name in self._outputs} if outcome.ok else {}
         return _Pair(replace(outcome, buffers=kept), {name: answer[name] for name in self._outputs if name in answer})
 
+    def _permitted_error(self, inputs: Inputs) -> PermittedError | None:
+        try:
+            return PermittedError(self._with(inputs), self._outputs, self._reference)
+        except Undecided:
+            return None
+
     def _compare(self, got: Buffers, right: Buffers, inputs: Inputs) -> Comparison:
-        """The case's atol was chosen for its own values, so with others it is scaled to the result."""
-        floats = (
-            np.abs(each[np.isfinite(each)].astype(float)) for each in right.values() if inputs and is_float(each.dtype)
-        )
-        largest = max((float(each.max(initial=0)) for each in floats), default=0)
-        return compare(got, right, self._case.rtol, max(self._case.atol, self._case.rtol * largest))
+        """The case's tolerance was chosen for its own values. On others, both sides may use their permitted error."""
+        comparison = compare(got, right, self._case.rtol, self._case.atol)
+        if comparison.passed or right.keys() != set(self._outputs) or not (permitted := self._permitted(inputs)):
+            return comparison
+        are_lawful = all(permitted.judge(each).grade <= Grade.PERMITTED for each in (got, right))
+        return Comparison((), comparison.elements) if are_lawful else comparison
 
     def _result(self, inputs: Inputs) -> Literal["right", "wrong", "crash", "hang", "undecided"]:
         pair = self._pair(inputs)

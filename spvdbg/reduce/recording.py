@@ -13,7 +13,7 @@ def for_sending(case: Case, number: int | None, device: Device, reference: Refer
         raise SpvdbgError("--launch is for a recording, and this is a plain case. Leave it out.")
     steps = {each.number: step for each, step in zip(case.recording.launches, case.launch_steps, strict=True)}
     if number is None:
-        if (found := bisect(case, device, reference=reference)).case is case:
+        if (found := bisect(case, device, reference=reference)).place is None:
             raise SpvdbgError(f"{found.summary} Choose the launch to keep with --launch.")
         return found.case
     if number not in steps:

@@ -23,7 +23,7 @@ def portable_replay(diagnosis: Diagnosis) -> tuple[str, ...]:
 
 
 def _flags(diagnosis: Diagnosis) -> dict[str, str]:
-    return dict(zip(diagnosis.replay[3::2], diagnosis.replay[4::2], strict=False))
+    return dict(zip(diagnosis.saving.replay[3::2], diagnosis.saving.replay[4::2], strict=False))
 
 
 def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def next_steps(diagnosis: Diagnosis) -> list[Advice]:
 def next_step_here(diagnosis: Diagnosis) -> Advice:
     """The first, as it is typed where the diagnosis was made."""
     device = ("--device", given) if (given := _flags(diagnosis).get("--device")) else _device(diagnosis)
-    return next(_steps(diagnosis, diagnosis.replay[2], str(diagnosis.fixed), device))
+    return next(_steps(diagnosis, diagnosis.saving.replay[2], str(diagnosis.fixed), device))
 
 
 def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...]) -> Iterator[Advice]:
@@ -69,7 +69,7 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
                 yield Advice("Measure what the workaround costs.", spvdbg("bench", case, "--against", fixed, *device))
         case "invalid-launch" if diagnosis.case.recording:
             yield Advice("Correct the host's command, and record it again.", spvdbg("record", "--", "PROGRAM"))
-        case "invalid-launch" if any(edit.kind == "groups" for _, edit in diagnosis.edits):
+        case "invalid-launch" if any(edit.kind == "groups" for _, edit in diagnosis.repair.edits):
             yield Advice("Correct the number of workgroups in the host's code.")
         case "invalid-module" | "invalid-launch":
             yield Advice("List every broken rule, with its remedy.", spvdbg("lint", case, *device))
@@ -96,10 +96,10 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
         case "unknown":
             yield Advice("Find the first value that differs.", spvdbg("trace", case, *device))
             yield Advice("Try special values.", spvdbg("probe", case, *device))
-    if "Reproducer" in diagnosis.context:
+    if diagnosis.saving.has_reproducer:
         yield Advice("Run the reproducer, and attach it to a report to TVM.", ("python", "repro.py"))
-    if diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.comparison:
-        for wrong in diagnosis.comparison.mismatches[:1]:
+    if diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.grounds.comparison:
+        for wrong in diagnosis.grounds.comparison.mismatches[:1]:
             element = f"{wrong.buffer}[{','.join(map(str, wrong.first or (0,)))}]"
             yield Advice(
                 "See what the first wrong element is made from.", spvdbg("trace", case, *device, "--element", element)

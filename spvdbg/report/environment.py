@@ -12,8 +12,8 @@ def environment(diagnosis: Diagnosis) -> dict[str, str]:
     facts = {"Device": str(device), "Driver": device.driver}
     if diagnosis.case.launches:
         facts["Subgroup size"] = str(device.subgroup_size)
-    if shader is not None and diagnosis.launch is not None:
-        launch = diagnosis.case.launches[diagnosis.launch]
+    if shader is not None and diagnosis.index is not None:
+        launch = diagnosis.case.launches[diagnosis.index]
         facts["Shader"] = "SPIR-V {}.{}, {:,} instructions".format(*shader.version, len(shader.instructions))
         facts["Workgroups"] = " × ".join(map(str, launch.groups))
     return facts | {

@@ -20,7 +20,7 @@ def write_diagnosis(
     diagnosis: Diagnosis, folder: Path, *, with_case: bool = False, extra: Callable[[Path], None] | None = None
 ) -> Diagnosis:
     """All or nothing. `extra` may add files to the folder that it is given."""
-    written = replace(diagnosis, folder=folder)
+    written = replace(diagnosis, saving=replace(diagnosis.saving, folder=folder))
     files = {
         "diagnosis.json": json.dumps(diagnosis_json(written), indent=2, allow_nan=False) + "\n",
         "report.html": report_page(written, with_case),
@@ -32,7 +32,7 @@ def write_diagnosis(
         if diagnosis.mended:
             write_case(diagnosis.mended, staging / "fixed")
         if with_case:
-            write_case(diagnosis.portable or diagnosis.case, staging / "case")
+            write_case(diagnosis.saving.case or diagnosis.case, staging / "case")
         if extra:
             extra(staging)
     return written

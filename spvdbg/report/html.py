@@ -44,7 +44,7 @@ class Picture(NamedTuple):
 def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
     """`with_case` if the case lies beside it."""
     title = f"{diagnosis.verdict}: {wording.place(diagnosis)}"
-    replay = portable_replay(diagnosis) if with_case else diagnosis.replay
+    replay = portable_replay(diagnosis) if with_case else diagnosis.saving.replay
     return _page(title, diagnosis_body(diagnosis, replay))
 
 
@@ -66,7 +66,7 @@ def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1
         views=list(_views(diagnosis, share)),
         timeline=launches,
         timeline_data=_attribute(launches.data if launches and share == 1 else ""),
-        maps=pictures(diagnosis.comparison, diagnosis.case, _READ_OUT_BYTES * (share == 1)),
+        maps=pictures(diagnosis.grounds.comparison, diagnosis.case, _READ_OUT_BYTES * (share == 1)),
         diffs=[(title, each, diff_sections(each, Lister(allowance))) for title, each in diffs],
     )
 

@@ -19,35 +19,37 @@ Json = dict[str, Any]
 
 
 def diagnosis_json(diagnosis: Diagnosis) -> Json:
-    case, shader, tolerance = diagnosis.case, diagnosis.shader, diagnosis.safe_tolerance
+    case, shader, tolerance = diagnosis.case, diagnosis.shader, diagnosis.repair.safe_tolerance
     return {
         "verdict": diagnosis.verdict,
         "summary": diagnosis.summary,
         "latent": diagnosis.latent,
-        "launch": diagnosis.place.launch if diagnosis.place else diagnosis.launch,
-        "case_launch": diagnosis.launch,
+        "launch": diagnosis.launch,
+        "candidates": list(diagnosis.candidates),
+        "coverage": diagnosis.coverage._asdict(),
+        "case_launch": diagnosis.index,
         "entry": diagnosis.entry,
         "place": diagnosis.place and asdict(diagnosis.place),
-        "faulty": list(map(asdict, diagnosis.faulty)),
-        "magnitudes": list(map(asdict, diagnosis.magnitudes)),
-        "intermediates": list(map(asdict, diagnosis.intermediates)),
+        "faulty": list(map(asdict, diagnosis.also_seen.kernels)),
+        "magnitudes": list(map(asdict, diagnosis.overview.magnitudes)),
+        "intermediates": list(map(asdict, diagnosis.overview.intermediates)),
         "source": diagnosis.source and _source_json(diagnosis.source),
         "ids": list(diagnosis.ids),
         "instructions": [str(shader.instructions[position]) for position in diagnosis.positions] if shader else [],
         "evidence": list(diagnosis.evidence),
-        "edits": [_edit_json(case, launch, edit) for launch, edit in diagnosis.edits],
+        "edits": [_edit_json(case, launch, edit) for launch, edit in diagnosis.repair.edits],
         "fixed": str(diagnosis.fixed.absolute()) if diagnosis.fixed else None,
-        "report": str(diagnosis.folder.absolute() / "report.html") if diagnosis.folder else None,
+        "report": str(diagnosis.saving.folder.absolute() / "report.html") if diagnosis.saving.folder else None,
         "device": device_json(diagnosis.device),
-        "comparison": diagnosis.comparison and comparison_json(diagnosis.comparison),
-        "violations": [violation_json(each) for each in diagnosis.violations],
-        "findings": [finding_json(each, case) for each in diagnosis.findings],
-        "probing": diagnosis.probing and probing_json(diagnosis.probing),
+        "comparison": diagnosis.grounds.comparison and comparison_json(diagnosis.grounds.comparison),
+        "violations": [violation_json(each) for each in diagnosis.also_seen.violations],
+        "findings": [finding_json(each, case) for each in diagnosis.also_seen.findings],
+        "probing": diagnosis.grounds.probing and probing_json(diagnosis.grounds.probing),
         "safe_tolerance": tolerance and {"rtol": tolerance[0], "atol": tolerance[1]},
-        "context": dict(diagnosis.context),
-        "runs": diagnosis.runs,
-        "seconds": round(diagnosis.seconds, 3),
-        "replay": list(diagnosis.replay),
+        "context": dict(diagnosis.overview.context),
+        "runs": diagnosis.cost.runs,
+        "seconds": round(diagnosis.cost.seconds, 3),
+        "replay": list(diagnosis.saving.replay),
     }
 
 

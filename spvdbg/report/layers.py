@@ -28,14 +28,14 @@ class Plot(NamedTuple):
 
 
 def plots(diagnosis: Diagnosis) -> Iterator[Plot]:
-    if found := diagnosis.intermediates:
+    if found := diagnosis.overview.intermediates:
         jump = next((index for index, each in enumerate(found) if each.is_jump), 0)
         shown = found[max(0, jump - _MOST_BARS // 2) :][:_MOST_BARS]
         scale = f"Relative error, on a logarithmic scale from {_LEAST_ERROR:g} to 1."
         yield Plot("Error by layer", scale, list(map(_error_bar, shown)), _departure(found))
-    if diagnosis.verdict == "overflow" and diagnosis.magnitudes:
+    if diagnosis.verdict == "overflow" and diagnosis.overview.magnitudes:
         scale = f"The largest finite value, on a logarithmic scale from {_LEAST_MAGNITUDE:g} to its type's limit."
-        yield Plot("Magnitude by layer", scale, list(map(_magnitude_bar, diagnosis.magnitudes[:_MOST_BARS])))
+        yield Plot("Magnitude by layer", scale, list(map(_magnitude_bar, diagnosis.overview.magnitudes[:_MOST_BARS])))
 
 
 def share(value: float, least: float, most: float) -> float:

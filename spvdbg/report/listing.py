@@ -111,7 +111,7 @@ def script_listing(diagnosis: Diagnosis) -> list[Line]:
         return [Line("..." if each[0] == "@" else each[1:], signs.get(each[0], " "), True) for each in changes]
     source = diagnosis.source
     stored = re.search(r"(\w+)\[[^=]*\] = ", source.statement) if source and source.is_located else None
-    texts = (diagnosis.tir or (source.scripts[1] if source else "")).splitlines()
+    texts = (diagnosis.overview.tir or (source.scripts[1] if source else "")).splitlines()
     marked = {at for at, text in enumerate(texts) if stored and re.match(rf"\s*{stored[1]}(_\d+)?\[.*\] = ", text)}
     shown = _around(marked, _CONTEXT) or range(_SHORT_SCRIPT)
     return [Line(text, ">" if at in marked else " ", at in shown) for at, text in enumerate(texts)]

@@ -37,6 +37,7 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"## {diagnosis.verdict}{' (latent)' * diagnosis.latent}: {_text(wording.place(diagnosis))}"
     advice = [wording.LATENT * diagnosis.latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
     yield _text(" ".join(filter(None, [diagnosis.summary, *advice])))
+    yield _text(str(diagnosis.coverage))
     if statements := wording.statement_lines(diagnosis):
         yield _fenced("text", [f"{label:8}{text}" for label, text in statements])
     if changes := wording.script_diff(diagnosis):
@@ -57,11 +58,11 @@ def _next(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _model(diagnosis: Diagnosis) -> Iterator[str]:
-    if rungs := [f"{each.state:6} {each.name}" for each in diagnosis.ladder if each.state != "not run"]:
-        yield f"### Stages that were run, of {len(diagnosis.ladder)}"
+    if rungs := [f"{each.state:6} {each.name}" for each in diagnosis.grounds.stages if each.state != "not run"]:
+        yield f"### Stages that were run, of {len(diagnosis.grounds.stages)}"
         yield _fenced("text", rungs)
     if faults := wording.other_faults(diagnosis):
-        yield "### Faulty kernels"
+        yield "### Also seen"
         yield _items(faults)
     for plot in plots(diagnosis):
         yield f"### {plot.title}"
@@ -73,9 +74,9 @@ def _proof(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.evidence:
         yield "### Evidence"
         yield _items(diagnosis.evidence)
-    if diagnosis.probing and diagnosis.probing.probes:
-        yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.probing.probes])
-    if diagnosis.edits:
+    if diagnosis.grounds.probing and diagnosis.grounds.probing.probes:
+        yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.grounds.probing.probes])
+    if diagnosis.repair.edits:
         yield "### What mends it"
         yield _items(wording.edit_lines(diagnosis))
     for title, difference in wording.mended_diffs(diagnosis, most=2):
@@ -84,10 +85,10 @@ def _proof(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _others(diagnosis: Diagnosis) -> Iterator[str]:
-    found = [f"{each.rule}: {each.message}" for each in diagnosis.violations]
+    found = [f"{each.rule}: {each.message}" for each in diagnosis.also_seen.violations]
     found += [
         f"{each.kind} in launch {wording.launch_number(diagnosis, each.launch)}: {each.message}"
-        for each in diagnosis.findings
+        for each in diagnosis.also_seen.findings
     ]
     if found:
         yield "### Also found"
@@ -95,7 +96,7 @@ def _others(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _reproduction(diagnosis: Diagnosis, with_case: bool) -> Iterator[str]:
-    replay = portable_replay(diagnosis) if with_case else diagnosis.replay
+    replay = portable_replay(diagnosis) if with_case else diagnosis.saving.replay
     yield "### To reproduce" if replay else "### Environment"
     if replay:
         yield _fenced("sh", [wording.command_line(replay)], longest=2000)

@@ -98,7 +98,7 @@ def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
 def _model(page: Page, diagnosis: Diagnosis) -> None:
     if faults := wording.other_faults(diagnosis):
         page.gap()
-        page.line(("Faulty kernels:", "bold"))
+        page.line(("Also seen:", "bold"))
         for each in faults:
             page.paragraph(each, indent=2, hang=2)
     for plot in plots(diagnosis):
@@ -122,22 +122,25 @@ def _edits(page: Page, diagnosis: Diagnosis) -> None:
 
 
 def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
-    if diagnosis.violations:
-        page.paragraph(f"Also invalid, but not the cause: {counted(len(diagnosis.violations), 'rule')} (spvdbg lint).")
-    if diagnosis.findings:
-        seen = counted(len(diagnosis.findings), "more finding")
+    page.paragraph(str(diagnosis.coverage))
+    if diagnosis.also_seen.violations:
+        page.paragraph(
+            f"Also invalid, but not the cause: {counted(len(diagnosis.also_seen.violations), 'rule')} (spvdbg lint)."
+        )
+    if diagnosis.also_seen.findings:
+        seen = counted(len(diagnosis.also_seen.findings), "more finding")
         page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
     page.paragraph(wording.tolerance_advice(diagnosis))
     page.paragraph(wording.next_step(diagnosis))
-    if diagnosis.replay and diagnosis.verdict != "pass":
+    if diagnosis.saving.replay and diagnosis.verdict != "pass":
         sentence, command = next_step_here(diagnosis)
         page.paragraph(sentence, lead=("Next: ", "bold"), hang=2)
         if command and command[0] == "spvdbg":
             page.line((f"  {wording.command_line(command)}", ""))
     if diagnosis.fixed:
         page.line(("Mended case: ", "bold"), (str(diagnosis.fixed), ""))
-    if diagnosis.folder:
-        page.line(("Report: ", "bold"), (str(diagnosis.folder / "report.html"), ""))
+    if diagnosis.saving.folder:
+        page.line(("Report: ", "bold"), (str(diagnosis.saving.folder / "report.html"), ""))
     if effort := wording.effort(diagnosis):
         page.line((f"({effort})", "dim"))
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from spvdbg.diagnose.diagnosis import Diagnosis, Moment
+from spvdbg.comparison.marks import MarkedLaunch
+from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report.layers import share
 from spvdbg.report.plain import one_line, without_paths
 
@@ -44,38 +45,39 @@ class Timeline(NamedTuple):
     """The read-out's."""
     data: str
     kernels: list[Kernel]
-    nearby: list[tuple[Moment, str]]
+    nearby: list[tuple[MarkedLaunch, str]]
 
 
 def timeline(diagnosis: Diagnosis) -> Timeline | None:
-    if len(moments := diagnosis.timeline) < 2:
+    if len(marked := diagnosis.overview.timeline) < 2:
         return None
-    verdicts = {each.place.launch: each.verdict + " (latent)" * each.latent for each in diagnosis.faulty}
-    culprit = diagnosis.place.launch if diagnosis.place else diagnosis.launch
-    at = next((index for index, each in enumerate(moments) if each.launch == culprit), 0)
-    bars, step = _groups(moments, WIDTH // 2), WIDTH / len(moments)
-    sizes = [each.magnitude for each in moments if each.magnitude > 0] or [1.0]
+    verdicts = {each.place.launch: each.verdict + " (latent)" * each.latent for each in diagnosis.also_seen.kernels}
+    culprit = diagnosis.launch
+    at = next((index for index, each in enumerate(marked) if each.place.launch == culprit), 0)
+    bars, step = _groups(marked, WIDTH // 2), WIDTH / len(marked)
+    sizes = [each.magnitude for each in marked if each.magnitude > 0] or [1.0]
     least, most = (
         10.0 ** math.ceil(math.log10(min(sizes)) - 1),
         10.0 ** min(math.floor(math.log10(max(sizes)) + 1), 308),
     )
     least = max(least, most * 1e-12, 1e-300)
     read = [
-        max(each, key=lambda one: (one.launch in verdicts, one.error or 0)) for each in _groups(moments, _MOST_READ)
+        max(each, key=lambda one: (one.place.launch in verdicts, one.error or 0))
+        for each in _groups(marked, _MOST_READ)
     ]
     return Timeline(
         _path([share(min(max(one.error or 0 for one in each), 1), _LEAST_ERROR, 1) for each in bars]),
         _path([share(max(one.magnitude for one in each), least, max(most, 10 * least)) for each in bars]),
         (least, most),
         [run[:2] for run in _runs([str(all(e.error is None for e in each)) for each in bars]) if run[2] == "True"],
-        [run for run in _runs([_short(each[0].layer) for each in _groups(moments, _MOST_BANDS)]) if run[2]],
-        [(index + 0.5) * step for index, each in enumerate(moments) if each.launch in verdicts][:_MOST_BANDS],
-        moments[0].launch,
-        moments[-1].launch,
-        at * len(read) // len(moments),
+        [run for run in _runs([_short(each[0].place.layer) for each in _groups(marked, _MOST_BANDS)]) if run[2]],
+        [(index + 0.5) * step for index, each in enumerate(marked) if each.place.launch in verdicts][:_MOST_BANDS],
+        marked[0].place.launch,
+        marked[-1].place.launch,
+        at * len(read) // len(marked),
         _data(read, verdicts),
-        _kernels(moments, verdicts),
-        [(each, verdicts.get(each.launch, "")) for each in moments[max(at - _NEARBY, 0) :][: 2 * _NEARBY]],
+        _kernels(marked, verdicts),
+        [(each, verdicts.get(each.place.launch, "")) for each in marked[max(at - _NEARBY, 0) :][: 2 * _NEARBY]],
     )
 
 
@@ -88,9 +90,9 @@ def _short(layer: str) -> str:
     return re.sub(r".*[._](?=\d+$)", "", layer)
 
 
-def _groups(moments: Sequence[Moment], most: int) -> list[Sequence[Moment]]:
-    count = min(most, len(moments))
-    return [moments[at * len(moments) // count : (at + 1) * len(moments) // count] for at in range(count)]
+def _groups(marked: Sequence[MarkedLaunch], most: int) -> list[Sequence[MarkedLaunch]]:
+    count = min(most, len(marked))
+    return [marked[at * len(marked) // count : (at + 1) * len(marked) // count] for at in range(count)]
 
 
 def _path(shares: Sequence[float]) -> str:
@@ -105,34 +107,34 @@ def _runs(names: Sequence[str]) -> list[tuple[float, float, str]]:
     ]
 
 
-def _data(moments: Sequence[Moment], verdicts: dict[int, str]) -> str:
+def _data(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> str:
     """For pictures.js, as columns, with each name given once."""
-    labels = [", ".join(filter(None, [each.entry, each.layer])) for each in moments]
+    labels = [", ".join(filter(None, [each.entry, each.place.layer])) for each in marked]
     names = {name: index for index, name in enumerate(list(dict.fromkeys(labels))[:_MOST_NAMES])}
     columns = {
         "names": [one_line(without_paths(each), 60) for each in names],
-        "steps": [now.launch - (moments[at - 1].launch if at else 0) for at, now in enumerate(moments)],
+        "steps": [now.place.launch - (marked[at - 1].place.launch if at else 0) for at, now in enumerate(marked)],
         "named": [names.get(each, -1) for each in labels],
-        "errors": " ".join("-" if each.error is None else f"{each.error:.2g}" for each in moments),
-        "magnitudes": " ".join(f"{each.magnitude:.3g}" for each in moments),
+        "errors": " ".join("-" if each.error is None else f"{each.error:.2g}" for each in marked),
+        "magnitudes": " ".join(f"{each.magnitude:.3g}" for each in marked),
         "verdicts": verdicts,
     }
     return json.dumps(columns, separators=(",", ":"))
 
 
-def _kernels(moments: Sequence[Moment], verdicts: dict[int, str]) -> list[Kernel]:
+def _kernels(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> list[Kernel]:
     """The faulty ones first."""
     launches = defaultdict(list)
-    for each in moments:
+    for each in marked:
         launches[each.entry].append(each)
     rows = (
         Kernel(
             name,
             len(own),
-            own[0].launch,
+            own[0].place.launch,
             shown_error(max((each.error for each in own if each.error is not None), default=None)),
             f"{max(each.magnitude for each in own):.3g}",
-            next((verdicts[each.launch] for each in own if each.launch in verdicts), ""),
+            next((verdicts[each.place.launch] for each in own if each.place.launch in verdicts), ""),
         )
         for name, own in launches.items()
     )

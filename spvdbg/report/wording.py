@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Place, Probe
+from spvdbg.comparison.run import Place
+from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import root_variable
 from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
@@ -23,9 +24,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def place(diagnosis: Diagnosis) -> str:
-    if diagnosis.launch is None:
+    if diagnosis.index is None:
         return f"on {diagnosis.device}"
-    where = diagnosis.place or Place(diagnosis.launch)
+    where = diagnosis.place or Place(diagnosis.index)
     return ", ".join([f"launch {where.launch}", str(diagnosis.entry), *in_the_model(where), f"on {diagnosis.device}"])
 
 
@@ -33,9 +34,9 @@ def launch_number(diagnosis: Diagnosis, index: int) -> str:
     """As the program counts, of which the case may be only a part."""
     if diagnosis.case.recording:
         return str(diagnosis.case.recording.launches[index].number)
-    if not diagnosis.place or diagnosis.place.launch == diagnosis.launch:
+    if not diagnosis.place or diagnosis.place.launch == diagnosis.index:
         return str(index)
-    return str(diagnosis.place.launch) if index == diagnosis.launch else f"{index} of the saved case"
+    return str(diagnosis.place.launch) if index == diagnosis.index else f"{index} of the saved case"
 
 
 def in_the_model(where: Place) -> list[str]:
@@ -56,21 +57,20 @@ def context(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """Without what other parts say again. Scripts rely on those entries."""
     said = {
         "Kernel": diagnosis.place,
-        "Also wrong": diagnosis.faulty,
+        "Also wrong": diagnosis.also_seen.kernels,
         "First NaN or inf": diagnosis.verdict == "overflow",
     }
-    return [(heading, text) for heading, text in diagnosis.context.items() if not said.get(heading)]
+    return [(heading, text) for heading, text in diagnosis.overview.context.items() if not said.get(heading)]
 
 
 def other_faults(diagnosis: Diagnosis) -> list[str]:
-    """Every faulty kernel, unless the one in the headline is all."""
-    if [each.entry for each in diagnosis.faulty] == [diagnosis.entry]:
-        return []
+    """Each faulty kernel but the one in the headline."""
     return [
         f"{each.verdict}{' (latent)' * each.latent}: "
         + ", ".join([f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
         + f". {each.summary}"
-        for each in diagnosis.faulty
+        for each in diagnosis.also_seen.kernels
+        if each.place.launch != diagnosis.launch
     ]
 
 
@@ -128,20 +128,20 @@ def script_diff(diagnosis: Diagnosis) -> list[str]:
 
 
 def tolerance_advice(diagnosis: Diagnosis) -> str:
-    if diagnosis.safe_tolerance is None:
+    if diagnosis.repair.safe_tolerance is None:
         return ""
-    return "A conforming driver should meet rtol={:g}, atol={:g}.".format(*diagnosis.safe_tolerance)
+    return "A conforming driver should meet rtol={:g}, atol={:g}.".format(*diagnosis.repair.safe_tolerance)
 
 
 def effort(diagnosis: Diagnosis) -> str:
-    return f"{counted(diagnosis.runs, 'run')}, {diagnosis.seconds:.1f} s" if diagnosis.runs else ""
+    return f"{counted(diagnosis.cost.runs, 'run')}, {diagnosis.cost.seconds:.1f} s" if diagnosis.cost.runs else ""
 
 
 def edit_lines(diagnosis: Diagnosis) -> list[str]:
-    elsewhere = any(launch != diagnosis.launch for launch, _ in diagnosis.edits)
+    elsewhere = any(launch != diagnosis.index for launch, _ in diagnosis.repair.edits)
     return [
         f"launch {launch_number(diagnosis, launch)}: " * elsewhere + edit.description
-        for launch, edit in diagnosis.edits
+        for launch, edit in diagnosis.repair.edits
     ]
 
 
@@ -165,7 +165,7 @@ def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
         return []
     pairs = list(enumerate(zip(diagnosis.case.launches, diagnosis.mended.launches, strict=False)))
     titles: dict[tuple[Module, Module], str] = {}
-    for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.launch):
+    for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.index):
         if old.shader != new.shader:
             titles.setdefault((old.shader, new.shader), f"launch {launch_number(diagnosis, index)}, {old.entry}")
     return [(title, _shared_diff(*shaders)) for shaders, title in list(titles.items())[:most]]

@@ -1,17 +1,15 @@
-"""From evidence to a verdict, with nothing run. docs/verdicts.md has the same rules in words.
-
-A proven cause comes first, then the earliest launch, and `unknown` before a guess.
-"""
+"""The conclusion on one examined case: a proven cause first, then the earliest launch, and `unknown` before a guess."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from spvdbg.case.values import constant_types, defaulted_constants
-from spvdbg.comparison.fix import Fix, ids_at
-from spvdbg.diagnose.decide.conclusion import Conclusion, gaps
+from spvdbg.comparison.fix import Fix
+from spvdbg.diagnose.decide.conclusion import Conclusion, gaps, verdict_of
 from spvdbg.diagnose.decide.differential import well_defined
-from spvdbg.diagnose.diagnosis import Diagnosis, Fact
-from spvdbg.diagnose.evidence import Differential, Evidence, Fixed, Note, Observed, SpecialValues
+from spvdbg.diagnose.decide.source import with_source
+from spvdbg.diagnose.diagnosis import Fact
+from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed
 from spvdbg.diagnose.examine.suspects import Suspect, bearing_suspects, interleave
 
 _UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
@@ -19,113 +17,93 @@ _NO_STANDARD = Note("The expected values are only one of its possible results. T
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 
 
-def decide(evidence: Evidence) -> Diagnosis:
-    found = next(filter(None, (rule(evidence) for rule in _RULES)))
-    found = _about_defaults(found, evidence)
-    if evidence.observed:
-        found = _about_observed(found, evidence.observed)
-    cause, fix, examination = found.cause, found.fix, evidence.examination
-    ids = found.ids or (
-        () if found.launch is None else ids_at(evidence.case.launches[found.launch].shader, found.positions)
+def conclude(examined: Examination) -> Conclusion:
+    found = _about_defaults(next(filter(None, (rule(examined) for rule in _RULES))), examined)
+    if examined.observed:
+        found = _about_observed(found, examined.observed)
+    result, inspection = examined.result, examined.inspection
+    failure = () if result.answer == "passes" and (found.latent or not found.cause) else (result,)
+    named = {*found.cause.violations, *found.cause.findings} if found.cause else set()
+    found = replace(
+        found,
+        facts=(*failure, *found.facts, *filter(None, [examined.unsteady])),
+        comparison=result.comparison,
+        other_violations=tuple(each for each in inspection.violations if each not in named),
+        other_findings=tuple(each for each in inspection.outcome.findings if each not in named),
     )
-    failure = () if evidence.result.answer == "passes" and (found.latent or not cause) else (evidence.result,)
-    named = {*cause.violations, *cause.findings} if cause else set()
-    return Diagnosis(
-        found.verdict,
-        found.summary,
-        evidence.device,
-        evidence.case,
-        found.launch,
-        ids,
-        found.positions,
-        found.latent,
-        facts=(*failure, *_special_values(evidence), *found.facts, *filter(None, [evidence.unsteady])),
-        edits=fix.edits if fix else (),
-        mended=fix.fixed if fix else None,
-        comparison=evidence.result.comparison,
-        violations=tuple(each for each in examination.violations if each not in named),
-        findings=tuple(each for each in examination.outcome.findings if each not in named),
-        probing=evidence.probing,
-        tries=evidence.tries,
-        safe_tolerance=found.tolerance,
-    )
+    return replace(with_source(found, examined.stages), stages=examined.stages.rungs) if examined.stages else found
 
 
-def _special_values(evidence: Evidence) -> tuple[Fact, ...]:
-    if evidence.probing and any(each.result == "wrong" for each in evidence.probing.probes[1:]):
-        return SpecialValues(evidence.probing), *map(Note, evidence.probing.conclusions)
-    return ()
-
-
-def _unjudged(evidence: Evidence) -> Conclusion | None:
-    result, suspects = evidence.result, evidence.examination.suspects
-    if result.answer != "can't tell" or evidence.proof:
+def _unjudged(examined: Examination) -> Conclusion | None:
+    result, suspects = examined.result, examined.inspection.suspects
+    if result.answer != "can't tell" or examined.proof:
         return None
     if result.by_command:
         return Conclusion("unknown", "The test command can't judge the case as it is, so no search can start from it.")
     refused = [each for each in suspects if each.launch == result.launch and each.violations]
-    if first := next(iter(sorted(refused, key=lambda each: each.verdict != "invalid-launch") or suspects), None):
-        return _accuse(evidence, first)
-    return Conclusion("unknown", "The device can't run the case.", gaps(evidence), result.launch)
+    if first := next(iter(sorted(refused, key=lambda each: verdict_of(each) != "invalid-launch") or suspects), None):
+        return _accuse(examined, first)
+    return Conclusion("unknown", "The device can't run the case.", gaps(examined), result.launch)
 
 
-def _right_result(evidence: Evidence) -> Conclusion | None:
-    result, suspects = evidence.result, evidence.examination.suspects
+def _right_result(examined: Examination) -> Conclusion | None:
+    result, suspects = examined.result, examined.inspection.suspects
     if result.answer != "passes":
         return None
     if suspects:
         is_right = result.by_command or bool(result.comparison and result.comparison.passed)
-        return _accuse(evidence, suspects[0], evidence.proof.fix if evidence.proof else None, latent=is_right)
-    if evidence.unchecked:
+        return _accuse(examined, suspects[0], examined.proof.fix if examined.proof else None, latent=is_right)
+    if not examined.inspection.outcome.ok:
         said = "The result is right" if result.comparison or result.by_command else "The case has no expected.npz"
         summary = f"{said}, and no static rule is broken, but the reference executor can't check all of it."
-        return Conclusion("unknown", summary, gaps(evidence))
+        return Conclusion("unknown", summary, gaps(examined))
     right = "the test command passes" if result.by_command else result.comparison or "there is nothing to compare"
     runs = f" in each of {result.runs} runs" if result.runs > 1 else ""
-    source = Note("" if evidence.has_own_expectation else "The expected values are the reference executor's.")
-    found = "No rule is broken, nothing is undefined" if not evidence.unmodelled else "The checks find no fault"
-    sizes, own = " or ".join(map(str, evidence.failing_subgroup_sizes)), evidence.device.subgroup_size
-    assumed = f"It relies on the subgroup size, which is {own} here: with {sizes} (simulated) it is wrong."
-    overruns = any(each.kind == "robust-overrun" for each in evidence.examination.outcome.findings)
-    robust = Note(
-        "It leaves a buffer. Under robustBufferAccess, another driver may give any of its values there." * overruns
-    )
-    facts = source, Note(f"{assumed} Have the pipeline require a size." if sizes else ""), robust, *gaps(evidence)
-    return Conclusion("pass", f"{found}, and {right}{runs}.", facts)
+    found = "No rule is broken, nothing is undefined" if not examined.unmodelled else "The checks find no fault"
+    notes = []
+    if not examined.has_own_expectation:
+        notes.append("The expected values are the reference executor's, each with the error that Vulkan permits it.")
+    if sizes := " or ".join(map(str, examined.failing_subgroup_sizes)):
+        own = examined.device.subgroup_size
+        assumed = f"It relies on the subgroup size, which is {own} here: with {sizes} (simulated) it is wrong."
+        notes.append(f"{assumed} Have the pipeline require a size.")
+    if any(each.kind == "robust-overrun" for each in examined.inspection.outcome.findings):
+        notes.append("It leaves a buffer. Under robustBufferAccess, another driver may give any of its values there.")
+    return Conclusion("pass", f"{found}, and {right}{runs}.", (*map(Note, notes), *gaps(examined)))
 
 
-def _proven_suspect(evidence: Evidence) -> Conclusion | None:
-    return _accuse(evidence, evidence.proof.suspect, evidence.proof.fix) if evidence.proof else None
+def _proven_suspect(examined: Examination) -> Conclusion | None:
+    return _accuse(examined, examined.proof.suspect, examined.proof.fix) if examined.proof else None
 
 
-def _beside_suspects(evidence: Evidence) -> Conclusion | None:
+def _beside_suspects(examined: Examination) -> Conclusion | None:
     """No fix made it pass. The fault may be elsewhere, but only firm evidence puts it before a suspect."""
-    suspects, result, differential = evidence.examination.suspects, evidence.result, evidence.differential
+    suspects, result, differential = examined.inspection.suspects, examined.result, examined.differential
     if not suspects:
         return None
-    bearing = bearing_suspects(evidence.case, suspects, result.comparison, result.launch)
+    bearing = bearing_suspects(examined.case, suspects, result.comparison, result.launch)
     if differential is None:  # the reference executor gives no result, perhaps for this very reason
-        bearing = bearing or [each for each in suspects if result.status == "ok" or each.verdict == "hang"]
+        bearing = bearing or [each for each in suspects if result.status == "ok" or each.is_endless_loop]
     elif result.status != "ok" and differential.status == "ok":  # with the fixes, the device gets to the end
         bearing = bearing or list(suspects)
-    other = well_defined(evidence)
+    other = well_defined(examined)
     if differential and differential.is_unmoved and other and other.verdict == "permitted-difference":
-        if evidence.has_own_expectation:
+        if examined.has_own_expectation:
             return other
-        latent = _accuse(evidence, suspects[0], latent=True)
+        latent = _accuse(examined, suspects[0], latent=True)
         return replace(latent, facts=(Note(other.summary), *other.facts[:1], *latent.facts))
     if differential and other and other.verdict != "unknown" and other.launch is not None:
         tainting = _tainting(other, differential.unfixed)
         if not tainting and other.verdict == "driver-bug" and differential.fix and not differential.workarounds_alone:
-            return _both(evidence, other, (bearing or suspects)[0], differential)
+            return _both(examined, other, (bearing or suspects)[0], differential)
         is_earlier = not bearing or other.launch < bearing[0].launch
         if not tainting and (is_earlier or (other.verdict == "driver-bug" and other.fix)):
             return other
         bearing = bearing or [each for each in suspects if each.key in {left.key for left in tainting}]
     if bearing:
-        return _accuse(evidence, bearing[0])
+        return _accuse(examined, bearing[0])
     summary = "The case fails, and none of the faults that were found can be the cause."
-    return other or Conclusion("unknown", summary, gaps(evidence), result.launch)
+    return other or Conclusion("unknown", summary, gaps(examined), result.launch)
 
 
 def _tainting(other: Conclusion, unfixed: Iterable[Suspect]) -> list[Suspect]:
@@ -134,56 +112,57 @@ def _tainting(other: Conclusion, unfixed: Iterable[Suspect]) -> list[Suspect]:
     return [each for each in unfixed if each.launch <= (other.launch or 0) and not (excusable and each.keeps_meaning)]
 
 
-def _both(evidence: Evidence, driver_bug: Conclusion, suspect: Suspect, differential: Differential) -> Conclusion:
+def _both(examined: Examination, driver_bug: Conclusion, suspect: Suspect, differential: Differential) -> Conclusion:
     """It takes both the fixes and the workarounds."""
     assert differential.fix and driver_bug.launch is not None
     if driver_bug.launch < suspect.launch:
         return driver_bug
-    accused, workarounds = _accuse(evidence, suspect, differential.fix), len(differential.fix.edits)
+    accused, workarounds = _accuse(examined, suspect, differential.fix), len(differential.fix.edits)
     also = f"There is a driver bug too, which {workarounds - len(differential.start.edits)} of the edits work round."
     return replace(accused, facts=(*accused.facts, Note(f"{also} {driver_bug.summary}")))
 
 
-def _accuse(evidence: Evidence, suspect: Suspect, fix: Fix | None = None, latent: bool = False) -> Conclusion:
-    shader = evidence.case.launches[suspect.launch].shader
+def _accuse(examined: Examination, suspect: Suspect, fix: Fix | None = None, latent: bool = False) -> Conclusion:
+    shader = examined.case.launches[suspect.launch].shader
     if fix and suspect.violations:  # only those breaches of the rule that had to be fixed
         used = {edit for _, edit in fix.edits}
         needed = tuple(each for each in suspect.violations if not used.isdisjoint(each.fix))
         suspect = replace(suspect, violations=needed or suspect.violations)
     ids, facts = suspect.ids(shader), list[Fact]()
     if fix:
-        facts += [Fixed(fix, evidence.result.by_command), Note("The fault is gone too." * latent)]
+        facts += [Fixed(fix, examined.result.by_command), Note("The fault is gone too." if latent else "")]
     else:
-        facts += [_UNFIXED] * (not latent and evidence.result.answer != "can't tell")
-        facts += [_NO_STANDARD] * bool(suspect.findings and not latent and _is_only_compared(evidence))
+        if not latent and examined.result.answer != "can't tell":
+            facts.append(_UNFIXED)
+        if suspect.findings and not latent and _is_only_compared(examined):
+            facts.append(_NO_STANDARD)
         facts += [Note(each.remedy) for each in suspect.violations[:1]]
     if not fix and not latent:  # nothing has singled it out from its neighbours
-        beside = (each for each in evidence.examination.suspects if each.launch == suspect.launch)
-        ids = interleave(ids, *(each.ids(shader) for each in beside if each.verdict == suspect.verdict))
-    facts += map(Note, suspect.bound_twice(evidence.case))
-    return Conclusion(
-        suspect.verdict, suspect.summary, tuple(facts), suspect.launch, suspect.positions(), ids, fix, suspect, latent
-    )
+        beside = (each for each in examined.inspection.suspects if each.launch == suspect.launch)
+        ids = interleave(ids, *(each.ids(shader) for each in beside if each.rank == suspect.rank))
+    facts += map(Note, suspect.bound_twice(examined.case))
+    verdict, positions = verdict_of(suspect), suspect.positions()
+    return Conclusion(verdict, suspect.summary, tuple(facts), suspect.launch, positions, ids, fix, suspect, latent)
 
 
-def _is_only_compared(evidence: Evidence) -> bool:
+def _is_only_compared(examined: Examination) -> bool:
     """With what the reference executor made of the same faulty shader."""
-    return evidence.result.comparison is not None and not evidence.has_own_expectation
+    return examined.result.comparison is not None and not examined.has_own_expectation
 
 
-def _unexplained(evidence: Evidence) -> Conclusion:
+def _unexplained(examined: Examination) -> Conclusion:
     """A fix shows where the trouble is, but not whose fault it is: a changed rounding may be all that it did."""
-    checked = "" if evidence.unchecked else ", and the reference executor finds nothing undefined"
-    facts = Note(f"No static rule is broken{checked}."), *gaps(evidence)
-    if (fix := evidence.unexplained_fix) is None:
+    checked = ", and the reference executor finds nothing undefined" if examined.inspection.outcome.ok else ""
+    facts = Note(f"No static rule is broken{checked}."), *gaps(examined)
+    if (fix := examined.unexplained_fix) is None:
         return Conclusion("unknown", "The case fails, and no cause was found.", facts)
     launch = fix.edits[0][0]
-    summary = f"Editing {evidence.case.launches[launch].entry} fixes it, but the evidence doesn't say who is at fault."
-    facts = *facts, Fixed(fix, evidence.result.by_command)
+    summary = f"Editing {examined.case.launches[launch].entry} fixes it, but the evidence doesn't say who is at fault."
+    facts = *facts, Fixed(fix, examined.result.by_command)
     return Conclusion("unknown", summary, facts, launch, fix.positions(launch), fix=fix)
 
 
-_RULES: tuple[Callable[[Evidence], Conclusion | None], ...] = (
+_RULES: tuple[Callable[[Examination], Conclusion | None], ...] = (
     _unjudged,
     _right_result,
     _proven_suspect,
@@ -193,9 +172,9 @@ _RULES: tuple[Callable[[Evidence], Conclusion | None], ...] = (
 )
 
 
-def _about_defaults(found: Conclusion, evidence: Evidence) -> Conclusion:
+def _about_defaults(found: Conclusion, examined: Examination) -> Conclusion:
     """A default that no host uses can break a sound shader, so something has to vouch for the defaults."""
-    case = evidence.case
+    case = examined.case
     launches = case.launches if found.launch is None else [case.launches[found.launch]]
     launch = next((each for each in launches if defaulted_constants(each)), None)
     if launch is None:
@@ -203,12 +182,12 @@ def _about_defaults(found: Conclusion, evidence: Evidence) -> Conclusion:
     listed = ", ".join(f"{spec_id} = {value}" for spec_id, value in defaulted_constants(launch).items())
     note = Note(f"Specialization constants of {launch.entry} were left at their defaults: {listed}.")
     unmatched = [str(spec_id) for spec_id, _ in launch.specialization if spec_id not in constant_types(launch.shader)]
-    stray = Note(f"The host gives SpecId {', '.join(unmatched)}, which the shader doesn't have." * bool(unmatched))
+    stray = Note(f"The host gives SpecId {', '.join(unmatched)}, which the shader doesn't have." if unmatched else "")
     found = replace(found, facts=(*found.facts, note, stray))
     if unmatched and found.verdict == "wrong-codegen" and not found.fix:
         summary = f"{launch.entry} gives other values than expected, perhaps because the host mistook a SpecId."
         return replace(found, verdict="unknown", summary=summary, facts=(note, stray))
-    is_confirmed = evidence.has_own_expectation and (found.fix or found.latent)
+    is_confirmed = examined.has_own_expectation and (found.fix or found.latent)
     if launch.specialization or case.enabled or is_confirmed or found.verdict not in _OWED_TO_DEFAULTS:
         return found
     summary = (

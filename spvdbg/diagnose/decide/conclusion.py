@@ -1,17 +1,23 @@
-"""What one rule of `decide` makes of the evidence."""
+"""What one rule makes of some of the evidence. `decide` chooses among these."""
 
 from dataclasses import dataclass
 
+from spvdbg.case.compare import Comparison
 from spvdbg.comparison.fix import Fix
-from spvdbg.diagnose.diagnosis import Fact, Verdict
-from spvdbg.diagnose.evidence import Evidence
+from spvdbg.devices.outcome import Finding
+from spvdbg.diagnose.diagnosis import Fact, Rung, Source, Verdict
+from spvdbg.diagnose.evidence import Examination, Note
 from spvdbg.diagnose.examine.suspects import Suspect
+from spvdbg.rules.violation import Violation
 
 MOST_GAPS = 5
+CLEAN = Note("The shader is valid, and nothing in it is undefined on these inputs.")
 
 
 @dataclass(frozen=True)
 class Conclusion:
+    """Launches go by their indices in the case that it is about."""
+
     verdict: Verdict
     summary: str
     facts: tuple[Fact, ...] = ()
@@ -22,7 +28,24 @@ class Conclusion:
     cause: Suspect | None = None
     latent: bool = False
     tolerance: tuple[float, float] | None = None
+    candidates: tuple[int, ...] = ()
+    """Where the evidence allows several launches, and so none is named."""
+    comparison: Comparison | None = None
+    source: Source | None = None
+    stages: tuple[Rung, ...] = ()
+    other_violations: tuple[Violation, ...] = ()
+    other_findings: tuple[Finding, ...] = ()
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict not in ("pass", "unknown", "permitted-difference", "definition-mismatch")
 
 
-def gaps(evidence: Evidence) -> tuple[Fact, ...]:
-    return *evidence.unchecked[:MOST_GAPS], *evidence.unmodelled[:MOST_GAPS]
+def verdict_of(suspect: Suspect) -> Verdict:
+    if suspect.violations:
+        return suspect.violations[0].verdict
+    return "hang" if suspect.is_endless_loop else "undefined-behaviour"
+
+
+def gaps(examined: Examination) -> tuple[Fact, ...]:
+    return examined.unmodelled[:MOST_GAPS]

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from spvdbg.diagnose.diagnosis import Diagnosis, Fact, Verdict
+from spvdbg.diagnose.decide.conclusion import Conclusion
+from spvdbg.diagnose.diagnosis import Fact, Verdict
 from spvdbg.diagnose.evidence import Fixed, Note, Result
 from spvdbg.diagnose.ladder import Climb
 from spvdbg.diagnose.symptoms import symptoms
 
 
-def with_source(found: Diagnosis, climb: Climb) -> Diagnosis:
-    """`found` is the diagnosis of the SPIR-V alone. The stages have nothing to add about a driver or a rule."""
+def with_source(found: Conclusion, climb: Climb) -> Conclusion:
+    """`found` is the conclusion on the SPIR-V alone. The stages have nothing to add about a driver or a rule."""
     if found.verdict == "invalid-launch" and climb.source and climb.source.stage == "pass":  # it wrote the host's code
         return _accusation(found, climb)
     if found.verdict == "overflow" and climb.result == "found":  # The definition has no such values.
@@ -31,16 +32,16 @@ def with_source(found: Diagnosis, climb: Climb) -> Diagnosis:
     return replace(placed, summary=f"{climb.stages.entry} is {span}.", facts=(*_results(found), gap))
 
 
-def unaccused(found: Diagnosis, summary: str, note: Note) -> Diagnosis:
+def unaccused(found: Conclusion, summary: str, note: Note) -> Conclusion:
     return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), note))
 
 
-def _results(found: Diagnosis) -> tuple[Fact, ...]:
+def _results(found: Conclusion) -> tuple[Fact, ...]:
     return tuple(each for each in found.facts if isinstance(each, Result))
 
 
-def _unplaced(found: Diagnosis) -> Diagnosis:
-    return replace(found, launch=None, ids=(), positions=(), edits=(), mended=None, probing=None)
+def _unplaced(found: Conclusion) -> Conclusion:
+    return replace(found, launch=None, ids=(), positions=(), fix=None, candidates=())
 
 
 def _after(climb: Climb, index: int | None) -> str:
@@ -50,7 +51,7 @@ def _after(climb: Climb, index: int | None) -> str:
     return "in SPIR-V" if index == len(stages) else f"after {stages[index].name or 'the code between two passes'}"
 
 
-def _definition_mismatch(found: Diagnosis, climb: Climb) -> Diagnosis:
+def _definition_mismatch(found: Conclusion, climb: Climb) -> Conclusion:
     summary = f"{climb.stages.entry} computes what it is defined to, and the expected values are something else."
     agreed = Note("Its definition, run through none of TVM's passes, gives what the SPIR-V and the device give.")
     legalised = Note(
@@ -60,7 +61,7 @@ def _definition_mismatch(found: Diagnosis, climb: Climb) -> Diagnosis:
     return replace(_unplaced(found), verdict="definition-mismatch", summary=summary, facts=facts, source=climb.source)
 
 
-def _accusation(found: Diagnosis, climb: Climb) -> Diagnosis:
+def _accusation(found: Conclusion, climb: Climb) -> Conclusion:
     source, entry = climb.source, climb.stages.entry
     assert source and climb.first_wrong is not None
     verdict: Verdict = "undefined-behaviour" if climb.fault else "wrong-codegen"
@@ -86,4 +87,6 @@ def _accusation(found: Diagnosis, climb: Climb) -> Diagnosis:
     else:
         facts += [*_results(found), *(each for each in found.facts if isinstance(each, Fixed))]
     placed = _unplaced(found) if climb.stages.is_graph and not climb.fault else found
+    if placed.candidates:  # The function is at fault, and its last kernel stands for it.
+        placed = replace(placed, launch=placed.candidates[-1], candidates=())
     return replace(placed, verdict=verdict, summary=summary, facts=tuple(facts), source=source)

@@ -1,24 +1,23 @@
-"""Judges one launch that a device gets wrong: what permits that, or else what witnesses it and what works round it."""
+"""Runs a deviating launch again on its own device: what permits its result, or else witnesses it and works round it."""
 
 import logging
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from spvdbg.case.compare import compare
-from spvdbg.comparison.allowance import Allowance
+from spvdbg.case.compare import Mismatch
+from spvdbg.comparison.deadline import Deadline, OutOfTime
 from spvdbg.comparison.fix import Fix, find_fixes, from_good_shader
-from spvdbg.comparison.judge import DeviceJudge, compare_with_expected
-from spvdbg.comparison.lockstep import BadLaunch
-from spvdbg.devices.device import Reference
-from spvdbg.devices.outcome import Outcome
-from spvdbg.devices.quirks import other_subgroups
-from spvdbg.diagnose.evidence import Deviation, Permitted
+from spvdbg.comparison.judge import DeviceJudge
+from spvdbg.comparison.marks import Deviating, Doubt
+from spvdbg.comparison.oracle import expecting
+from spvdbg.devices.device import Device, Reference
+from spvdbg.diagnose.evidence import Deviation, Evidence, Permitted
 from spvdbg.errors import SpvdbgError
-from spvdbg.precision.permission import Permission
+from spvdbg.precision.interval import distance
+from spvdbg.precision.judgement import Grade
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import INTEGER_ONLY, WORKAROUNDS, Finder, workarounds_at
-from spvdbg.rules.modelled import undeclared_aliases, unmodelled
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.trace.difference import trace_launch
@@ -29,98 +28,103 @@ from spvdbg.trace.witness import broken_built_in, witness_in
 # A driver that takes this many times the checked executor's time, and some seconds more, isn't merely slow.
 _SLOWEST_DRIVER, _SECONDS_TO_SPARE = 100, 5
 _LONG_SHADER = 700  # instructions. A driver takes longer to compile the trace of one than many tries of it
+_SECONDS_FOR_A_WORKAROUND = 20  # once the driver is convicted without one
 
 log = logging.getLogger(__name__)
 
 
-def judge_launch(
-    bad: BadLaunch, whole: DeviceJudge, reference: Reference, good: Module | None
-) -> Deviation | Permitted:
-    """The launch must be well defined on the inputs that it had."""
-    log.info("launch %d differs from the reference executor", bad.launch)
-    judge, launch = whole.of_launch(bad.launch, bad.alone), whole.case.launches[bad.launch]
-    found = Deviation(
-        bad.launch, bad.alone, unmodelled=(*unmodelled(launch.shader), *undeclared_aliases(whole.case, launch))
-    )
-    if judge.first() != "fails":
-        return replace(found, reproduces=False)
-    outcome, allowance = judge.symptom, Allowance(bad.alone, bad.alone.expected, reference)
-    if outcome.ok and (permission := allowance.explain(outcome.buffers)):
-        return Permitted(permission, bad.launch)
-    patience = _SLOWEST_DRIVER * (bad.on_oracle.seconds or 0) + _SECONDS_TO_SPARE
-    found = replace(
-        found,
-        status=outcome.status,
-        device_lost=outcome.device_lost,
-        may_be_slow=outcome.status == "hang" and judge.timeout < patience,
-        overruns=any(each.kind == "robust-overrun" for each in bad.on_oracle.findings),
-    )
-    if found.overruns or found.device_lost or found.may_be_slow:
+class DeviationExaminer:
+    """It adds what it finds to the evidence step by step, so that an interruption loses little."""
+
+    def __init__(self, evidence: Evidence, device: Device, reference: Reference, deadline: Deadline) -> None:
+        self._evidence, self._device, self._reference, self._deadline = evidence, device, reference, deadline
+
+    def examine(self, flagged: Deviating, good: Module | None, timeout: float, always_minimal: bool) -> Deviation:
+        """With `always_minimal`, a workaround edits only those of several like instructions that need it."""
+        if (found := self._evidence.deviations.get(flagged)) is not None:
+            return found
+        if flagged.is_forbidden:
+            log.info("driver-bug in launch %d. Looking for the instruction", flagged.place.launch)
+        alone = expecting(flagged.plain_case, self._reference.run(flagged.plain_case, checks=False))
+        judge = DeviceJudge(alone, self._device, self._reference)
+        judge.tries, judge.numbers, judge.timeout = self._evidence.tries, [flagged.place.launch], timeout
+        judge.deadline = self._deadline
+        found = Deviation(flagged, alone)
+        search = _WorkaroundSearch(judge, self._reference, good, always_minimal)
+        try:
+            for found in self._steps(Deviation(flagged, alone), judge, search):
+                self._evidence.deviations[flagged] = found
+        except OutOfTime:
+            self._evidence.deviations[flagged] = found = replace(found, is_cut_off=True)
+            self._deadline.check()
         return found
-    if (control := judge.control([0])) != "fails":
-        return replace(found, control=control)
-    search = _WorkaroundSearch(judge, reference, good, always_minimal=len(whole.case.launches) > 1)
-    if not outcome.ok:
-        return replace(found, workaround=search.first(WORKAROUNDS))
-    is_long = len(launch.shader.instructions) > _LONG_SHADER
-    if is_long and not uses_subgroups(launch.shader) and (workaround := search.first(INTEGER_ONLY)):
-        return replace(found, workaround=workaround)
-    return _judged_by_trace(found, judge, reference, allowance, search)
 
+    def _steps(self, found: Deviation, judge: DeviceJudge, search: "_WorkaroundSearch") -> Iterator[Deviation]:
+        flagged, shader = found.flagged, found.flagged.launch.shader
+        if flagged.layout:
+            yield found
+            return
+        if judge.first() != "fails":
+            yield replace(found, reproduces=False)
+            return
+        outcome, patience = judge.symptom, _SLOWEST_DRIVER * flagged.seconds + _SECONDS_TO_SPARE
+        found = replace(
+            found,
+            comparison=judge.comparison(found.alone, outcome) if outcome.ok else None,
+            device_lost=outcome.device_lost,
+            may_be_slow=outcome.status == "hang" and judge.timeout < patience,
+        )
+        yield found
+        if found.device_lost or found.may_be_slow:
+            return
+        yield (found := replace(found, control=judge.control([0])))
+        if found.control != "fails":
+            return
+        if found.comparison is None:
+            yield replace(found, workaround=search.first(WORKAROUNDS))
+            return
+        is_long = len(shader.instructions) > _LONG_SHADER
+        if is_long and not uses_subgroups(shader) and (workaround := search.first(INTEGER_ONLY)):
+            yield replace(found, workaround=workaround)
+            return
+        found, trace = self._traced(found, found.comparison.mismatches[0])
+        yield found
+        hints = [step.position for step in trace.steps] if trace else []
+        if found.witness or flagged.is_forbidden:
+            judge.deadline = self._deadline.within(_SECONDS_FOR_A_WORKAROUND)
+        if found.witness:
+            others = WORKAROUNDS if found.witness.kind == "result" else ()  # none concerns loops or built-ins
+            yield replace(found, workaround=search.at(found.witness.positions) or search.first(others))
+        elif flagged.judgement.grade is Grade.FORBIDDEN:
+            yield replace(found, workaround=search.at(hints) or search.first(WORKAROUNDS))
+        elif trace and trace.permission and trace.is_certain:
+            yield replace(found, permitted=Permitted(trace.permission, 0, hints[0]))
+        else:  # An edit to float arithmetic might only change the rounding, which proves nothing.
+            yield replace(found, workaround=search.first(INTEGER_ONLY))
 
-def _judged_by_trace(
-    found: Deviation, judge: DeviceJudge, reference: Reference, allowance: Allowance, search: "_WorkaroundSearch"
-) -> Deviation | Permitted:
-    found, trace = _observed(found, judge, reference)
-    hints = [step.position for step in trace.steps] if trace else []
-    if trace and trace.permission and trace.is_certain:
-        return Permitted(trace.permission, found.launch, hints[0])
-    if found.layout:
-        return found
-    if found.witness:
-        others = WORKAROUNDS if found.witness.kind == "result" else ()  # none concerns loops or built-ins
-        return replace(found, workaround=search.at(found.witness.positions) or search.first(others))
-    if (permission := allowance.reaching(judge.symptom.buffers)) is None:
-        return replace(found, workaround=search.at(hints) or search.first(WORKAROUNDS))
-    found = replace(found, reached_by=permission, workaround=search.first(INTEGER_ONLY))
-    is_seen_in_use = trace and trace.permission not in (None, Permission.ROUNDING)
-    if not found.workaround and (is_seen_in_use or permission is Permission.ATOMIC_ORDER):
-        return Permitted(permission, found.launch, hints[0] if is_seen_in_use else None)
-    return found
-
-
-def _observed(found: Deviation, judge: DeviceJudge, reference: Reference) -> tuple[Deviation, Trace | None]:
-    """Watches the device at work."""
-    alone, shader, same_subgroups = found.alone, found.alone.launches[0].specialised, True
-    if uses_subgroups(shader):
-        subgroups = subgroups_of(alone, judge.device)
-        size = alone.launches[0].subgroup_size or reference.info.subgroup_size
-        if not (same_subgroups := bool(subgroups and subgroups.are_consecutive(size))):
-            results = {each: reference.with_subgroups(each).run(alone, checks=False) for each in other_subgroups()}
-            if layout := next((each for each in results if _gives(results[each], judge)), None):
-                return replace(found, layout=layout), None
-            is_portable = all(
-                each.ok and compare_with_expected(alone, each).passed for each in list(results.values())[:1]
-            )
-            if subgroups and is_portable and (witness := broken_built_in(subgroups, shader)):
+    def _traced(self, found: Deviation, mismatch: Mismatch) -> tuple[Deviation, Trace | None]:
+        """Watches the device at work."""
+        launch, same_subgroups = found.alone.launches[0], True
+        if uses_subgroups(launch.specialised):
+            subgroups = subgroups_of(found.alone, self._device)
+            size = launch.subgroup_size or self._reference.info.subgroup_size
+            same_subgroups = bool(subgroups and subgroups.are_consecutive(size))
+            may_be_broken = subgroups and not same_subgroups and found.flagged.doubt is not Doubt.SUBGROUPS
+            if subgroups and may_be_broken and (witness := broken_built_in(subgroups, launch.specialised)):
                 return replace(found, witness=witness), None
-    try:
-        mismatch = compare_with_expected(alone, judge.symptom).mismatches[0]
-        trace = trace_launch(alone, mismatch, judge.device, reference)
-    except SpvdbgError as error:
-        log.info("no trace: %s", error)
-        return found, None
-    return replace(found, witness=witness_in(trace, shader, same_subgroups)), trace
-
-
-def _gives(simulated: Outcome, judge: DeviceJudge) -> bool:
-    case, got = judge.case, {name: judge.symptom.buffers[name] for name in judge.case.expected}
-    return simulated.ok and compare(simulated.buffers, got, case.rtol, case.atol).passed
+        # Tracing may change the rounding. The fault still shows if its element stays at least half as far out.
+        apart = float(distance(mismatch.got[mismatch.first], mismatch.expected[mismatch.first]))
+        watched = replace(found.alone, rtol=0, atol=apart / 2 if apart < float("inf") else 0)
+        try:
+            trace = trace_launch(watched, mismatch, self._device, self._reference, found.flagged.overruns)
+        except SpvdbgError as error:
+            log.info("no trace: %s", error)
+            return found, None
+        return replace(found, witness=witness_in(trace, launch.specialised, same_subgroups)), trace
 
 
 class _WorkaroundSearch:
     def __init__(self, judge: DeviceJudge, reference: Reference, good: Module | None, always_minimal: bool) -> None:
-        """Beside a run of many launches, the tries of one cost little. Otherwise like instructions are all edited."""
         self._judge, self._reference, self._good, self._always_minimal = judge, reference, good, always_minimal
         self._tried: set[str] = set()
 
@@ -156,7 +160,7 @@ class _WorkaroundSearch:
 
     def _keeps_meaning(self, fix: Fix) -> bool:
         outcome = self._reference.run(fix.fixed)
-        return outcome.ok and not outcome.faults and compare_with_expected(fix.fixed, outcome).passed
+        return outcome.ok and not outcome.faults and self._judge.comparison(fix.fixed, outcome).passed
 
 
 def _just(edits: list[Edit], module: Module, entry: str) -> list[Edit]:

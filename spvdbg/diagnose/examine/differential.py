@@ -1,7 +1,7 @@
-"""For a wrong result that no suspect accounts for: the device beside the reference executor, launch by launch."""
+"""For a wrong result that no suspect accounts for: is it the driver, the rounding or the code?"""
 
-from collections.abc import Generator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,19 +9,22 @@ import numpy as np
 from spvdbg.case.arrays import bits, is_float, is_poison
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.comparison.allowance import Allowance, Undecided
 from spvdbg.comparison.fix import Fix, find_fixes
 from spvdbg.comparison.good_shader import counterpart
 from spvdbg.comparison.judge import DeviceJudge, compare_with_expected
-from spvdbg.comparison.lockstep import BadLaunch, Lockstep, bad_launches, launch_alone
-from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.lockstep import launch_alone
+from spvdbg.comparison.marks import Deviating
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
+from spvdbg.comparison.run import run_on
+from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Outcome
 from spvdbg.devices.quirks import other_subgroups, subgroup_size_of
 from spvdbg.diagnose.evidence import Deviation, Differential, Miscomputed, Permitted
-from spvdbg.diagnose.examine.deviation import judge_launch
+from spvdbg.diagnose.examine.deviation import DeviationExaminer
 from spvdbg.diagnose.examine.proof import Proposal, fix_by_good_shader
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.judgement import Grade
 from spvdbg.precision.permission import BOUNDED, Permission
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import WORKAROUNDS
@@ -41,29 +44,40 @@ def first_wrong_writer(case: Case, comparison: Comparison) -> tuple[int, str]:
 
 
 class Comparer:
-    """`start` has the fixes of any faults that were found, and turned out not to be the whole cause."""
+    """`start` has the fixes of any faults that were found, and turned out not to be the whole cause.
 
-    def __init__(self, judge: DeviceJudge, reference: Reference, start: Proposal, good: Module | None) -> None:
-        self._judge, self._reference, self._good = judge, reference, good
-        self._start, self._trusted = start.fix, start.after.outcome
+    `survey` is of the case as it is, if one has been made.
+    """
+
+    def __init__(
+        self,
+        judge: DeviceJudge,
+        reference: Reference,
+        start: Proposal,
+        good: Module | None,
+        deviations: DeviationExaminer,
+        survey: Survey | None,
+    ) -> None:
+        self._judge, self._reference, self._good, self._deviations = judge, reference, good, deviations
+        self._start, self._trusted, self._survey = start.fix, start.after.outcome, survey
         self._case, self._unfixed = start.fix.fixed, start.after.suspects
         self._outcome = judge.run(self._case) if start.fix.edits else judge.symptom
         self._excused: list[Permitted] = []
 
-    def compare(self, before: int | None) -> Differential:
+    def compare(self, before: int | None, has_own_expectation: bool) -> Differential:
         """A fault of the code or the tolerance is looked into only if it would lie `before` this launch."""
         on_reference = compare_with_expected(self._case, self._trusted) if self._trusted.ok else None
         found = Differential(
             self._start, self._unfixed, self._outcome.status, on_reference, is_unmoved=self._is_unmoved()
         )
         before = None if found.is_unmoved and on_reference and on_reference.passed else before
+        found = self._with_deviations(found, has_own_expectation)
+        if on_reference is None or not self._outcome.ok or found.fix:
+            return found
+        wrong = self._judge.comparison(self._case, self._outcome) if on_reference.passed else on_reference
+        if wrong.passed or (before is not None and first_wrong_writer(self._case, wrong)[0] >= before):
+            return found
         try:
-            found = self._with_deviations(found)
-            if on_reference is None or not self._outcome.ok or found.fix:
-                return found
-            wrong = compare_with_expected(self._case, self._outcome) if on_reference.passed else on_reference
-            if wrong.passed or (before is not None and first_wrong_writer(self._case, wrong)[0] >= before):
-                return found
             return self._with_explanation(found, on_reference)
         except Undecided:
             return replace(found, is_measured=False)
@@ -74,13 +88,13 @@ class Comparer:
             return False
         return all(np.array_equal(bits(was.buffers[name]), bits(now.buffers[name])) for name in self._case.expected)
 
-    def _with_deviations(self, found: Differential) -> Differential:
+    def _with_deviations(self, found: Differential, has_own_expectation: bool) -> Differential:
         """Goes on to later launches for as long as each has a workaround."""
         fix, deviations = self._start, list[Deviation]()
         outcome, judge = self._outcome, self._judge
-        while not self._agrees(outcome) and (
-            deviation := self._next_deviation(fix.fixed, outcome, deviations[-1].launch + 1 if deviations else 0)
-        ):
+        while not (has_own_expectation and self._agrees(outcome)):
+            if not (deviation := self._next_deviation(fix, outcome, deviations[-1].launch + 1 if deviations else 0)):
+                break
             deviations.append(deviation)
             if deviation.workaround is None:
                 break
@@ -94,41 +108,41 @@ class Comparer:
         return replace(found, deviations=tuple(deviations))
 
     def _agrees(self, outcome: Outcome) -> bool:
+        """Whether the device is so near the reference executor that it can't be why the case fails."""
         if not (outcome.ok and self._trusted.ok) or self._judge.is_unsteady:
             return False
         exact = {name: self._trusted.buffers[name] for name in self._case.expected}
         return compare(outcome.buffers, exact, self._case.rtol, self._case.atol).passed
 
-    def _next_deviation(self, case: Case, outcome: Outcome, first: int) -> Deviation | None:
-        wrong = [each.buffer for each in compare_with_expected(case, outcome).mismatches] if outcome.ok else []
-        wanted = {each for each in case.launches_feeding(wrong) if each >= first}
-        doubtful = None
-        with closing(self._bad_launches(case)) as launches:
-            for bad in launches:
-                is_defined = all(each.kind == "never-written" for each in bad.on_oracle.faults)
-                if is_defined and (bad.launch in wanted if wrong else bad.launch >= first):
-                    good = counterpart(self._start.original, self._good, bad.launch)
-                    match judge_launch(bad, self._judge, self._reference, good):
-                        case Permitted() as permitted:
-                            self._excused.append(permitted)
-                        case deviation if deviation.witness or deviation.workaround or deviation.status != "ok":
-                            return deviation
-                        case deviation:
-                            doubtful = doubtful or deviation
-        return doubtful
+    def _next_deviation(self, fix: Fix, outcome: Outcome, first: int) -> Deviation | None:
+        """The first that is proven, among the shaders that feed a wrong buffer. Else the first at all."""
+        case, unproven = fix.fixed, None
+        wrong = [each.buffer for each in self._judge.comparison(case, outcome).mismatches] if outcome.ok else []
+        feeding = {case.launches[each].shader for each in case.launches_feeding(wrong)}
+        for flagged in self._deviating(fix):
+            if (index := flagged.place.launch) < first or (wrong and flagged.launch.shader not in feeding):
+                continue
+            good = counterpart(self._start.original, self._good, index)
+            found = self._deviations.examine(flagged, good, self._judge.timeout, len(case.launches) > 1)
+            if found.permitted:
+                self._excused.append(replace(found.permitted, launch=index))
+            elif found.witness or found.workaround or flagged.is_forbidden or flagged.status != "ok":
+                return found
+            else:
+                unproven = unproven or found
+        return unproven
 
-    def _bad_launches(self, case: Case) -> Generator[BadLaunch, None, None]:
-        """In as many passes as an unsteady fault needs to show itself."""
-        judge, is_shown = self._judge, False
+    def _deviating(self, fix: Fix) -> Iterator[Deviating]:
+        """From as many surveys as an unsteady fault needs to show itself."""
+        judge, survey = self._judge, None if fix.edits else self._survey
         for _ in range(judge.repeats if judge.is_unsteady else 1):
-            with closing(
-                bad_launches(Lockstep(case, judge.device, DeviceOracle(self._reference), judge.timeout))
-            ) as bad:
-                for each in bad:
-                    is_shown = True
-                    yield each
-            if is_shown:
-                return
+            if survey is None:
+                survey = Survey(self._reference, judge.deadline)
+                survey.add(run_on(judge.device, fix.fixed, judge.timeout))
+            if found := survey.of_kind(Deviating):
+                return iter(found)
+            survey = None
+        return iter(())
 
     def _without_start(self, fix: Fix) -> Fix | None:
         if not self._start.edits:
@@ -139,39 +153,41 @@ class Comparer:
 
     def _with_explanation(self, found: Differential, on_reference: Comparison) -> Differential:
         case = self._case
-        allowance = Allowance(case, {name: self._trusted.buffers[name] for name in case.expected}, self._reference)
-        permission = None
-        if not on_reference.passed:
-            if not self._good and (overflow := self._overflow(on_reference)):
-                return replace(found, miscomputed=Miscomputed(overflow.launch, overflow=overflow))
-            permission = allowance.explain(case.expected)
-            permission = permission or (Permission.ATOMIC_ORDER if allowance.depends_on_order(case.expected) else None)
-            if permission is None:
-                return replace(found, miscomputed=self._miscomputed(on_reference))
-        if found.deviations or (comparison := compare_with_expected(case, self._outcome)).passed:
+        if not (on_reference.passed or self._good) and (overflow := self._overflow(on_reference)):
+            return replace(found, miscomputed=Miscomputed(overflow.launch, overflow=overflow))
+        permitted = PermittedError(case, list(case.expected), self._reference)
+        of_expected = permitted.judge(case.expected, case.rtol, case.atol)
+        if not on_reference.passed and of_expected.grade is Grade.FORBIDDEN:
+            return replace(found, miscomputed=self._miscomputed(on_reference))
+        if not on_reference.passed and of_expected.grade is Grade.DOUBTFUL:
+            return replace(found, is_measured=False)
+        if found.deviations or (comparison := self._judge.comparison(case, self._outcome)).passed:
             return found
-        if not (permission and self._agrees(self._outcome)):
-            permission = allowance.explain(self._outcome.buffers)
-        if permission:
-            return replace(found, permitted=self._permitted(permission, allowance, comparison))
-        return replace(found, permitted=min(self._excused, key=lambda each: each.position is None, default=None))
+        # Each launch is within its own permitted error, so the whole is lawful, however far it has drifted.
+        of_device = permitted.judge(self._outcome.buffers, case.rtol, case.atol)
+        if of_device.grade > Grade.PERMITTED and self._excused:
+            return replace(found, permitted=self._excused[0])
+        permission = of_device.permission if on_reference.passed else of_expected.permission
+        if of_device.grade is Grade.FORBIDDEN:
+            return found
+        return replace(found, permitted=self._permitted(permission or Permission.ROUNDING, permitted, comparison))
 
-    def _permitted(self, permission: Permission, allowance: Allowance, comparison: Comparison) -> Permitted:
+    def _permitted(self, permission: Permission, permitted: PermittedError, comparison: Comparison) -> Permitted:
         case = self._case
         launch, buffer = first_wrong_writer(case, comparison)
         wrong = {each.buffer: each.wrong for each in comparison.mismatches if each.buffer == buffer}
         found = Permitted(permission, launch)
-        if culprit := allowance.culprit(permission, wrong):
+        if culprit := permitted.culprit(permission, wrong):
             original = self._start.original.launches[culprit.launch].shader
             position = case.launches[culprit.launch].shader.position_in(original, culprit.position)
             found = replace(found, launch=culprit.launch, position=position)
-        if permission in BOUNDED and (tolerance := allowance.safe_tolerance(case.expected, self._outcome.buffers)):
+        if permission in BOUNDED and (tolerance := permitted.safe_tolerance(case.expected, self._outcome.buffers)):
             fix = self._start.then(launch, [Edit("tolerance", "allow rtol {:g} and atol {:g}".format(*tolerance))])
-            fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1], recording=None))
+            fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1]))
             self._judge.trust_steadiness()
             return replace(found, tolerance=tolerance, fix=fix if fix.answer(self._judge) == "passes" else None)
         element = Element(buffer, int(wrong[buffer].argmax())).among(case, case.launches[launch].writes)
-        if element and not self._start.edits and (perturbation := allowance.strongest(permission, wrong)):
+        if element and not self._start.edits and (perturbation := permitted.strongest(permission, wrong)):
             with suppress(SpvdbgError):
                 step = first_flip(launch_alone(case, launch, self._reference), element, self._reference, perturbation)
                 return replace(found, flip=(launch, step) if step else None)

@@ -14,7 +14,7 @@ from spvdbg.comparison.oracle import expecting
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.evidence import Proof
-from spvdbg.diagnose.examine.suspects import Examination, Suspect
+from spvdbg.diagnose.examine.suspects import Inspection, Suspect
 from spvdbg.rewrite.edit import REASSEMBLE, Edit
 from spvdbg.rules.lint import lint_case
 from spvdbg.spirv.module import Module
@@ -30,7 +30,7 @@ class Proposal(NamedTuple):
     """A fix that lint and the reference executor have confirmed, and what they still see."""
 
     fix: Fix
-    after: Examination
+    after: Inspection
 
 
 def fix_by_good_shader(judge: Judge, good: Module | None, launch: int | None = None) -> Fix | None:
@@ -47,7 +47,7 @@ class Prover:
     def __init__(
         self,
         judge: Judge,
-        examination: Examination,
+        inspection: Inspection,
         reference: Reference,
         device: DeviceInfo,
         good: Module | None,
@@ -55,7 +55,7 @@ class Prover:
     ) -> None:
         self._judge, self._reference, self._device, self._good = judge, reference, device, good
         self._has_own_expectation = has_own_expectation
-        self._start = Proposal(Fix.of(judge.case), examination)
+        self._start = Proposal(Fix.of(judge.case), inspection)
         self._first_proposals: dict[tuple[int, str], Proposal] = {}
 
     def prove_cause(self, suspects: Sequence[Suspect]) -> Proof | None:
@@ -95,7 +95,7 @@ class Prover:
             if is_sound and fix.answer(self._judge) == "passes":
                 return fix
         found = fix_by_good_shader(self._judge, self._good, suspect.launch) if self._judge.failures else None
-        return found if found and _is_gone(suspect, self._examine(found.fixed)) else None
+        return found if found and _is_gone(suspect, self._inspect(found.fixed)) else None
 
     def fix_together(self, suspects: Sequence[Suspect]) -> tuple[Proposal, list[Suspect]]:
         """One after another. Also gives those that were fixed."""
@@ -108,15 +108,15 @@ class Prover:
                 fixed.append(suspect)
         return so_far, fixed
 
-    def _examine(self, case: Case) -> Examination:
-        return Examination.of(case, lint_case(case, self._device), self._reference.run(case))
+    def _inspect(self, case: Case) -> Inspection:
+        return Inspection.of(case, lint_case(case, self._device), self._reference.run(case))
 
     def _proposals(self, start: Proposal, suspect: Suspect, rounds: int = _MOST_ROUNDS) -> Iterator[Proposal]:
         for edits in suspect.proposals(start.fix.fixed):
             if not is_acceptable(start.fix.fixed.launches[suspect.launch].shader, edits):
                 continue
             fix = start.fix.then(suspect.launch, edits)
-            after = self._examine(fix.fixed)
+            after = self._inspect(fix.fixed)
             if _has_new_faults(start.after, after, suspect):
                 continue
             if _is_gone(suspect, after):
@@ -133,7 +133,7 @@ class Prover:
             return None
 
         def ends_race(some: Sequence[Edit]) -> Answer:
-            after = self._examine(start.then(suspect.launch, some).fixed)
+            after = self._inspect(start.then(suspect.launch, some).fixed)
             return "passes" if _is_gone(suspect, after) else "fails"
 
         return start.then(suspect.launch, minimise(edits, ends_race))
@@ -154,14 +154,14 @@ class Prover:
         return None
 
 
-def _is_gone(suspect: Suspect, after: Examination) -> bool:
+def _is_gone(suspect: Suspect, after: Inspection) -> bool:
     """A finding is not gone merely because the reference executor no longer gets to its launch."""
     stopped = after.outcome.launch
     was_reached = not suspect.findings or stopped is None or stopped > suspect.launch
     return was_reached and after.suspect(suspect.key) is None
 
 
-def _has_new_faults(before: Examination, after: Examination, fixed: Suspect) -> bool:
+def _has_new_faults(before: Inspection, after: Inspection, fixed: Suspect) -> bool:
     """A launch that could not be run, or ran on garbage, may well have more to show once it is fixed."""
     if before.outcome.ok and not after.outcome.ok:
         return True
@@ -175,6 +175,6 @@ def _is_progress(start: Fix, suspect: Suspect, fix: Fix, left: Suspect) -> bool:
     return not {new.position_in(old, each) for each in left.positions()} >= set(suspect.positions())
 
 
-def _may_pass_by_luck(after: Examination, fixed: Suspect) -> bool:
+def _may_pass_by_luck(after: Inspection, fixed: Suspect) -> bool:
     """While its shader still races, a right result doesn't show that the fixed finding was the cause."""
     return bool(fixed.findings) and after.suspect((fixed.key[0], "race")) is not None

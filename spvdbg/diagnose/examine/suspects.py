@@ -9,7 +9,6 @@ from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import MOST_IDS
 from spvdbg.devices.outcome import Finding, FindingKind, Outcome
-from spvdbg.diagnose.diagnosis import Verdict
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.fixes.convergence import reconverge
 from spvdbg.rewrite.fixes.memory import keep_in_bounds, write_first
@@ -32,14 +31,12 @@ _FIXES: dict[FindingKind, Proposer] = {
     "undefined-result": define_results,
     "fragment-dependence": lambda case, findings: iter(()),
 }
-_RANK: tuple[Verdict, ...] = ("invalid-module", "invalid-launch", "hang", "undefined-behaviour")
 
 
 @dataclass(frozen=True)
 class Suspect:
     """All breaches of one rule, or all findings of one kind, in one shader."""
 
-    verdict: Verdict
     launch: int
     key: tuple[int, str]
     """Stays the same when the case is edited."""
@@ -49,6 +46,17 @@ class Suspect:
     @property
     def summary(self) -> str:
         return as_sentence((self.violations or self.findings)[0].message)
+
+    @property
+    def is_endless_loop(self) -> bool:
+        return self.key[1] == "endless-loop"
+
+    @property
+    def rank(self) -> int:
+        """Within a launch: the module's rules, then the launch's, then a loop that never ends, then the rest."""
+        if self.violations:
+            return 0 if self.violations[0].verdict == "invalid-module" else 1
+        return 2 if self.is_endless_loop else 3
 
     @property
     def keeps_meaning(self) -> bool:
@@ -84,7 +92,7 @@ class Suspect:
 
 
 @dataclass(frozen=True, eq=False)
-class Examination:
+class Inspection:
     """All that lint and the reference executor see in a case."""
 
     violations: tuple[Violation, ...]
@@ -92,8 +100,8 @@ class Examination:
     suspects: tuple[Suspect, ...]
 
     @classmethod
-    def of(cls, case: Case, violations: Sequence[Violation], outcome: Outcome) -> "Examination":
-        return cls(tuple(violations), outcome, tuple(_suspects_in(case, violations, outcome.findings)))
+    def of(cls, case: Case, violations: Sequence[Violation], outcome: Outcome) -> "Inspection":
+        return cls(tuple(violations), outcome, tuple(suspects_in(case, violations, outcome.findings)))
 
     def suspect(self, key: tuple[int, str]) -> Suspect | None:
         return next((each for each in self.suspects if each.key == key), None)
@@ -110,7 +118,7 @@ def interleave(*rows: Sequence[int | None]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*rows)))))[:MOST_IDS]
 
 
-def _suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence[Finding]) -> list[Suspect]:
+def suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence[Finding]) -> list[Suspect]:
     """The earliest launch first, and within it by rank."""
     first_launch = case.first_launches
     broken: dict[tuple[int, str], list[Violation]] = defaultdict(list)
@@ -121,11 +129,9 @@ def _suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence
         for finding in findings:
             if finding.kind == kind:
                 seen[first_launch[case.launches[finding.launch].shader], kind].append(finding)
-    found = [Suspect(group[0].verdict, key[0], key, violations=tuple(group)) for key, group in broken.items()]
-    for key, alike in seen.items():
-        verdict: Verdict = "hang" if key[1] == "endless-loop" else "undefined-behaviour"
-        found.append(Suspect(verdict, alike[0].launch, key, findings=tuple(alike)))
-    return sorted(found, key=lambda each: (each.launch, _RANK.index(each.verdict)))
+    found = [Suspect(key[0], key, violations=tuple(group)) for key, group in broken.items()]
+    found += [Suspect(alike[0].launch, key, findings=tuple(alike)) for key, alike in seen.items()]
+    return sorted(found, key=lambda each: (each.launch, each.rank))
 
 
 def bearing_suspects(

@@ -1,0 +1,128 @@
+"""What a Survey says of each launch, and what it keeps of those that need a closer look."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal, NamedTuple
+
+from spvdbg.case.arrays import Array
+from spvdbg.case.model import Case
+from spvdbg.case.steps import Launch
+from spvdbg.comparison.run import Place
+from spvdbg.devices.outcome import DeviceInfo, Finding, Status
+from spvdbg.precision.judgement import Grade, Judgement
+from spvdbg.rules.violation import Violation
+
+Mark = Literal["right", "permitted", "unchecked", "unexplained", "faulty"]
+"""From best to worst.
+
+`right`: bit for bit the reference executor's result. `permitted`: within what Vulkan allows each element.
+`unchecked`: left out, for the reason given. `unexplained`: it differs, and neither a fault nor a permission is shown.
+"""
+
+
+class Coverage(NamedTuple):
+    """Counts of launches."""
+
+    launches: int = 0
+    right: int = 0
+    permitted: int = 0
+    faulty: int = 0
+    unexplained: int = 0
+    unchecked: int = 0
+
+    @classmethod
+    def of(cls, marks: Iterable[Mark]) -> "Coverage":
+        counts = Counter[str](marks)
+        return cls(counts.total(), **counts)
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{count:,} {mark}" for mark, count in zip(self._fields[1:], self[1:], strict=True) if count)
+        checked = f"Checked {self.launches - self.unchecked:,} of {self.launches:,} launches"
+        return f"{checked}: {counts}." if counts else f"{checked}."
+
+
+@dataclass(slots=True)
+class MarkedLaunch:
+    place: Place
+    entry: str
+    mark: Mark
+    reason: str = ""
+    """Why it is unchecked."""
+    error: float | None = None
+    """The difference of the element that is furthest out, over `magnitude`. None if there is nothing to compare."""
+    magnitude: float = 0.0
+    """Of the largest finite value that it writes."""
+
+
+class Doubt(Enum):
+    """A reason why values alone can't convict a driver. Each completes "They differ, but"."""
+
+    UNMODELLED = "it uses what the checks don't model, and so may be at fault itself"
+    ADDRESSES = "it uses addresses, and the recording may lack some of what they lead to"
+    SUBGROUPS = "its result depends on how invocations are put in subgroups"
+    DISTURBED = "an earlier launch may have changed its inputs unseen"
+
+
+@dataclass(frozen=True, eq=False)
+class Flagged:
+    """A launch that is kept to be examined."""
+
+    place: Place
+    device: DeviceInfo
+    case: Case = field(repr=False)
+    """The launch alone, on the inputs that it had. If it comes from a recording, this is one too."""
+
+    @property
+    def launch(self) -> Launch:
+        return self.case.launches[0]
+
+    @property
+    def plain_case(self) -> Case:
+        return self.case.with_recording(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Flawed(Flagged):
+    """It breaks a rule, or does something undefined."""
+
+    violations: tuple[Violation, ...]
+    findings: tuple[Finding, ...]
+    is_latent: bool
+    """Its result is the reference executor's all the same."""
+    may_write_astray: bool
+    """Out of bounds, where its own result would not show it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Deviating(Flagged):
+    """It is valid and defined, and the device's result is not one that Vulkan is seen to permit."""
+
+    got: Mapping[str, Array] = field(repr=False)
+    """The buffers that it can write, as the device left them."""
+    judgement: Judgement
+    status: Status = "ok"
+    doubt: Doubt | None = None
+    unmodelled: tuple[str, ...] = ()
+    overruns: tuple[Finding, ...] = ()
+    """Under robustBufferAccess."""
+    seconds: float = 0.0
+    """That the reference executor took."""
+    layout: str | None = None
+    """A lawful way of forming subgroups that does permit the result, as its quirk."""
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether its values are proof by themselves."""
+        return self.judgement.grade is Grade.FORBIDDEN and not (self.doubt or self.layout)
+
+
+@dataclass(frozen=True, eq=False)
+class NonFinite(Flagged):
+    """It makes an infinity or a NaN, and that changes what the program gets back."""
+
+    is_overflow: bool
+    """If not, it is a NaN or a pole, such as a division by zero."""
+    reached: Place
+    """The first launch with a result of the program's that changes."""

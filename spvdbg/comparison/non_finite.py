@@ -1,0 +1,184 @@
+"""Finds the first launch that makes an infinity or a NaN which changes what the program gets back.
+
+An argmax or a clamp may hide such a value, and a mask makes them on purpose. So it is not looked for in the results: the
+program is run twice on the reference executor, with and without it, and the results are compared.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from spvdbg.case.arrays import Array, bits, is_float, is_poison, raw
+from spvdbg.case.compare import compare
+from spvdbg.case.model import Case
+from spvdbg.case.steps import Copy, HostWrite, Launch, Step
+from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.lockstep import LaunchRun, Lockstep, launch_alone
+from spvdbg.comparison.marks import NonFinite
+from spvdbg.comparison.playback import cut
+from spvdbg.comparison.run import Run
+from spvdbg.devices.changes import stretches
+from spvdbg.devices.device import Reference
+from spvdbg.precision.permission import SATURATION
+from spvdbg.spirv.module import Module
+
+# A sigmoid overflows on the way to its limit, and is right. Clamping that would only make it worse.
+_EXPONENTIALS = frozenset({"Exp", "Exp2", "Sinh", "Cosh", "Tanh", "Pow"})
+_WITH_POLES = frozenset({"OpFDiv", "Log", "Log2", "InverseSqrt", "Atanh", "Pow"})
+
+
+class _Maker(NamedTuple):
+    """A launch that makes such values."""
+
+    index: int
+    is_overflow: bool
+    changes_own_result: bool
+    """One that the program gets back."""
+    as_made: list[HostWrite]
+    finite: list[HostWrite]
+    """Both write the same bytes."""
+
+
+class NonFiniteWatch:
+    """Give it every launch of one Run, in order."""
+
+    def __init__(self, run: Run, reference: Reference) -> None:
+        self._run, self._reference = run, reference
+        self._makers: dict[Module, list[_Maker]] = defaultdict(list)
+
+    def take(self, each: LaunchRun) -> None:
+        if not each.ended or each.on_oracle.faults:
+            return
+        with np.errstate(invalid="ignore"):
+            odd = [one[~np.isfinite(one) & ~is_poison(one)] for one in each.new_floats]
+            has_nan, has_infinity = (any(test(one).any() for one in odd) for test in (np.isnan, np.isinf))
+        operations = _operations(each.launch.shader)
+        if each.on_oracle.may_overflow and (has_nan or has_infinity or operations.isdisjoint(_EXPONENTIALS)):
+            alone = each.before.alone(each.launch)
+            clamped = self._reference.perturbed(SATURATION).run(alone, checks=False, kept=each.launch.writes)
+            if clamped.ok and self._keep(each, clamped.buffers, is_overflow=True):
+                return
+        may_be_at_pole = has_infinity and not operations.isdisjoint(_WITH_POLES)
+        if (has_nan and not _is_given(each, np.isnan)) or (may_be_at_pole and not _is_given(each, np.isinf)):
+            finite = {name: _made_finite(values, each.before.view(name)) for name, values in each.right.items()}
+            self._keep(each, finite, is_overflow=False)
+
+    def _keep(self, each: LaunchRun, finite: Mapping[str, Array], is_overflow: bool) -> bool:
+        parts = [
+            (name, slice(start, stop))
+            for name, values in each.right.items()
+            for start, stop in stretches(raw(values), raw(finite[name]))
+        ]
+        if parts:
+            as_made, without = (
+                [HostWrite(name, raw(side[name])[part].copy(), part.start) for name, part in parts]
+                for side in (each.right, finite)
+            )
+            case, own = self._run.case, {name: finite[name] for name in self._results.get(each.index, ())}
+            is_changed = not compare(each.right, own, case.rtol, case.atol).passed
+            self._makers[each.launch.shader].append(_Maker(each.index, is_overflow, is_changed, as_made, without))
+        return bool(parts)
+
+    def first_that_matters(self, deadline: Deadline) -> NonFinite | None:
+        return next(filter(None, (self._first_of(each, deadline) for each in self._makers.values())), None)
+
+    def _first_of(self, makers: Sequence[_Maker], deadline: Deadline) -> NonFinite | None:
+        """Among the launches of one shader."""
+
+        @cache
+        def reached(count: int) -> int | None:
+            deadline.check()
+            return self._first_changed_result(makers[:count])
+
+        if reached(len(makers)) is None:
+            return None
+        count = 1 + bisect_left(range(1, len(makers)), True, key=lambda each: reached(each) is not None)
+        run, maker = self._run, makers[count - 1]
+        step = run.case.launch_steps[maker.index]
+        alone = (
+            cut(run.case, step, step) if run.case.recording else launch_alone(run.case, maker.index, self._reference)
+        )
+        return NonFinite(run.places[maker.index], run.device, alone, maker.is_overflow, run.places[reached(count) or 0])
+
+    def _first_changed_result(self, makers: Sequence[_Maker]) -> int | None:
+        """The launch that writes it."""
+        case = self._run.case
+        if own := next((each for each in makers if each.changes_own_result), None):
+            return own.index
+        sides = (
+            _with_writes(case, {each.index: each.as_made for each in makers}),
+            _with_writes(case, {each.index: each.finite for each in makers}),
+        )
+        first, second = (iter(Lockstep(side, self._reference.stream(side, checks=False))) for side in sides)
+        with closing(first), closing(second):
+            for one, other in zip(first, second, strict=False):
+                names = self._results.get(one.index, ()) if one.index > makers[0].index else ()
+                if names and not (one.ended and other.ended and _agree(one, other, names)):
+                    return one.index if one.ended and other.ended else None
+        return None
+
+    @cached_property
+    def _results(self) -> dict[int, list[str]]:
+        by_launch = defaultdict(list)
+        for index, name in _unread_writes(self._run.case) if self._run.results is None else self._run.results:
+            by_launch[index].append(name)
+        return dict(by_launch)
+
+
+def _agree(one: LaunchRun, other: LaunchRun, names: Collection[str]) -> bool:
+    """In what either has written. The rest of a buffer may hold anything."""
+    case = one.before.case
+    for name in names:
+        ours, theirs = one.got[name], other.got[name]
+        written = (bits(ours) != bits(one.before.view(name))) | (bits(theirs) != bits(other.before.view(name)))
+        if not compare({name: ours[written]}, {name: theirs[written]}, case.rtol, case.atol).passed:
+            return False
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _operations(shader: Module) -> frozenset[str]:
+    return frozenset(each.operation for each in shader.instructions)
+
+
+def _is_given(each: LaunchRun, test: np.ufunc) -> bool:
+    inputs = (each.before.view(name) for name in each.launch.reads)
+    with np.errstate(invalid="ignore"):
+        return any(is_float(one.dtype) and not is_poison(one[test(one)]).all() for one in inputs)
+
+
+def _made_finite(after: Array, before: Array) -> Array:
+    if not is_float(after.dtype):
+        return after
+    with np.errstate(invalid="ignore"):
+        return np.where(~np.isfinite(after) & (bits(after) != bits(before)), after.dtype.type(0), after)
+
+
+def _with_writes(case: Case, after_launches: Mapping[int, Sequence[HostWrite]]) -> Case:
+    after_steps = {case.launch_steps[index]: writes for index, writes in after_launches.items()}
+    steps: list[Step] = []
+    for index, step in enumerate(case.steps):
+        steps += [step, *after_steps.get(index, ())]
+    return case.with_steps(steps)
+
+
+def _unread_writes(case: Case) -> list[tuple[int, str]]:
+    """Each launch and buffer where no later launch reads what was written, or where it is copied to such a place."""
+    overlapping = cache(case.overlapping)
+    found, read_later, index = [], set[str](), len(case.launches)
+    for step in reversed(case.steps):
+        if isinstance(step, Launch):
+            index -= 1
+            found += [(index, name) for name in step.writes if name not in read_later]
+            for name in step.reads:
+                read_later.update(overlapping(name))
+        elif isinstance(step, Copy) and step.target in read_later:
+            read_later.update(overlapping(step.source))
+        elif isinstance(step, Copy):
+            read_later.difference_update(overlapping(step.source))
+    return found

@@ -1,0 +1,122 @@
+"""The one place where a Diagnosis is made."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from spvdbg.comparison.fix import ids_at
+from spvdbg.comparison.marks import Coverage, Deviating, Mark
+from spvdbg.comparison.run import Place
+from spvdbg.comparison.survey import Survey
+from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
+from spvdbg.diagnose.decide.program import Placed, Standing, conclusions
+from spvdbg.diagnose.diagnosis import AlsoSeen, Diagnosis, Fact, FaultyKernel, Grounds, Location, Overview, Repair
+from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Unchecked
+from spvdbg.diagnose.examine.suspects import as_sentence
+from spvdbg.spirv.module import Module
+
+_STOPPED = {
+    "interrupted": "spvdbg was interrupted, so this is only what was known by then.",
+    "out of time": "The time limit was reached, so this is only what was known by then.",
+}
+_BEYOND_A_RECORDING = (
+    Note("Reads of memory that nothing wrote are not looked for."),
+    Note("Whether the shaders compute what was meant is not something that a recording can show."),
+)
+
+
+def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
+    """It runs nothing, and can be asked at any point: what has not been examined yet goes by its values."""
+    everything = conclusions(survey, evidence)
+    marks = survey.marks(_settled(everything))
+    best = next((each for each in everything if each.standing < Standing.FAULTLESS), None)
+    best = best or next((each for each in everything if each.standing is Standing.FAULTLESS and not each.places), None)
+    best = best or Placed(_faultless(evidence), Standing.FAULTLESS, evidence.case, evidence.device)
+    found = _within_coverage(best.conclusion, marks, survey, evidence)
+    facts = *_with_special_values(found.facts, evidence), *_limits(best, marks, survey, evidence)
+    return Diagnosis(
+        found.verdict,
+        found.summary,
+        best.device,
+        best.case,
+        Coverage.of(marks.values()),
+        found.latent,
+        _location(found, best),
+        tuple(map(best.number, found.candidates)),
+        found.source,
+        Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages),
+        Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
+        AlsoSeen(_faulty_kernels([best, *everything]), found.other_violations, found.other_findings),
+        Overview(survey.launches),
+    )
+
+
+def _settled(everything: Sequence[Placed]) -> dict[int, Mark]:
+    """Where more than its values is known of a launch."""
+    settled: dict[int, Mark] = {}
+    for each in everything:
+        if isinstance(each.flagged, Deviating):
+            is_excused = each.conclusion.verdict == "pass"
+            settled[each.flagged.place.launch] = "permitted" if is_excused else "unexplained"
+    for each in everything:
+        if each.conclusion.is_fault and each.conclusion.launch is not None:
+            settled[each.number(each.conclusion.launch)] = "faulty"
+    return settled
+
+
+def _faultless(evidence: Evidence) -> Conclusion:
+    summary = "No broken rule, undefined behaviour or missing barrier was found, and the device gets each launch right."
+    return Conclusion("pass", summary, _BEYOND_A_RECORDING if evidence.case.recording else ())
+
+
+def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Survey, evidence: Evidence) -> Conclusion:
+    """To pass a program, or to blame its test, every launch has to be right or permitted."""
+    is_whole = set(marks.values()) <= {"right", "permitted"} and not (survey.is_cut_short or evidence.stopped)
+    is_harmless = found.verdict == "permitted-difference" and not {"unchecked", "unexplained"} & set(marks.values())
+    if found.is_fault or found.verdict == "unknown" or (is_whole and marks) or is_harmless:
+        return found
+    summary = "No fault was found, but not every launch could be checked."
+    so_far = Note(f"As far as it was checked: {found.summary}")
+    return Conclusion("unknown", summary, (so_far, *found.facts), comparison=found.comparison, stages=found.stages)
+
+
+def _with_special_values(facts: tuple[Fact, ...], evidence: Evidence) -> tuple[Fact, ...]:
+    """They follow the failure itself."""
+    probing = evidence.probing
+    if not (probing and any(each.result == "wrong" for each in probing.probes[1:])):
+        return facts
+    at = 1 if facts and isinstance(facts[0], Result) else 0
+    return *facts[:at], SpecialValues(probing), *map(Note, probing.conclusions), *facts[at:]
+
+
+def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: Evidence) -> Iterator[Fact]:
+    """What the answer leaves out."""
+    if evidence.whole is None:
+        for place, note in list(survey.notes.values())[:MOST_GAPS]:
+            yield Note(f"No fault, in launch {place.launch}: {as_sentence(note.message)}")
+    unchecked = {why: [each for each in all if marks[each] == "unchecked"] for why, all in survey.unchecked().items()}
+    yield from [Unchecked(numbers, why) for why, numbers in unchecked.items() if numbers][:MOST_GAPS]
+    if evidence.stopped:
+        yield Note(_STOPPED[evidence.stopped])
+    if recording := evidence.case.recording:
+        if best.device.simulated:
+            yield Note(f"It was recorded on {evidence.device.name}, which is not here.")
+        yield from map(Note, recording.remarks)
+
+
+def _location(found: Conclusion, about: Placed) -> Location | None:
+    if found.launch is None:
+        return None
+    ids = found.ids or ids_at(about.case.launches[found.launch].shader, found.positions)
+    return Location(found.launch, about.places[found.launch] if about.places else None, ids, found.positions)
+
+
+def _faulty_kernels(everything: Sequence[Placed]) -> tuple[FaultyKernel, ...]:
+    first: dict[Module, FaultyKernel] = {}
+    for each in everything:
+        found = each.conclusion
+        is_repeated = each.flagged and each.standing is Standing.ALSO_SEEN
+        if found.is_fault and found.launch is not None and not is_repeated:
+            launch = each.case.launches[found.launch]
+            place = each.places[found.launch] if each.places else Place(found.launch)
+            kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent)
+            first.setdefault(launch.shader, kernel)
+    return tuple(sorted(first.values(), key=lambda each: each.place.launch))

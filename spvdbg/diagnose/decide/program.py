@@ -1,0 +1,162 @@
+"""Every conclusion that the evidence allows about a program, in the order in which they are to be believed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from spvdbg.case.model import Case
+from spvdbg.comparison.hazards import Hazard, described
+from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
+from spvdbg.comparison.playback import cut
+from spvdbg.comparison.run import Place, places_in
+from spvdbg.comparison.survey import Survey
+from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.diagnose.decide.case import conclude
+from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
+from spvdbg.diagnose.decide.launch import of_deviation, of_flaw, of_non_finite
+from spvdbg.diagnose.evidence import Evidence, Examination, Note, Part
+
+
+class Standing(IntEnum):
+    """The lowest is the answer."""
+
+    PROVEN_ON_THE_WHOLE = 0
+    """It is why the user's own case fails."""
+    CAUSE = 1
+    HIDDEN_HAZARD = 2
+    TOLERANCE = 3
+    LATENT = 4
+    UNKNOWN = 5
+    FAULTLESS = 6
+    ALSO_SEEN = 7
+    """Examining the whole case has weighed it already."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A conclusion, with what it is about."""
+
+    conclusion: Conclusion
+    standing: Standing
+    case: Case
+    device: DeviceInfo
+    places: Sequence[Place] | None = None
+    """Of the case's launches, if it was cut from a longer program."""
+    flagged: Flagged | None = None
+    is_examined: bool = True
+
+    def number(self, index: int) -> int:
+        return self.places[index].launch if self.places else index
+
+    @property
+    def order(self) -> tuple[int, int]:
+        launch = self.conclusion.launch
+        return self.standing, -1 if launch is None and not self.places else self.number(launch or 0)
+
+
+def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
+    found = [*_of_whole(evidence.whole), *(_of_flagged(each, evidence) for each in survey.flagged)]
+    found += [_of_hazard(each, evidence) for each in evidence.hazards]
+    found += [_of_unfinished(evidence.unfinished)] if evidence.unfinished else []
+    return sorted(found, key=lambda each: each.order)
+
+
+def worth_examining(survey: Survey, evidence: Evidence) -> Flagged | None:
+    """The next flagged launch that could change the answer. After the first cause, values are enough for a list."""
+    found = conclusions(survey, evidence)
+    cause = next((each for each in found if each.is_examined and each.standing <= Standing.CAUSE), None)
+    if cause and cause.standing is Standing.PROVEN_ON_THE_WHOLE:
+        return None
+    waiting = (each for each in found if not each.is_examined and each.standing is not Standing.ALSO_SEEN)
+    earliest = min(waiting, key=lambda each: each.order[1], default=None)
+    return earliest.flagged if earliest and not (cause and cause.order[1] < earliest.order[1]) else None
+
+
+def _standing(found: Conclusion) -> Standing:
+    if found.verdict in ("pass", "unknown"):
+        return Standing.FAULTLESS if found.verdict == "pass" else Standing.UNKNOWN
+    if found.latent:
+        return Standing.LATENT
+    return Standing.CAUSE if found.is_fault else Standing.TOLERANCE
+
+
+def _of_whole(examined: Examination | None) -> Iterator[Placed]:
+    if examined is None:
+        return
+    found = conclude(examined)
+    standing = Standing.PROVEN_ON_THE_WHOLE if _standing(found) is Standing.CAUSE else _standing(found)
+    yield Placed(found, standing, examined.case, examined.device)
+    if found.verdict == "unknown":
+        return
+    others = [
+        Conclusion(verdict_of(each), each.summary, launch=each.launch, latent=found.latent)
+        for each in examined.inspection.suspects
+    ]
+    for each in examined.differential.deviations if examined.differential else ():
+        others.append(replace(of_deviation(each.flagged, each, each.workaround), launch=each.launch))
+    yield from (Placed(each, Standing.ALSO_SEEN, examined.case, examined.device) for each in others)
+
+
+def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
+    case, device, whole = flagged.case, flagged.device, evidence.whole
+    is_vouched_for = bool(whole and whole.result.by_command)
+    is_vouched_for |= bool(whole and whole.has_own_expectation and whole.result.answer == "passes")
+    match flagged:
+        case Flawed():
+            part = evidence.flaws.get(flagged)
+            found, is_examined = _of_flawed(flagged, part), flagged in evidence.flaws
+            device = part.examination.device if part else device
+        case Deviating():
+            deviation, is_examined = evidence.deviations.get(flagged), flagged in evidence.deviations
+            found = of_deviation(flagged, deviation, deviation.workaround if deviation else None)
+            if flagged.layout and (whole or found.verdict == "unknown"):  # It is lawful, and nothing says it is wrong.
+                found = Conclusion("pass", found.summary)
+        case NonFinite():
+            found, is_examined = of_non_finite(flagged, evidence.origins.get(flagged)), flagged in evidence.origins
+            if is_vouched_for:  # The user expects what comes of it.
+                found, is_examined = Conclusion("pass", found.summary), True
+    found = replace(found, latent=True) if is_vouched_for and found.is_fault else found
+    standing = Standing.ALSO_SEEN if whole and _has_weighed(whole, flagged) else _standing(found)
+    return Placed(found, standing, case, device, [flagged.place], flagged, is_examined)
+
+
+def _has_weighed(whole: Examination, flagged: Flagged) -> bool:
+    """Launches after one that is undefined are given garbage, and what they make of it is no fault of theirs."""
+    deviations = whole.differential.deviations if whole.differential else ()
+    suspects, launches = whole.inspection.suspects, whole.case.launches
+    if isinstance(flagged, Deviating):
+        return any(each.launch == flagged.place.launch for each in deviations)
+    is_downstream = any(each.launch <= flagged.place.launch and not each.keeps_meaning for each in suspects)
+    return is_downstream or any(launches[each.launch].shader == flagged.launch.shader for each in suspects)
+
+
+def _of_flawed(flagged: Flawed, part: Part | None) -> Conclusion:
+    if part is None:
+        return of_flaw(flagged)
+    found = conclude(part.examination)
+    if found.verdict == "pass" or (found.verdict == "unknown" and flagged.violations):
+        return of_flaw(flagged)
+    # Whether a simulation forgives it says nothing of the real device. What it overwrote is not in its own result.
+    is_astray = flagged.may_write_astray and found.verdict == "undefined-behaviour"
+    return replace(found, latent=False) if is_astray or not part.is_on_own_device else found
+
+
+def _of_unfinished(part: Part) -> Placed:
+    found = replace(conclude(part.examination), latent=False)
+    if not found.is_fault and found.verdict != "unknown":
+        first = part.places[0].launch
+        summary = f"The device never finished the launches from {first} on, and replaying them shows no fault."
+        found = Conclusion("unknown", summary)
+    return Placed(found, _standing(found), part.case, part.examination.device, part.places)
+
+
+def _of_hazard(hazard: Hazard, evidence: Evidence) -> Placed:
+    case = evidence.case
+    part, (summary, sentences) = cut(case, hazard.first, hazard.last), described(hazard, case)
+    if hazard.is_hidden:
+        sentences = [*sentences, "Recording adds barriers of its own, so the fault can't show in the recorded values."]
+    launch = part.launch_steps.index(case.launch_steps[hazard.launch] - hazard.first)
+    facts = tuple(map(Note, sentences))
+    found = Conclusion("invalid-launch", summary, facts, launch, hazard.positions, latent=hazard.is_hidden)
+    standing = Standing.HIDDEN_HAZARD if hazard.is_hidden else Standing.CAUSE
+    return Placed(found, standing, part, evidence.device, places_in(part))

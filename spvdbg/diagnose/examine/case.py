@@ -1,0 +1,138 @@
+"""Examines one case: does it pass, and if not, what makes it pass? It stops when more could not change the verdict."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from spvdbg.case.model import Case
+from spvdbg.comparison.command import CommandJudge
+from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.fix import find_fixes
+from spvdbg.comparison.judge import DeviceJudge, Judge
+from spvdbg.comparison.minimise import Answer
+from spvdbg.comparison.oracle import expecting
+from spvdbg.comparison.run import run_on
+from spvdbg.comparison.survey import Survey
+from spvdbg.devices.device import Device, Reference
+from spvdbg.diagnose.evidence import Evidence, Examination, Proof, Result, Unmodelled, Unsteady
+from spvdbg.diagnose.examine.deviation import DeviationExaminer
+from spvdbg.diagnose.examine.differential import Comparer
+from spvdbg.diagnose.examine.open_choices import failing_subgroup_sizes, fragment_findings
+from spvdbg.diagnose.examine.proof import Prover, fix_by_good_shader
+from spvdbg.diagnose.examine.short_launch import short_launches
+from spvdbg.diagnose.examine.suspects import Inspection, bearing_suspects
+from spvdbg.diagnose.ladder import climb
+from spvdbg.rules.lint import lint_case
+from spvdbg.rules.modelled import unmodelled
+from spvdbg.spirv.module import Module
+
+_SECONDS_FOR_A_KNOWN_HANG = 2.0
+_COMMAND_TIMEOUTS = 10  # a user's test does much besides one launch
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CaseExaminer:
+    evidence: Evidence
+    """Tries and deviations are added to it as they come."""
+    device: Device
+    reference: Reference
+    deadline: Deadline
+    good: Module | None = None
+    command: Sequence[str] | None = None
+    repeats: int | None = None
+    numbers: Sequence[int] | None = None
+    """Of the launches, if the case is cut from a longer program."""
+
+    def examine(self, given: Case, survey: Survey | None = None) -> Examination:
+        """A `survey` is given the case's Run on the device, as soon as it is known how long to wait for that."""
+        stages = climb(given, self.reference) if given.stages else None
+        examiner = replace(self, good=self.good or (stages.good if stages else None))
+        return replace(examiner._examine(given, survey), stages=stages)
+
+    def _examine(self, given: Case, survey: Survey | None) -> Examination:
+        began, inspection = time.monotonic(), self._inspect(given)
+        case, suspects = given if given.expected else expecting(given, inspection.outcome), inspection.suspects
+        on_device = DeviceJudge(case, self.device, None if given.expected else self.reference)
+        if any(each.is_endless_loop for each in suspects):
+            on_device.timeout = min(on_device.timeout, _SECONDS_FOR_A_KNOWN_HANG)
+        elif suspects and inspection.outcome.ok:  # the verdict won't rest on whether the device was only slow
+            on_device.expect_within(time.monotonic() - began)
+        judge = CommandJudge(case, self.command, _COMMAND_TIMEOUTS * self.device.timeout) if self.command else on_device
+        judge.tries, judge.deadline, judge.numbers = self.evidence.tries, self.deadline, self.numbers
+
+        log.info("running the case on %s", self.device.info)
+        # A suspect is named whether or not the result is ever wrong, so a right one needn't be repeated.
+        answer = judge.first(self.repeats, repeats_right=not suspects or bool(self.command))
+        result = _result(on_device, judge, answer)
+        overruns = any(each.kind == "out-of-bounds" for each in inspection.outcome.findings)
+        if survey:
+            survey.add(run_on(self.device, given, on_device.timeout, on_device.symptom))
+        if overruns:
+            self.device.restart()  # the overrun may have damaged the driver
+        shaders = case.first_launches.items()
+        found = Examination(
+            case,
+            self.device.info,
+            result,
+            inspection,
+            has_own_expectation=bool(given.expected),
+            has_good_shader=self.good is not None,
+            unmodelled=tuple(Unmodelled(index, tuple(used)) for each, index in shaders if (used := unmodelled(each))),
+        )
+        prover = Prover(judge, inspection, self.reference, self.device.info, self.good, found.has_own_expectation)
+        if answer == "passes" and suspects:
+            found = _with_latent_fix(found, prover, on_device)
+        elif answer == "fails" or result.status == "misfit":
+            found = replace(found, proof=prover.prove_cause(suspects))
+        elif answer == "passes" and inspection.outcome.ok:
+            found = replace(found, failing_subgroup_sizes=failing_subgroup_sizes(case, self.reference))
+        if answer == "fails" and not found.proof:
+            found = self._beyond_suspects(found, prover, judge, survey)
+        unsteady = Unsteady(judge.failures, judge.runs, judge.repeats) if judge.is_unsteady else None
+        return replace(found, unsteady=unsteady)
+
+    def _inspect(self, case: Case) -> Inspection:
+        log.info("checking the case on the reference executor")
+        violations, trusted = lint_case(case, self.device.info), self.reference.run(case)
+        if trusted.ok and not trusted.faults:
+            trusted = replace(trusted, findings=(*trusted.findings, *fragment_findings(case, self.reference)))
+        log.info("looking for launches with too few workgroups")
+        violations += short_launches(case, trusted, self.reference)
+        return Inspection.of(case, violations, trusted)
+
+    def _beyond_suspects(self, found: Examination, prover: Prover, judge: Judge, survey: Survey | None) -> Examination:
+        suspects, trusted = found.inspection.suspects, found.inspection.outcome
+        if isinstance(judge, DeviceJudge) and (trusted.ok or (trusted.status == "unsupported" and not suspects)):
+            bearing = bearing_suspects(found.case, suspects, found.result.comparison, found.result.launch)
+            deviations = DeviationExaminer(self.evidence, self.device, self.reference, self.deadline)
+            comparer = Comparer(judge, self.reference, prover.fix_together(suspects)[0], self.good, deviations, survey)
+            differential = comparer.compare(bearing[0].launch if bearing else None, found.has_own_expectation)
+            found = replace(found, differential=differential)
+            if trusted.ok or differential.deviations:
+                return found
+        can_judge = found.result.by_command or (found.case.expected and found.result.status != "hang")
+        if suspects or not can_judge:
+            return found
+        return replace(found, unexplained_fix=fix_by_good_shader(judge, self.good) or next(find_fixes(judge), None))
+
+
+def _result(on_device: DeviceJudge, judge: Judge, answer: Answer) -> Result:
+    case, outcome = on_device.case, on_device.symptom
+    comparison = on_device.comparison(case, outcome) if outcome.ok and case.expected else None
+    return Result(
+        answer, judge is not on_device, outcome.status, outcome.launch, outcome.message, comparison, judge.runs
+    )
+
+
+def _with_latent_fix(found: Examination, prover: Prover, on_device: DeviceJudge) -> Examination:
+    suspect = found.inspection.suspects[0]
+    if (fix := prover.fix_alone(suspect, minimal=False)) is None:
+        return found
+    if not found.has_own_expectation and on_device.symptom.ok:
+        # The values that seemed right came from the faulty shader itself.
+        result = replace(found.result, comparison=on_device.comparison(fix.fixed, on_device.symptom))
+        found = replace(found, case=found.case.with_expected(fix.fixed.expected), result=result)
+    return replace(found, proof=Proof(suspect, fix))

@@ -1,1 +1,0 @@
-"""Diagnoses a recording, from the values that its own device wrote."""
