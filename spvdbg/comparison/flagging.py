@@ -10,7 +10,7 @@ from spvdbg.comparison.lockstep import LaunchRun
 from spvdbg.comparison.marks import Deviating, Doubt, Flawed
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.comparison.run import Run
-from spvdbg.comparison.subgroup_sizes import other_lawful_subgroups
+from spvdbg.comparison.subgroup_sizes import other_subgroupings
 from spvdbg.devices.device import Reference
 from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled
@@ -73,15 +73,16 @@ def deviating(run: Run, each: LaunchRun, reference: Reference, may_be_disturbed:
 
 
 def _with_other_subgroups(found: Deviating, each: LaunchRun, reference: Reference) -> Deviating:
-    """Only some ways of forming subgroups can be simulated, so a result that depends on them convicts nobody."""
-    for quirk in other_lawful_subgroups(each.launch, found.device):
+    """Each size can be simulated, but only one other layout. So a result that depends on layout convicts nobody."""
+    usual = each.launch.subgroup_size or found.device.subgroup_size
+    for other in other_subgroupings(each.launch, found.device, reference):
         try:
-            permitted = PermittedError(found.plain_case, list(found.got), reference.with_subgroups(quirk))
+            permitted = PermittedError(found.plain_case, list(found.got), other)
         except Undecided:
             found = replace(found, doubt=Doubt.SUBGROUPS)
             continue
         if permitted.judge(found.got).grade <= Grade.PERMITTED:
-            return replace(found, layout=quirk)
-        if permitted.judge(each.right).grade > Grade.PERMITTED:
+            return replace(found, subgroups=other.info)
+        if other.info.subgroup_size == usual and permitted.judge(each.right).grade > Grade.PERMITTED:
             found = replace(found, doubt=Doubt.SUBGROUPS)
     return found

@@ -109,13 +109,13 @@ class Deviating(Flagged):
     """Under robustBufferAccess."""
     seconds: float = 0.0
     """That the reference executor took."""
-    layout: str | None = None
-    """A lawful way of forming subgroups that does permit the result, as its quirk."""
+    subgroups: DeviceInfo | None = None
+    """A simulated device that forms its subgroups in another lawful way, and does permit the result."""
 
     @property
     def is_forbidden(self) -> bool:
         """Whether its values are proof by themselves."""
-        return self.judgement.grade is Grade.FORBIDDEN and not (self.doubt or self.layout)
+        return self.judgement.grade is Grade.FORBIDDEN and not (self.doubt or self.subgroups)
 
 
 @dataclass(frozen=True, eq=False)

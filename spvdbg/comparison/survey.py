@@ -134,7 +134,7 @@ class Survey:
 
     def _deviation_mark(self, run: Run, each: LaunchRun, reference: Reference) -> Mark:
         found = deviating(run, each, reference, self._may_be_disturbed)
-        mark: Mark = "permitted" if found.layout else "faulty" if found.is_forbidden else "unexplained"
+        mark: Mark = "permitted" if found.subgroups else "faulty" if found.is_forbidden else "unexplained"
         is_first = self._is_first([(Deviating, each.launch.shader, mark, found.status)])
         if is_first or (mark == "unexplained" and self._room > 0):
             self.flagged.append(found)

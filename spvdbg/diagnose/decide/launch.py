@@ -7,7 +7,6 @@ from spvdbg.case.arrays import largest_of, numpy_dtype
 from spvdbg.case.steps import Launch
 from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.marks import Deviating, Doubt, Flawed, NonFinite
-from spvdbg.devices.quirks import subgroup_size_of
 from spvdbg.diagnose.decide.conclusion import CLEAN, Conclusion, verdict_of
 from spvdbg.diagnose.diagnosis import Fact
 from spvdbg.diagnose.evidence import Beyond, Deviation, Fixed, Note, Origin, Unmodelled
@@ -44,9 +43,10 @@ def of_flaw(flagged: Flawed) -> Conclusion:
 def of_deviation(flagged: Deviating, found: Deviation | None, fix: Fix | None) -> Conclusion:
     """`found` is None if it has not been run again. `fix` is what is offered: of the launch, or of its whole case."""
     entry = flagged.launch.entry
-    if flagged.layout:
-        simulated = Note(f"Simulating {flagged.layout}, which is lawful, gives the very result that this device gives.")
-        if subgroup_size_of([flagged.layout]):
+    if flagged.subgroups:
+        quirks = " and ".join(sorted(flagged.subgroups.quirks))
+        simulated = Note(f"Simulating {quirks}, which is lawful, gives the very result that this device gives.")
+        if flagged.subgroups.subgroup_size != (flagged.launch.subgroup_size or flagged.device.subgroup_size):
             summary = f"The result of {entry} depends on the subgroup size, which this device may vary."
             return Conclusion("unknown", summary, (simulated, Note("Have the pipeline require a size.")), 0)
         summary = f"{entry} relies on how invocations are put in subgroups, which Vulkan leaves open."

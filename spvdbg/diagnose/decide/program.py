@@ -109,7 +109,9 @@ def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
         case Deviating():
             deviation, is_examined = evidence.deviations.get(flagged), flagged in evidence.deviations
             found = of_deviation(flagged, deviation, deviation.workaround if deviation else None)
-            if flagged.layout and (whole or found.verdict == "unknown"):  # It is lawful, and nothing says it is wrong.
+            if flagged.subgroups and (
+                whole or found.verdict == "unknown"
+            ):  # It is lawful, and nothing says it is wrong.
                 found = Conclusion("pass", found.summary)
         case NonFinite():
             found, is_examined = of_non_finite(flagged, evidence.origins.get(flagged)), flagged in evidence.origins

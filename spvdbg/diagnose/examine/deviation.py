@@ -61,7 +61,7 @@ class DeviationExaminer:
 
     def _steps(self, found: Deviation, judge: DeviceJudge, search: "_WorkaroundSearch") -> Iterator[Deviation]:
         flagged, shader = found.flagged, found.flagged.launch.shader
-        if flagged.layout:
+        if flagged.subgroups:
             yield found
             return
         if judge.first() != "fails":
