@@ -10,8 +10,24 @@ from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
 from spvdbg.comparison.judge import Try
+from spvdbg.comparison.marks import Coverage, MarkedLaunch
+from spvdbg.comparison.run import Place
 from spvdbg.devices.outcome import DeviceInfo, Finding
-from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Moment, Place, Probe, Probing, Rung, Source
+from spvdbg.diagnose.diagnosis import (
+    AlsoSeen,
+    Cost,
+    Diagnosis,
+    FaultyKernel,
+    Grounds,
+    Location,
+    Overview,
+    Probe,
+    Probing,
+    Repair,
+    Rung,
+    Saving,
+    Source,
+)
 from spvdbg.diagnose.evidence import Note
 from spvdbg.rewrite.edit import apply_edits
 from spvdbg.rewrite.from_diff import edits_from_diff
@@ -44,30 +60,34 @@ def gemm_diagnosis(name="gemm_kernel"):
         f"The device gets the product in {name} wrong, by more than Vulkan permits for any rounding of its operands.",
         DEVICE,
         case,
-        launch=0,
-        ids=(multiply.result,),
-        positions=(position,),
-        facts=(Note(f"With {name} zeroed, every one of the 16,384 elements is right, in each of the three runs."),),
-        edits=tuple((0, edit) for edit in edits),
-        mended=case.with_shader(shader, apply_edits(shader, edits)),
-        comparison=compare({name: got}, case.expected, case.rtol, case.atol),
-        violations=(Violation("stray-block", f"{name} is a Block.", "Drop it.", launch=0, position=position),),
-        findings=(Finding("race", 0, f"two invocations write {name}", position, position - 1, count=3),),
-        probing=Probing((Probe(f"{name}=0", "wrong", "1024", "0", 5, 10),), (f"{name} has no effect.",), name, name),
-        tries=(Try(0, f"zero {name}", "passes"),),
-        runs=7,
-        seconds=2.1,
-        replay=("spvdbg", "bisect", name),
-        tir=f"@T.prim_func\ndef {name}():\n    T.evaluate(0)",
-        context={f"Launched from {name}": f"model.py:3\n    {name}(x)"},
+        Coverage(1, faulty=1),
+        location=Location(0, ids=(multiply.result,), positions=(position,)),
+        grounds=Grounds(
+            (Note(f"With {name} zeroed, every one of the 16,384 elements is right, in each of the three runs."),),
+            compare({name: got}, case.expected, case.rtol, case.atol),
+            Probing((Probe(f"{name}=0", "wrong", "1024", "0", 5, 10),), (f"{name} has no effect.",), name, name),
+            (Try(0, f"zero {name}", "passes"),),
+        ),
+        repair=Repair(tuple((0, edit) for edit in edits), case.with_shader(shader, apply_edits(shader, edits))),
+        also_seen=AlsoSeen(
+            violations=(Violation("stray-block", f"{name} is a Block.", "Drop it.", launch=0, position=position),),
+            findings=(Finding("race", 0, f"two invocations write {name}", position, position - 1, count=3),),
+        ),
+        overview=Overview(
+            tir=f"@T.prim_func\ndef {name}():\n    T.evaluate(0)",
+            context={f"Launched from {name}": f"model.py:3\n    {name}(x)"},
+        ),
+        saving=Saving(("spvdbg", "bisect", name)),
+        cost=Cost(7, 2.1),
     )
 
 
 def long_timeline(count):
     errors, sizes = 10 ** np.random.default_rng(0).uniform((-8, -2), (-5, 3), (count, 2)).T
+    errors[4321:4322] = 0.5
     return tuple(
-        Moment(at, f"kernel_{at % 17}", f"layers.{at * 12 // count}", 0.5 if at == 4321 else errors[at], sizes[at])
-        for at in range(count)
+        MarkedLaunch(Place(at, layer=f"layers.{at * 12 // count}"), f"kernel_{at % 17}", "permitted", "", error, size)
+        for at, (error, size) in enumerate(zip(errors, sizes, strict=True))
     )
 
 
@@ -84,9 +104,9 @@ def long_model():
         found,
         verdict="wrong-codegen",
         summary=f"%{found.ids[0]} OpFMul is what the third pass broke.",
-        place=Place(4321),
-        faulty=faulty,
-        timeline=long_timeline(10_000),
+        location=replace(found.location, place=Place(4321)),
+        also_seen=replace(found.also_seen, kernels=faulty),
+        overview=replace(found.overview, timeline=long_timeline(10_000)),
         source=Source("pass", "third", "gemm", "C[i] = A[i] + B[i]", "C[i] = A[i] * B[i]", index=3, scripts=scripts),
-        ladder=tuple(Rung(*each) for each in states.items()),
+        grounds=replace(found.grounds, stages=tuple(Rung(*each) for each in states.items())),
     )

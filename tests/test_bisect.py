@@ -49,7 +49,7 @@ def test_the_dynamic_softmax_gets_the_verdict_that_this_lavapipe_deserves(system
 def test_a_miscompile_is_narrowed_to_the_one_instruction_that_matters(unsigned_compares, reference):
     found = spvdbg.bisect(after_a_copy(SIGNS_CASE), unsigned_compares, reference=reference)
     assert (found.verdict, found.launch, found.ids) == ("driver-bug", 1, (first_compare(SIGNS_CASE),))
-    assert [(launch, edit.kind) for launch, edit in found.edits] == [(1, "unsigned-compare")]
+    assert [(launch, edit.kind) for launch, edit in found.repair.edits] == [(1, "unsigned-compare")]
 
 
 def test_later_launches_are_mended_too(unsigned_compares, reference):
@@ -57,7 +57,7 @@ def test_later_launches_are_mended_too(unsigned_compares, reference):
     expected = {"y": SIGNS_CASE.expected["y"] + np.where(integers() < 7, 100, 0).astype(np.int32)}
     case = replace(SIGNS_CASE, launches=(*SIGNS_CASE.launches, second), expected=expected)
     found = spvdbg.bisect(case, unsigned_compares, reference=reference)
-    assert (found.launch, [launch for launch, _ in found.edits]) == (0, [0, 1])
+    assert (found.launch, [launch for launch, _ in found.repair.edits]) == (0, [0, 1])
     assert np.array_equal(unsigned_compares.run(found.mended).buffers["y"], expected["y"])
 
 
@@ -76,7 +76,7 @@ def test_a_broken_rule_that_is_not_the_cause_is_only_listed(unsigned_compares, l
     shader = rewritten(SIGNS_CASE.launches[0].shader, r"OpDecorate %\d+ DescriptorSet 0", "")
     case = SIGNS_CASE.with_launch(0, shader=shader)
     found = spvdbg.bisect(case, unsigned_compares, reference=reference)
-    assert (found.verdict, found.ids, len(found.edits), len(found.violations)) == (
+    assert (found.verdict, found.ids, len(found.repair.edits), len(found.also_seen.violations)) == (
         "driver-bug",
         (first_compare(case),),
         1,
@@ -92,7 +92,7 @@ def test_the_proven_cause_comes_before_an_earlier_latent_fault(lavapipe, referen
     case = case.with_launch(0, shader=rewritten(case.launches[0].shader, r"OpDecorate %\d+ DescriptorSet 0", ""))
     found = spvdbg.bisect(case, lavapipe, reference=reference)
     assert (found.verdict, found.launch, found.latent) == ("undefined-behaviour", 1, False)
-    assert [edit.kind for _, edit in found.edits] == ["add-barrier"] and len(found.violations) == 1
+    assert [edit.kind for _, edit in found.repair.edits] == ["add-barrier"] and len(found.also_seen.violations) == 1
 
 
 def test_an_overrun_that_changes_nothing_is_not_blamed_for_rounding(reference):
@@ -101,7 +101,9 @@ def test_an_overrun_that_changes_nothing_is_not_blamed_for_rounding(reference):
     rounding = reference.with_quirks(["round-to-zero"])
 
     found = spvdbg.bisect(replace(case, expected={"y": reference.run(case).buffers["y"]}), rounding)
-    assert found.verdict == "permitted-difference" and [each.kind for each in found.findings] == ["out-of-bounds"]
+    assert found.verdict == "permitted-difference" and [each.kind for each in found.also_seen.findings] == [
+        "out-of-bounds"
+    ]
     found = spvdbg.bisect(replace(case, expected={}), rounding)
     assert (found.verdict, found.latent) == ("undefined-behaviour", True)
 
@@ -112,7 +114,7 @@ def test_a_driver_is_not_blamed_for_a_shader_that_is_also_at_fault(unsigned_comp
     case = mapping(kernel(body, "shared int s[32];", "int", "int"), integers(), expected)
     found = spvdbg.bisect(case, unsigned_compares, reference=reference)
     assert found.verdict == "undefined-behaviour"
-    assert [edit.kind for _, edit in found.edits] == ["add-barrier", "unsigned-compare"]
+    assert [edit.kind for _, edit in found.repair.edits] == ["add-barrier", "unsigned-compare"]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,7 @@ def test_a_good_shader_places_wrong_code(lavapipe, reference):
     case, good = fault.build(True), fault.build(False).launches[1].shader
     case = case.with_launch(1, shader=replaced(case.launches[1].shader, '"main"', '"dot"'), entry="dot")
     found = spvdbg.bisect(case, lavapipe, good=replaced(good, '"main"', '"dot"'), reference=reference)
-    assert (found.verdict, found.launch, len(found.edits)) == ("wrong-codegen", 1, 1)
+    assert (found.verdict, found.launch, len(found.repair.edits)) == ("wrong-codegen", 1, 1)
     assert operations(found)[0] == "OpSLessThan" and found.mended
 
 
@@ -183,7 +185,7 @@ def test_an_observed_result_leads_to_its_quirk_and_instruction(quirk, operation,
     observed = reference.with_quirks([quirk]).run(build(), checks=False).buffers
     found = spvdbg.bisect(build(), observed=observed, reference=reference)
     assert quirk in found.summary and found.device.simulated and not found.latent
-    assert operations(found)[0] == operation and len(found.edits) == 1
+    assert operations(found)[0] == operation and len(found.repair.edits) == 1
 
 
 def test_an_observed_result_that_no_quirk_explains(reference):

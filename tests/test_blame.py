@@ -13,13 +13,14 @@ import psutil
 import pytest
 
 import spvdbg
-from spvdbg.comparison.fix import Fix
-from spvdbg.diagnose.decide.case import decide
-from spvdbg.diagnose.evidence import Deviation, Differential, Evidence, Result
-from spvdbg.diagnose.examine.suspects import Examination
+from spvdbg.comparison.marks import Coverage, Deviating, Doubt
+from spvdbg.comparison.run import Place
+from spvdbg.comparison.survey import Survey
+from spvdbg.diagnose.decide.diagnosis import decide
+from spvdbg.diagnose.evidence import Deviation, Evidence
+from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.spirv.module import Module
 from spvdbg.trace.witness import Witness
-from tests.compare_bug import lavapipe_has_the_bug
 from tests.miscompiler import Miscompiler, Stopping, swapping
 from tests.planted import FAULTS
 from tests.planted.fault import floats, integers, kernel, mapping, rewritten
@@ -33,25 +34,33 @@ UNSIGNED = swapping("OpSLessThan", "OpULessThan")
 
 
 @pytest.mark.parametrize(
-    ("change", "verdict"),
+    ("values", "replay", "verdict"),
     [
-        ({}, "driver-bug"),
-        ({"witness": None, "status": "crash"}, "driver-bug"),
-        ({"witness": None}, "unknown"),
-        ({"witness": None, "status": "hang"}, "unknown"),
-        ({"status": "crash", "device_lost": True}, "unknown"),
-        ({"reproduces": False}, "unknown"),
-        ({"control": "passes"}, "unknown"),
-        ({"unmodelled": ("the decoration Restrict",)}, "unknown"),
-        ({"overruns": True}, "unknown"),
+        ({}, {}, "driver-bug"),
+        ({}, None, "unknown"),
+        ({}, {"witness": None}, "unknown"),
+        ({"judgement": Judgement(Grade.FORBIDDEN)}, {"witness": None}, "driver-bug"),
+        ({"judgement": Judgement(Grade.FORBIDDEN)}, None, "driver-bug"),
+        ({"judgement": Judgement(Grade.FORBIDDEN), "doubt": Doubt.DISTURBED}, None, "unknown"),
+        ({"judgement": Judgement(Grade.FORBIDDEN), "doubt": Doubt.SUBGROUPS}, {"witness": None}, "unknown"),
+        ({"status": "crash"}, {"witness": None}, "driver-bug"),
+        ({"status": "hang"}, {"witness": None}, "unknown"),
+        ({"status": "crash"}, {"device_lost": True}, "unknown"),
+        ({}, {"reproduces": False}, "unknown"),
+        ({}, {"control": "passes"}, "unknown"),
+        ({"unmodelled": ("the decoration Restrict",)}, {}, "unknown"),
     ],
 )
-def test_each_condition_of_a_driver_bug_is_needed(change, verdict, reference):
-    deviation = Deviation(0, SIGNS_CASE, witness=Witness("result", (), "OpSLessThan", "It gives false."))
-    differential = Differential(Fix.of(SIGNS_CASE), deviations=(replace(deviation, **change),))
-    examination = Examination.of(SIGNS_CASE, (), reference.run(SIGNS_CASE))
-    evidence = Evidence(SIGNS_CASE, reference.info, Result("fails"), examination, differential=differential)
-    assert decide(evidence).verdict == verdict
+def test_each_condition_of_a_driver_bug_is_needed(values, replay, verdict, reference):
+    flagged = replace(Deviating(Place(0), reference.info, SIGNS_CASE, {}, Judgement(Grade.DOUBTFUL)), **values)
+    deviation = Deviation(flagged, SIGNS_CASE, witness=Witness("result", (), "OpSLessThan", "It gives false."))
+    survey, evidence = Survey(reference), Evidence(SIGNS_CASE, reference.info)
+    survey.announce([flagged.place], SIGNS_CASE)
+    survey.flagged.append(flagged)
+    evidence.deviations[flagged] = None if replay is None else replace(deviation, **replay)
+    found = decide(survey, evidence)
+    assert found.verdict == verdict
+    assert found.coverage == (Coverage(1, faulty=1) if verdict == "driver-bug" else Coverage(1, unexplained=1))
 
 
 def test_what_is_not_modelled_is_named_and_blames_nobody(lavapipe, reference):
@@ -96,9 +105,11 @@ def test_a_long_loop_and_a_2d_workgroup_get_what_this_lavapipe_deserves(system_l
         void main() { y[gl_LocalInvocationIndex] = int(gl_SubgroupID < gl_NumSubgroups); }"""
     )
     ids = one_launch(shader, 1, {"y": unwritten("int32", 15)}, {"y": np.ones(15, np.int32)})
-    for case, subject in ((loop, "the loop at"), (ids, "the built-in SubgroupId")) if lavapipe_has_the_bug() else ():
+    for case, subject in ((loop, "the loop at"), (ids, "the built-in SubgroupId")):
+        is_right = spvdbg.compare(system_lavapipe.run(case).buffers, case.expected, 0, 0).passed
         found = spvdbg.bisect(case, system_lavapipe, reference=reference)
-        assert found.verdict == "driver-bug" and subject in found.summary and found.ids
+        assert found.verdict == ("pass" if is_right else "driver-bug")
+        assert is_right or (subject in found.summary and found.ids)
     assert spvdbg.bisect(ids, reference.with_quirks(["row-subgroups"])).verdict == "pass"
 
 

@@ -103,7 +103,7 @@ def test_both_sides_follow_addresses_and_arrays_of_descriptors(lavapipe, referen
     launch = Launch(shader, "main", (1, 1, 1), ("table", "a", View("b", 1, 0, 1)), bytes(8), (Address(0, "x"),))
     case = Case(buffers, (launch,), {"a": integers(8)[:4], "b": integers(8)[4:]})
     found = spvdbg.bisect(case, lavapipe, reference=reference, repeats=1)
-    assert found.comparison.passed and found.verdict == "pass"
+    assert found.grounds.comparison.passed and found.verdict == "pass"
     with pytest.raises(spvdbg.SpvdbgError, match="addresses"):
         check_exportable(case)
 

@@ -71,7 +71,11 @@ def test_a_flipped_comparison_is_named_in_place_of_an_absurd_tolerance(reference
     found = spvdbg.bisect(
         mapping(kernel("y[i] = x[i] * 0.1 + x[i] * 0.9 <= x[i] ? 1 : 500;"), x, np.full(64, 500.0)), reference
     )
-    assert (found.verdict, named(found), found.safe_tolerance) == ("permitted-difference", "OpFOrdLessThanEqual", None)
+    assert (found.verdict, named(found), found.repair.safe_tolerance) == (
+        "permitted-difference",
+        "OpFOrdLessThanEqual",
+        None,
+    )
 
 
 def test_infinities_hide_neither_wrong_code_nor_a_driver_bug(lavapipe, reference):

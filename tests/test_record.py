@@ -196,7 +196,9 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
     assert record(tmp_path, command).stdout == plain_output(command)
     assert "bit for bit" in run_case(load_case(tmp_path), system_lavapipe).remark
     found = bisect(case := load_case(tmp_path), system_lavapipe)
-    assert found.verdict == verdict and len({each.entry for each in found.timeline}) == len(case.first_launches)
+    assert found.verdict == verdict and len({each.entry for each in found.overview.timeline}) == len(
+        case.first_launches
+    )
     if verdict == "driver-bug":
         assert f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.place.launch != found.launch
         _, glsl = linked_listings(found.shader, found.entry, found.positions)

@@ -11,7 +11,7 @@ import pytest
 
 import spvdbg
 from spvdbg.case.compare import compare
-from spvdbg.diagnose.diagnosis import Verdict
+from spvdbg.diagnose.diagnosis import Grounds, Repair, Verdict
 from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
@@ -83,7 +83,7 @@ def test_the_ladder_leads_to_code_that_is_linked_across_languages(visit, model_p
 def test_a_heat_map_reads_out_its_elements(shape, dtype, visit):
     expected = np.full(shape, 3, dtype)
     (got := expected.copy()).reshape(-1)[[1, -1]] = 4, 70
-    found = replace(gemm_diagnosis(), comparison=compare({"y": got}, {"y": expected}, 0, 0), probing=None)
+    found = replace(gemm_diagnosis(), grounds=Grounds(comparison=compare({"y": got}, {"y": expected}, 0, 0)))
     last = f"y{[each - 1 for each in shape]}"
     with visit(report_page(found)) as page:
         point_at(page, ".picture", 0.997, 0.997)
@@ -155,7 +155,7 @@ def test_the_diff_is_of_the_very_shader_that_is_mended(reference):
 
 @pytest.mark.parametrize("verdict", get_args(Verdict))
 def test_every_verdict_has_a_next_step(verdict):
-    found = replace(gemm_diagnosis(), verdict=verdict, mended=None)
+    found = replace(gemm_diagnosis(), verdict=verdict, repair=Repair())
     assert any(each.command for each in next_steps(found))
 
 

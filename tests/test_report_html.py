@@ -113,7 +113,8 @@ def test_huge_result_stays_under_two_megabytes(diagnosis):
     got = {"y": noise, "a": noise[:400, :640], "b": noise[400:800, :640], "c": noise[800:1200, :640]}
     case = one_launch(shader, 1, {name: unwritten("float32", *each.shape) for name, each in got.items()})
     comparison = compare(got, {name: np.ones_like(each) for name, each in got.items()}, 0, 0)
-    huge = replace(diagnosis, case=case, mended=case.with_shader(shader, mended), comparison=comparison)
+    repair = replace(diagnosis.repair, case=case.with_shader(shader, mended))
+    huge = replace(diagnosis, case=case, repair=repair, grounds=replace(diagnosis.grounds, comparison=comparison))
     huge = replace(huge, positions=(15_000,), tries=huge.tries * 5000, edits=huge.edits * 2500, tir="x = 1\n" * 50_000)
     huge = replace(huge, timeline=long_timeline(50_000), faulty=long_model().faulty * 100)
     html = report_page(huge)
@@ -137,10 +138,10 @@ def pixels_of(picture):
 def test_heat_map_draws_workgroup_borders(diagnosis):
     starts = workgroup_starts(diagnosis.case, "gemm_kernel")
     assert starts.tolist() == [0, 64, 64 * 128, 64 * 128 + 64]
-    picture = heat_map(diagnosis.comparison.mismatches[0], starts)
+    picture = heat_map(diagnosis.grounds.comparison.mismatches[0], starts)
     counts = {meaning: count for meaning, _, count in picture.legend}
     assert counts == {"right": 4096, "off by 10% or more": 4096, "never written": 8192}
-    plain, middle = heat_map(diagnosis.comparison.mismatches[0]), picture.width // 2
+    plain, middle = heat_map(diagnosis.grounds.comparison.mismatches[0]), picture.width // 2
     rows, columns = np.nonzero(pixels_of(picture) != pixels_of(plain))
     assert rows.size == 2 * picture.width - 1
     assert ((rows == middle) | (columns == middle)).all()

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
-from spvdbg.diagnose.diagnosis import Diagnosis, Probe
+from spvdbg.diagnose.diagnosis import Diagnosis, Probe, Repair
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.folder import write_diagnosis
 from spvdbg.report.json import comparison_json, diagnosis_json
@@ -45,8 +45,14 @@ def test_latent_fault_is_called_that(diagnosis):
 
 @pytest.mark.parametrize("width", [60, 80])
 def test_everything_fits_the_width(diagnosis, width):
-    wide = replace(diagnosis.probing, probes=(Probe("a=0, " * 30, "wrong", "1" * 30, "2" * 30, 10**9, 10**9),))
-    values = [diagnosis, wide, diagnosis.comparison, *diagnosis.findings, *diagnosis.violations]
+    wide = replace(diagnosis.grounds.probing, probes=(Probe("a=0, " * 30, "wrong", "1" * 30, "2" * 30, 10**9, 10**9),))
+    values = [
+        diagnosis,
+        wide,
+        diagnosis.grounds.comparison,
+        *diagnosis.also_seen.findings,
+        *diagnosis.also_seen.violations,
+    ]
     text = as_text([*values, diff(diagnosis.shader, diagnosis.mended_shader)], width, diagnosis.case)
     assert (
         max(len(each) for each in text.splitlines() if not each.startswith("  spvdbg ")) <= width
@@ -98,7 +104,7 @@ def test_folder_holds_the_whole_result(diagnosis, tmp_path):
     assert stored["edits"][0]["ids"] == stored["ids"]
     assert load_case(stored["fixed"]).launches[0].shader == diagnosis.mended_shader
 
-    write_diagnosis(replace(diagnosis, mended=None, edits=()), tmp_path)
+    write_diagnosis(replace(diagnosis, repair=Repair()), tmp_path)
     assert not (tmp_path / "fixed").exists()
     (tmp_path / "report.md").write_text("my notes")
     with pytest.raises(SpvdbgError, match="in the way"):

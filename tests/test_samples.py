@@ -62,7 +62,7 @@ def test_the_faulty_ones_have_their_faults(name, verdict, lavapipe):
 def test_a_half_launched_matmul_is_told_its_share_and_the_count_it_needs(lavapipe):
     diagnosis = spvdbg.bisect(load("matmul-half-launched"), lavapipe)
     assert diagnosis.verdict == "invalid-launch"
-    assert 2 * diagnosis.comparison.wrong == diagnosis.comparison.elements
+    assert 2 * diagnosis.grounds.comparison.wrong == diagnosis.grounds.comparison.elements
     assert diagnosis.mended.launches[0].groups == (4, 16, 1)
 
 

@@ -1,7 +1,7 @@
 """Finds the first launch that makes an infinity or a NaN which changes what the program gets back.
 
-An argmax or a clamp may hide such a value, and a mask makes them on purpose. So it is not looked for in the results: the
-program is run twice on the reference executor, with and without it, and the results are compared.
+An argmax or a clamp may hide such a value, and a mask makes them on purpose. So it is not looked for in the results:
+the program is run twice on the reference executor, with and without it, and the results are compared.
 """
 
 from bisect import bisect_left
@@ -35,7 +35,7 @@ _WITH_POLES = frozenset({"OpFDiv", "Log", "Log2", "InverseSqrt", "Atanh", "Pow"}
 class _Maker(NamedTuple):
     """A launch that makes such values."""
 
-    index: int
+    launch: int
     is_overflow: bool
     changes_own_result: bool
     """One that the program gets back."""
@@ -99,25 +99,25 @@ class NonFiniteWatch:
             return None
         count = 1 + bisect_left(range(1, len(makers)), True, key=lambda each: reached(each) is not None)
         run, maker = self._run, makers[count - 1]
-        step = run.case.launch_steps[maker.index]
-        alone = (
-            cut(run.case, step, step) if run.case.recording else launch_alone(run.case, maker.index, self._reference)
+        case, step = run.case, run.case.launch_steps[maker.launch]
+        alone = cut(case, step, step) if case.recording else launch_alone(case, maker.launch, self._reference)
+        return NonFinite(
+            run.places[maker.launch], run.device, alone, maker.is_overflow, run.places[reached(count) or 0]
         )
-        return NonFinite(run.places[maker.index], run.device, alone, maker.is_overflow, run.places[reached(count) or 0])
 
     def _first_changed_result(self, makers: Sequence[_Maker]) -> int | None:
         """The launch that writes it."""
         case = self._run.case
         if own := next((each for each in makers if each.changes_own_result), None):
-            return own.index
+            return own.launch
         sides = (
-            _with_writes(case, {each.index: each.as_made for each in makers}),
-            _with_writes(case, {each.index: each.finite for each in makers}),
+            _with_writes(case, {each.launch: each.as_made for each in makers}),
+            _with_writes(case, {each.launch: each.finite for each in makers}),
         )
         first, second = (iter(Lockstep(side, self._reference.stream(side, checks=False))) for side in sides)
         with closing(first), closing(second):
             for one, other in zip(first, second, strict=False):
-                names = self._results.get(one.index, ()) if one.index > makers[0].index else ()
+                names = self._results.get(one.index, ()) if one.index > makers[0].launch else ()
                 if names and not (one.ended and other.ended and _agree(one, other, names)):
                     return one.index if one.ended and other.ended else None
         return None

@@ -1,4 +1,4 @@
-"""A Run: launches in order, each with its real inputs and outputs. A device, a recording and a TVM test all give one."""
+"""Launches in order, each with its real inputs and outputs. A device, a recording and a TVM test all give a Run."""
 
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,7 +44,7 @@ class Run:
     kernel_names: Mapping[Module, str] = field(default_factory=dict)
     """For shaders that have a better name than their entry point's."""
     results: Collection[tuple[int, str]] | None = None
-    """What the program gets back: a launch's index, and a buffer that it writes. By default, all that no launch reads."""
+    """What the program gets back: a launch's index and a buffer that it writes. By default, all that none reads."""
 
 
 def places_in(case: Case) -> list[Place]:

@@ -237,7 +237,7 @@ class Diagnosis(Displayed):
     also_seen: AlsoSeen = field(default=AlsoSeen(), repr=False)
     overview: Overview = field(default=Overview(), repr=False)
     saving: Saving = field(default=Saving(), repr=False)
-    cost: Cost = Cost()
+    cost: Cost = field(default=Cost(), repr=False)
 
     @property
     def evidence(self) -> tuple[str, ...]:

@@ -32,4 +32,4 @@ def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:
         case Comparison():
             return fill("comparison.html", comparison=value, maps=pictures(value))
         case Diagnosis():
-            return diagnosis_body(value, value.replay, _SHARE_OF_A_REPORT)
+            return diagnosis_body(value, value.saving.replay, _SHARE_OF_A_REPORT)

@@ -122,11 +122,9 @@ def _edits(page: Page, diagnosis: Diagnosis) -> None:
 
 
 def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
-    page.paragraph(str(diagnosis.coverage))
-    if diagnosis.also_seen.violations:
-        page.paragraph(
-            f"Also invalid, but not the cause: {counted(len(diagnosis.also_seen.violations), 'rule')} (spvdbg lint)."
-        )
+    page.line((str(diagnosis.coverage), ""))
+    if violations := diagnosis.also_seen.violations:
+        page.paragraph(f"Also invalid, but not the cause: {counted(len(violations), 'rule')} (spvdbg lint).")
     if diagnosis.also_seen.findings:
         seen = counted(len(diagnosis.also_seen.findings), "more finding")
         page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
