@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
-from spvdbg.diagnose.diagnosis import Diagnosis, Probe, Repair
+from spvdbg.comparison.marks import Coverage
+from spvdbg.diagnose.diagnosis import Diagnosis, Overview, Probe, Repair
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.folder import write_diagnosis
 from spvdbg.report.json import comparison_json, diagnosis_json
@@ -63,7 +64,9 @@ def test_everything_fits_the_width(diagnosis, width):
 
 def test_strangers_names_cannot_act_on_the_terminal():
     hostile = gemm_diagnosis("[bold]\x1b[2J\u202e\npass")
-    text = as_text([hostile, hostile.probing, hostile.comparison, *hostile.findings], about=hostile.case)
+    text = as_text(
+        [hostile, hostile.grounds.probing, hostile.grounds.comparison, *hostile.also_seen.findings], about=hostile.case
+    )
     assert r"[bold]\x1b[2J\u202e\npass" in text
     assert not re.search("[\x1b\u202e]|^pass", text, re.MULTILINE)
 
@@ -113,7 +116,14 @@ def test_folder_holds_the_whole_result(diagnosis, tmp_path):
 
 
 def test_diagnosis_with_no_launch_renders(tmp_path):
-    bare = Diagnosis("unknown", "The test failed elsewhere.", DEVICE, Case({}, ()), context={"Test": "test_it"})
+    bare = Diagnosis(
+        "unknown",
+        "The test failed elsewhere.",
+        DEVICE,
+        Case({}, ()),
+        Coverage(),
+        overview=Overview(context={"Test": "test_it"}),
+    )
     write_diagnosis(bare, tmp_path)
     assert "test_it" in as_text(bare)
     for name in ("diagnosis.json", "report.html", "report.md"):
