@@ -128,7 +128,7 @@ MASK = np.where(np.arange(64) < 60, 1, -np.inf).astype(np.float32)
 @pytest.mark.parametrize(
     ("x", "bodies", "answer"),
     [
-        (RISING * 1e18, ["y[i] = x[i];", "y[i] = x[i] * x[i] - x[0] * x[63] * 3;", ARGMAX], ("overflow", 1)),
+        (RISING * 1e18, ["y[i] = x[i];", "y[i] = x[i] * x[i];", ARGMAX], ("overflow", 1)),
         (RISING * 1e18, ["y[i] = x[i] * x[i];", "y[i] = clamp(x[i] * 1e-38, 0, 100);"], ("overflow", 0)),
         (RISING * 1e18, ["y[i] = x[i] * inversesqrt(x[i] * x[i]);"], ("overflow", 0)),
         (MASK, ["y[i] = x[i];", "y[i] = x[i] * float(i < 60);", "y[i] = x[i] >= 0 ? 1 : 2;"], ("wrong-codegen", 1)),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, bits, is_float, is_poison, raw
+from spvdbg.case.arrays import Array, bits, is_float, is_poison, largest_of, raw
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Copy, HostWrite, Launch, Step
@@ -61,7 +61,8 @@ class NonFiniteWatch:
         if each.on_oracle.may_overflow and (has_nan or has_infinity or operations.isdisjoint(_EXPONENTIALS)):
             alone = each.before.alone(each.launch)
             clamped = self._reference.perturbed(SATURATION).run(alone, checks=False, kept=each.launch.writes)
-            if clamped.ok and self._keep(each, clamped.buffers, is_overflow=True):
+            finite = {name: _untied(values, each.right[name]) for name, values in clamped.buffers.items()}
+            if clamped.ok and self._keep(each, finite, is_overflow=True):
                 return
         may_be_at_pole = has_infinity and not operations.isdisjoint(_WITH_POLES)
         if (has_nan and not _is_given(each, np.isnan)) or (may_be_at_pole and not _is_given(each, np.isinf)):
@@ -150,6 +151,21 @@ def _is_given(each: LaunchRun, test: np.ufunc) -> bool:
     inputs = (each.before.view(name) for name in each.launch.reads)
     with np.errstate(invalid="ignore"):
         return any(is_float(one.dtype) and not is_poison(one[test(one)]).all() for one in inputs)
+
+
+def _untied(clamped: Array, overflowed: Array) -> Array:
+    """Values that overflow are unequal, which an argmax would see. So each is given another size near the largest."""
+    if not is_float(clamped.dtype):
+        return clamped
+    largest = largest_of(clamped.dtype)
+    with np.errstate(invalid="ignore"):
+        is_tied = np.isinf(overflowed) & np.isfinite(clamped)
+        least = max(largest / 2, float(np.abs(overflowed[np.isfinite(overflowed)]).max(initial=0)))
+    shares = np.random.default_rng(0).uniform(0.5, 1, np.count_nonzero(is_tied))
+    shares[:1] = 0.25  # An argmax takes the first of equals, so that one is made the smallest.
+    untied = clamped.copy()
+    untied[is_tied] = np.copysign(least + (largest - least) * shares, overflowed[is_tied].astype(np.float64))
+    return untied
 
 
 def _made_finite(after: Array, before: Array) -> Array:

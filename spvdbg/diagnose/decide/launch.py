@@ -109,7 +109,7 @@ def of_non_finite(flagged: NonFinite, origin: Origin | None) -> Conclusion:
     launch, step = flagged.launch, origin.step if origin else None
     result = f"the result of launch {flagged.reached.launch} changes, which the program gets back."
     if flagged.is_overflow:
-        clamped = Note(f"With this kernel's overflows clamped, on the reference executor, {result}")
+        clamped = Note(f"With finite values in place of this kernel's overflows, on the reference executor, {result}")
         if origin and step:
             found = of_overflow(launch, step, origin.dtype)
             return replace(found, facts=(*found.facts, clamped, CLEAN))
