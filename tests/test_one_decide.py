@@ -21,7 +21,9 @@ def choices_in(source):
     tree = ast.parse(source)
     only_read = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Compare | ast.MatchValue) or ast.unparse(node).startswith(("Literal[", "dict.fromkeys")):
+        if isinstance(node, ast.Compare | ast.MatchValue) or ast.unparse(node).startswith(
+            ("Literal[", "dict.fromkeys")
+        ):
             only_read.update(ast.walk(node))
         elif isinstance(node, ast.Dict):
             only_read.update(node.keys)

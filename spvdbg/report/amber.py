@@ -170,8 +170,12 @@ def _launch(case: Case, index: int, shader: str, buffers: dict[str, str]) -> Ite
     )
     lines = [f"  ATTACH {shader} ENTRY_POINT {_plain_entry(launch.entry)}{''.join(values)}"]
     if launch.subgroup_size or launch.full_subgroups:
-        lines += [f"  SUBGROUP {shader}", *["    FULLY_POPULATED on"] * launch.full_subgroups]
-        lines += [*[f"    REQUIRED_SIZE {launch.subgroup_size}"] * bool(launch.subgroup_size), "  END"]
+        lines.append(f"  SUBGROUP {shader}")
+        if launch.full_subgroups:
+            lines.append("    FULLY_POPULATED on")
+        if launch.subgroup_size:
+            lines.append(f"    REQUIRED_SIZE {launch.subgroup_size}")
+        lines.append("  END")
     for (set_, slot), kind in {
         (each.set or 0, each.binding or 0): each.kind for each in launch.interface.bindings
     }.items():
@@ -181,7 +185,7 @@ def _launch(case: Case, index: int, shader: str, buffers: dict[str, str]) -> Ite
         spans = [case.span(each.buffer) for each in views]
         names = " ".join(buffers[each.memory] for each in spans)
         lines.append(
-            f"  BIND BUFFER{'_ARRAY' * (len(views) > 1)} {names} AS {kind} DESCRIPTOR_SET {set_} BINDING {slot}"
+            f"  BIND BUFFER{'_ARRAY' if len(views) > 1 else ''} {names} AS {kind} DESCRIPTOR_SET {set_} BINDING {slot}"
         )
         if any(case.buffers[view.buffer].memory or (span.stop % 4) for view, span in zip(views, spans, strict=True)):
             lines[-1] += f" DESCRIPTOR_OFFSET {' '.join(str(each.start) for each in spans)}"

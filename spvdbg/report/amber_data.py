@@ -79,6 +79,6 @@ def _decimals(flat: Array, digits: int | None = None) -> list[str]:
     """Enough digits to give the same bits back. Amber needs the point, and has no word for infinity."""
     places = (digits or (9 if flat.itemsize == 4 else 17)) - 1
     return [
-        f"{each:.{places}e}" if math.isfinite(each) else "NaN" if math.isnan(each) else "-" * (each < 0) + "1.0e999"
+        f"{each:.{places}e}" if math.isfinite(each) else "NaN" if math.isnan(each) else f"{math.copysign(1, each)}e999"
         for each in flat.tolist()
     ]

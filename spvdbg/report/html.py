@@ -66,7 +66,7 @@ def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1
         views=list(_views(diagnosis, share)),
         timeline=launches,
         timeline_data=_attribute(launches.data if launches and share == 1 else ""),
-        maps=pictures(diagnosis.grounds.comparison, diagnosis.case, _READ_OUT_BYTES * (share == 1)),
+        maps=pictures(diagnosis.grounds.comparison, diagnosis.case, _READ_OUT_BYTES if share == 1 else 0),
         diffs=[(title, each, diff_sections(each, Lister(allowance))) for title, each in diffs],
     )
 

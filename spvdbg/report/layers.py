@@ -45,13 +45,14 @@ def share(value: float, least: float, most: float) -> float:
 def _error_bar(each: Intermediate) -> Bar:
     if each.error is None:
         return Bar(each.name, 0, "no tensor of its size", False)
-    value = f"{each.error:.1e}" + f", launch {each.launch}" * (each.launch is not None) + ": jump" * each.is_jump
+    launch = "" if each.launch is None else f", launch {each.launch}"
+    value = f"{each.error:.1e}{launch}{': jump' if each.is_jump else ''}"
     return Bar(each.name, share(each.error, _LEAST_ERROR, 1), value, each.is_jump)
 
 
 def _magnitude_bar(each: Magnitude) -> Bar:
     value = f"{each.largest:.5g} of {each.limit:.5g}" + (
-        ": overflows" if each.overflows else ", and NaN" * each.has_nan
+        ": overflows" if each.overflows else ", and NaN" if each.has_nan else ""
     )
     return Bar(each.layer, share(each.largest, _LEAST_MAGNITUDE, each.limit), value, each.overflows)
 

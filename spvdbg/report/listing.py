@@ -99,7 +99,7 @@ def linked_listings(shader: Module, entry: str, culprits: Sequence[int]) -> tupl
             spirv[position] = spirv[position]._replace(link="".join(map(str, source.lines_of(position))))
     linked = {each.link for each in spirv}
     return spirv, [
-        Line(text, ">" if index in marked else " ", index in shown, link=str(index) * (str(index) in linked))
+        Line(text, ">" if index in marked else " ", index in shown, link=str(index) if str(index) in linked else "")
         for index, text in enumerate(narrowed)
     ]
 

@@ -34,8 +34,9 @@ def as_markdown(diagnosis: Diagnosis, with_case: bool = False) -> str:
 
 
 def _answer(diagnosis: Diagnosis) -> Iterator[str]:
-    yield f"## {diagnosis.verdict}{' (latent)' * diagnosis.latent}: {_text(wording.place(diagnosis))}"
-    advice = [wording.LATENT * diagnosis.latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
+    yield f"## {wording.verdict(diagnosis)}: {_text(wording.place(diagnosis))}"
+    latent = wording.LATENT if diagnosis.latent else ""
+    advice = [latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
     yield _text(" ".join(filter(None, [diagnosis.summary, *advice])))
     yield _text(str(diagnosis.coverage))
     if statements := wording.statement_lines(diagnosis):
@@ -44,7 +45,7 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
         yield _fenced("diff", changes)
     if diagnosis.shader and diagnosis.positions:
         lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
-        yield _fenced("text", [each.signed + f"  ; {each.note}" * bool(each.note) for each in lines])
+        yield _fenced("text", [f"{each.signed}  ; {each.note}" if each.note else each.signed for each in lines])
     for heading, text in wording.context(diagnosis):
         yield f"{_text(heading)}:"
         yield _fenced("text", text.splitlines())
@@ -111,7 +112,7 @@ def _text(text: str) -> str:
 
 def _code(word: str) -> str:
     code = word.rstrip(".,;:") or word
-    ticks, pad = _ticks(code, 1), " " * ("`" in code)
+    ticks, pad = _ticks(code, 1), " " if "`" in code else ""
     return f"{ticks}{pad}{code}{pad}{ticks}{word[len(code) :]}"
 
 
@@ -136,4 +137,4 @@ def _fenced(language: str, lines: Sequence[str], longest: int = _LONGEST_LINE) -
 
 
 def _cut(lines: Sequence[str], most: int) -> list[str]:
-    return [*lines[:most], *[f"and {len(lines) - most:,} more"] * (len(lines) > most)]
+    return [*lines[:most], f"and {len(lines) - most:,} more"] if len(lines) > most else list(lines)

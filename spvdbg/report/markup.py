@@ -94,12 +94,12 @@ class Lister:
             size = len(side[-1].encode())
             allowance, self._left = allowance - size, self._left - size
         missing = len(lines) - len(head) - len(tail)
-        return f"<pre>{''.join([*head, _left_out(missing) * bool(missing), *reversed(tail)])}</pre>"
+        return f"<pre>{''.join([*head, _left_out(missing) if missing else '', *reversed(tail)])}</pre>"
 
     def _line(self, line: Line) -> str:
         tag, code = _ELEMENTS[line.sign], _coloured(one_line(without_paths(line.text), _LONGEST_LINE), self._language)
         note = f"<small>  ; {escape(one_line(without_paths(line.note), _LONGEST_LINE))}</small>" if line.note else ""
-        link = f' data-link="{line.link}"' * bool(line.link)
+        link = f' data-link="{line.link}"' if line.link else ""
         return f"<{tag}{link}>{escape(line.sign)} {code}{note}\n</{tag}>"
 
 
@@ -112,7 +112,8 @@ def _runs(lines: Sequence[Line]) -> list[tuple[bool, list[Line]]]:
 
 def _fold_title(lines: Sequence[Line]) -> str:
     culprits = sum(each.sign == ">" for each in lines)
-    return counted(len(lines), "line") + f", with {counted(culprits, 'more culprit')}" * bool(culprits)
+    among = f", with {counted(culprits, 'more culprit')}" if culprits else ""
+    return counted(len(lines), "line") + among
 
 
 def _left_out(count: int) -> str:

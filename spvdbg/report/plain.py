@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 
 def one_line(text: str, most: int = 2000) -> str:
     """Printable, with newlines spelled out too, and cut short if it is absurdly long."""
-    return printable(text[:most] + "..." * (len(text) > most)).replace("\n", "\\n")
+    return printable(f"{text[:most]}..." if len(text) > most else text).replace("\n", "\\n")
 
 
 def without_paths(text: str) -> str:

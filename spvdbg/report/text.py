@@ -64,7 +64,7 @@ def _write(page: Page, value: Shown, about: Subject) -> None:
 
 
 def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
-    verdict = diagnosis.verdict + " (latent)" * diagnosis.latent
+    verdict = wording.verdict(diagnosis)
     lead = f"{verdict}  ", _VERDICT_STYLES.get(diagnosis.verdict, "bold red")
     place, device = wording.place(diagnosis), f"on {diagnosis.device}"
     if len(lead[0] + place) > page.width and place != device:  # keeps the device's name in one piece
@@ -108,7 +108,7 @@ def _model(page: Page, diagnosis: Diagnosis) -> None:
         width = min(max(len(each.label) for each in plot.bars), _LONGEST_LABEL)
         for label, share, value, is_marked in plot.bars:
             bar = "#" * round(share * _BAR_WIDTH)
-            page.line((f"  {label[-width:]:{width}} {bar:{_BAR_WIDTH}} {value}", "bold red" * is_marked))
+            page.line((f"  {label[-width:]:{width}} {bar:{_BAR_WIDTH}} {value}", "bold red" if is_marked else ""))
         page.paragraph(plot.scale, "dim", indent=2)
 
 
@@ -164,7 +164,8 @@ def _comparison(page: Page, comparison: Comparison) -> None:
 def _finding(page: Page, finding: Finding, about: Subject) -> None:
     repeats = f", {finding.count:,} times" if finding.count > 1 and finding.kind != "never-written" else ""
     lead = f"{finding.kind}  ", "bold yellow" if finding.is_note else "bold red"
-    page.paragraph(f"launch {finding.launch}{repeats}" + ", harmless" * finding.is_note, lead=lead, hang=2)
+    harmless = ", harmless" if finding.is_note else ""
+    page.paragraph(f"launch {finding.launch}{repeats}{harmless}", lead=lead, hang=2)
     page.paragraph(finding.message, indent=2)
     _quote(page, _shader(about, finding.launch), [finding.position, finding.other], indent=4)
 

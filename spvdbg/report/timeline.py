@@ -12,6 +12,7 @@ from spvdbg.comparison.marks import MarkedLaunch
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report.layers import share
 from spvdbg.report.plain import one_line, without_paths
+from spvdbg.report.wording import verdict
 
 WIDTH = 1000
 _MOST_READ = 10_000  # launches with a read-out. Past that, each stands for its neighbours too
@@ -51,7 +52,7 @@ class Timeline(NamedTuple):
 def timeline(diagnosis: Diagnosis) -> Timeline | None:
     if len(marked := diagnosis.overview.timeline) < 2:
         return None
-    verdicts = {each.place.launch: each.verdict + " (latent)" * each.latent for each in diagnosis.also_seen.kernels}
+    verdicts = {each.place.launch: verdict(each) for each in diagnosis.also_seen.kernels}
     culprit = diagnosis.launch
     at = next((index for index, each in enumerate(marked) if each.place.launch == culprit), 0)
     bars, step = _groups(marked, WIDTH // 2), WIDTH / len(marked)

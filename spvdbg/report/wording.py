@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from spvdbg.comparison.run import Place
-from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, Probe
+from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, FaultyKernel, Probe
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import root_variable
 from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
@@ -20,7 +20,11 @@ LATENT = "This device gives the right result all the same. Another need not."
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def verdict(about: Diagnosis | FaultyKernel) -> str:
+    return f"{about.verdict} (latent)" if about.latent else about.verdict
 
 
 def place(diagnosis: Diagnosis) -> str:
@@ -42,15 +46,14 @@ def launch_number(diagnosis: Diagnosis, index: int) -> str:
 def in_the_model(where: Place) -> list[str]:
     if not where.call:
         return list(filter(None, [where.name, where.layer]))
-    weights = f"{'reading' if where.reads_weights else 'after'} {' and '.join(where.weights[:3])}" * bool(where.weights)
-    layer = where.layer * any(each.isdigit() for each in where.layer)
-    parts = (
-        f"in call {where.call_index} ({where.call})",
-        layer,
-        f"binding {where.binding}" * bool(where.binding),
-        weights,
-    )
-    return list(filter(None, parts))
+    parts = [f"in call {where.call_index} ({where.call})"]
+    if any(each.isdigit() for each in where.layer):
+        parts.append(where.layer)
+    if where.binding:
+        parts.append(f"binding {where.binding}")
+    if where.weights:
+        parts.append(f"{'reading' if where.reads_weights else 'after'} {' and '.join(where.weights[:3])}")
+    return parts
 
 
 def context(diagnosis: Diagnosis) -> list[tuple[str, str]]:
@@ -66,7 +69,7 @@ def context(diagnosis: Diagnosis) -> list[tuple[str, str]]:
 def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [
-        f"{each.verdict}{' (latent)' * each.latent}: "
+        f"{verdict(each)}: "
         + ", ".join([f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
         + f". {each.summary}"
         for each in diagnosis.also_seen.kernels
@@ -140,7 +143,7 @@ def effort(diagnosis: Diagnosis) -> str:
 def edit_lines(diagnosis: Diagnosis) -> list[str]:
     elsewhere = any(launch != diagnosis.index for launch, _ in diagnosis.repair.edits)
     return [
-        f"launch {launch_number(diagnosis, launch)}: " * elsewhere + edit.description
+        f"launch {launch_number(diagnosis, launch)}: {edit.description}" if elsewhere else edit.description
         for launch, edit in diagnosis.repair.edits
     ]
 
@@ -176,9 +179,8 @@ def diff_summary(difference: Diff) -> str:
         return "No differences, apart from ids and the order of declarations."
     kinds = Counter("added" if not row.old else "changed" if row.new else "removed" for row in difference.changes)
     counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
-    return f"Instructions: {counts}." + " Both sides are written with the first shader's ids." * (
-        not difference.is_literal
-    )
+    ids = "" if difference.is_literal else " Both sides are written with the first shader's ids."
+    return f"Instructions: {counts}.{ids}"
 
 
 def command_line(words: Sequence[str]) -> str:
