@@ -14,7 +14,7 @@ from spvdbg.comparison.oracle import expecting
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.evidence import Deviation, Evidence, Permitted
 from spvdbg.errors import SpvdbgError
-from spvdbg.precision.interval import distance
+from spvdbg.precision.grading import distance
 from spvdbg.precision.judgement import Grade
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import INTEGER_ONLY, WORKAROUNDS, Finder, workarounds_at

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from spvdbg.case.arrays import bits, is_float, is_poison
-from spvdbg.case.compare import Comparison, compare
+from spvdbg.case.compare import Comparison, Mismatch, compare
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Fix, find_fixes
 from spvdbg.comparison.good_shader import counterpart
@@ -41,6 +41,12 @@ from spvdbg.trace.subgroups import uses_subgroups
 def first_wrong_writer(case: Case, comparison: Comparison) -> tuple[int, str]:
     """Of the wrong buffers, the one that is finished first, and the launch that finishes it."""
     return min((case.last_writer(each.buffer), each.buffer) for each in comparison.mismatches)
+
+
+def _has_lost_values(wrong: Mismatch) -> bool:
+    """Whether it has an infinity or a NaN in the place of a number, or the reverse."""
+    with np.errstate(invalid="ignore"):
+        return is_float(wrong.got.dtype) and bool((np.isfinite(wrong.got) != np.isfinite(wrong.expected)).any())
 
 
 class Comparer:
@@ -157,9 +163,12 @@ class Comparer:
             return replace(found, miscomputed=Miscomputed(overflow.launch, overflow=overflow))
         permitted = PermittedError(case, list(case.expected), self._reference)
         of_expected = permitted.judge(case.expected, case.rtol, case.atol)
-        if not on_reference.passed and of_expected.grade is Grade.FORBIDDEN:
-            return replace(found, miscomputed=self._miscomputed(on_reference))
-        if not on_reference.passed and of_expected.grade is Grade.DOUBTFUL:
+        if not on_reference.passed and of_expected.grade > Grade.PERMITTED:
+            wrong = self._miscomputed(on_reference)
+            # A doubtful result is wrong code only if something more than its size says so.
+            is_shown = of_expected.grade is Grade.FORBIDDEN or wrong.fix or wrong.subgroup_size
+            if is_shown or any(_has_lost_values(each) for each in on_reference.mismatches):
+                return replace(found, miscomputed=wrong)
             return replace(found, is_measured=False)
         if found.deviations or (comparison := self._judge.comparison(case, self._outcome)).passed:
             return found
@@ -187,9 +196,9 @@ class Comparer:
             self._judge.trust_steadiness()
             return replace(found, tolerance=tolerance, fix=fix if fix.answer(self._judge) == "passes" else None)
         element = Element(buffer, int(wrong[buffer].argmax())).among(case, case.launches[launch].writes)
-        if element and not self._start.edits and (perturbation := permitted.strongest(permission, wrong)):
+        if element and not self._start.edits:
             with suppress(SpvdbgError):
-                step = first_flip(launch_alone(case, launch, self._reference), element, self._reference, perturbation)
+                step = first_flip(launch_alone(case, launch, self._reference), element, self._reference)
                 return replace(found, flip=(launch, step) if step else None)
         return found
 
