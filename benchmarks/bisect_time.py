@@ -1,14 +1,10 @@
 """`bisect` beside one `run` of the same case on lavapipe: `python -m benchmarks.bisect_time [CASE[@DEVICE] ...]`."""
 
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 
-from benchmarks.measure import spvdbg
+from benchmarks.measure import cost_of, spvdbg
 
 _OWN_CASES = (
     "shaders/softmax-dynamic",
@@ -18,23 +14,14 @@ _OWN_CASES = (
 )
 
 
-def _timed(*arguments: object) -> tuple[float, dict]:
-    began = time.perf_counter()
-    environment = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true"}
-    done = subprocess.run(spvdbg(*arguments, "--json"), capture_output=True, text=True, env=environment)
-    return time.perf_counter() - began, json.loads(done.stdout)
-
-
 def main(cases: list[str]) -> None:
-    print("| Case | Verdict | `run` | `bisect` | Ratio |\n|---|---|---|---|---|")
-    ratios = []
+    print("| Case | Verdict | `run` | `bisect` |\n|---|---|---|---|")
     for case, _, device in (each.partition("@") for each in cases or _OWN_CASES):
-        run = min(_timed("run", case, "--device", "llvmpipe")[0] for _ in range(2))
+        run = min(cost_of(spvdbg("run", case, "--device", "llvmpipe"), status=None).cpu_seconds for _ in range(2))
         with tempfile.TemporaryDirectory() as out:
-            seconds, found = _timed("bisect", case, "--device", device or "llvmpipe", "--out", out)
-        ratios.append(seconds / run)
-        print(f"| {case} | {found['verdict']} | {run:.2f} s | {seconds:.2f} s | {ratios[-1]:.1f}× |", flush=True)
-    print(f"\nMedian {statistics.median(ratios):.1f}×, worst {max(ratios):.1f}×.")
+            bisect = cost_of(spvdbg("bisect", case, "--device", device or "llvmpipe", "--out", out, "--json"), None)
+        verdict = json.loads(bisect.output)["verdict"]
+        print(f"| {case} | `{verdict}` | {run:.2f} s | {bisect.cpu_seconds / run:.1f}× |", flush=True)
 
 
 if __name__ == "__main__":

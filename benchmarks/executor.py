@@ -1,13 +1,15 @@
 """The reference executor beside the current lavapipe: `python -m benchmarks.executor [WORKLOAD ...]`.
 
-A launch's time is the best of five in a warm worker. Start-up is what the first run of a new worker takes beyond a
-later one, with no cache on disk and then with it.
+Times are the worker's CPU seconds for one run of the case, the best of four once it is warm. Start-up is what the first
+run of a new worker takes beyond that, with no cache on disk and then with it.
 """
 
 import os
 import sys
 import tempfile
-import time
+from itertools import pairwise
+
+import psutil
 
 import spvdbg
 from benchmarks.workloads import WORKLOADS, flash_attention
@@ -16,42 +18,49 @@ from tests.support import current_manifest
 _REPEATS = 5
 
 
-def timed(case, name, checks, cache, is_sound=True):
-    """The seconds of a launch, and of start-up."""
+def timed(case, name, checks, cache, is_sound=True, with_errors=False):
+    """The seconds of a run, and of start-up."""
     os.environ |= {"XDG_CACHE_HOME": cache, "MESA_SHADER_CACHE_DIR": cache}
-    began, walls, launches = time.perf_counter(), [], []
-    with spvdbg.open_device(name) as device:
+    used = [0.0]
+    with spvdbg.open_device(name) as opened:
+        device = opened.carrying("errors") if with_errors else opened
         for _ in range(_REPEATS):
             outcome = device.run(case, checks=checks)
-            walls.append(-began + (began := time.perf_counter()))
-            launches.append(outcome.seconds[0])
+            used.append(sum(sum(each.cpu_times()[:4]) for each in psutil.Process().children(recursive=True)))
+    first, *later = (stop - start for start, stop in pairwise(used))
     is_right = spvdbg.compare(outcome.buffers, case.expected, case.rtol, case.atol).passed
     assert is_right and not outcome.faults if is_sound else outcome.faults
-    return min(launches[1:]), walls[0] - min(walls[1:]), min(walls[1:])
+    return min(later), first - min(later)
 
 
 def row(name):
-    case, results = WORKLOADS[name](), []
-    for device, checks in (current_manifest(), False), ("reference", False), ("reference", True):
+    """Errors are carried in a run of their own, so the last time is the sum of two."""
+    case = WORKLOADS[name]()
+
+    def cold_and_warm(device, checks, **options):
         with tempfile.TemporaryDirectory() as cache:
-            results.append([timed(case, device, checks, cache) for _ in ("cold", "warm")])
-    launches = [min(cold[0], warm[0]) for cold, warm in results]
-    times = [f"{launches[0]:.3f} s", *(f"{each / launches[0]:.2f}×" for each in launches[1:])]
-    starts = [f"{cold[1]:.1f} s, {warm[1]:.1f} s" for cold, warm in results[::2]]
-    return " | ".join(["", name, *times, *starts, ""]).strip()
+            cold, warm = (timed(case, device, checks, cache, **options) for _ in range(2))
+        return min(cold[0], warm[0]), f"{cold[1]:.1f} s, {warm[1]:.1f} s"
+
+    peer, peer_start = cold_and_warm(current_manifest(), False)
+    plain, _ = cold_and_warm("reference", False)
+    checked, start = cold_and_warm("reference", True)
+    errors, _ = cold_and_warm("reference", False, with_errors=True)
+    ratios = (f"{each / peer:.2f}×" for each in (plain, checked, errors, checked + errors))
+    return " | ".join(["", name, f"{peer:.2f} s", *ratios, peer_start, start, ""]).strip()
 
 
 def race():
     places = None, "shared memory", "a buffer"
     with tempfile.TemporaryDirectory() as cache:
-        sound, *racy = (timed(flash_attention(race=each), "reference", True, cache, not each)[2] for each in places)
+        sound, *racy = (timed(flash_attention(race=each), "reference", True, cache, not each)[0] for each in places)
     return "\n".join(f"A race in {place}: {each / sound:.1f}×" for place, each in zip(places[1:], racy, strict=True))
 
 
 if __name__ == "__main__":
     print(
-        "| Workload | lavapipe | `--no-checks` | Every check | lavapipe's start-up | The executor's |",
-        "|---" * 6 + "|",
+        "| Workload | lavapipe | `--no-checks` | Every check | Errors | Both | lavapipe's start-up | The executor's |",
+        "|---" * 8 + "|",
         sep="\n",
     )
     for name in sys.argv[1:] or [*WORKLOADS, "race"]:

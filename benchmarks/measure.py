@@ -1,66 +1,65 @@
-"""Times a whole command, and takes the peak memory of its process tree."""
+"""The CPU time and the peak memory of a whole command, with every process that it starts."""
 
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-_SAMPLE_SECONDS = 0.01
-
-
-class Measurement(NamedTuple):
-    seconds: float
-    """The median of the timed runs."""
-    peak_bytes: int
-    """Resident, summed over the processes. Pages that they share count once for each."""
+_SAMPLE_SECONDS = 0.02
 
 
 class Cost(NamedTuple):
     cpu_seconds: float
-    """Of the command and all its children."""
     peak_bytes: int
+    """Resident, summed over the processes. Pages that they share count once for each."""
+    seconds: float
+    """By the clock."""
+    output: str
+    cpu_seconds_to_line: float | None
+    """When the awaited text was first seen on stderr."""
 
 
-def cost_of(command: Sequence[str], status: int = 0) -> Cost:
-    """From one run, for commands that take minutes."""
-    before = os.times()
-    peak_bytes, after = _run(command, status, watch=True), os.times()
-    return Cost(after.children_user + after.children_system - before.children_user - before.children_system, peak_bytes)
-
-
-def spvdbg(*arguments: object) -> list[str]:
+def spvdbg(*arguments: object, logged: bool = False) -> list[str]:
+    """With `logged`, every line of progress goes to stderr, as it would to a terminal."""
     start = "import sys; from spvdbg.cli.main import main; sys.exit(main())"
+    if logged:
+        start = f"import logging; logging.getLogger('spvdbg').addHandler(logging.StreamHandler()); {start}"
     return [sys.executable, "-c", start, *map(str, arguments)]
 
 
-def measure(command: Sequence[str], *, repeats: int = 5, status: int = 0) -> Measurement:
-    """Watching memory takes time from the command, so that has a run of its own, which also warms the file cache."""
-    peak_bytes = _run(command, status, watch=True)
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        _run(command, status, watch=False)
-        times.append(time.perf_counter() - start)
-    return Measurement(statistics.median(times), peak_bytes)
-
-
-def _run(command: Sequence[str], status: int, watch: bool) -> int:
+def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None = None) -> Cost:
+    """From one run. A `status` of None allows both of spvdbg's answers: 0 for a pass, and 1 for a fault."""
     environment = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true"}
-    peak = 0
-    with tempfile.TemporaryFile() as output:
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=environment)
-        while watch and process.poll() is None:
+    peak, to_line = 0, None
+    used: dict[psutil.Process, float] = {}  # The system's count leaves out a worker that nobody waits for.
+    with tempfile.TemporaryDirectory() as folder:
+        output, errors = Path(folder, "output"), Path(folder, "errors")
+        before, began = _of_children(), time.perf_counter()
+        with output.open("wb") as stdout, errors.open("wb") as stderr:
+            process = psutil.Popen(command, stdout=stdout, stderr=stderr, env=environment)
+        tree_seconds = 0.0
+        while process.poll() is None:
             with suppress(psutil.Error):  # a process may end while it is looked at
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+                tree = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in tree))
+                times = {each: each.cpu_times() for each in tree}
+                used |= {each: own.user + own.system for each, own in times.items()}
+                tree_seconds = max(tree_seconds, sum(used.values()), sum(sum(own[:4]) for own in times.values()))
+            if awaited and to_line is None and awaited.encode() in errors.read_bytes():
+                to_line = tree_seconds
             time.sleep(_SAMPLE_SECONDS)
-        if process.wait() != status:
-            output.seek(0)
-            raise RuntimeError(f"{command} ended with status {process.returncode}:\n{output.read().decode()}")
-    return peak
+        seconds, said = time.perf_counter() - began, output.read_text(errors="replace")
+        if process.returncode not in ((0, 1) if status is None else (status,)):
+            raise RuntimeError(f"{command} ended with status {process.returncode}:\n{said}{errors.read_text()}")
+    return Cost(max(_of_children() - before, tree_seconds), peak, seconds, said, to_line)
+
+
+def _of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

@@ -1,12 +1,14 @@
 """What `bisect` costs on large cases, beside one `run`: `python -m benchmarks.scale [SHAPE ...]`."""
 
+import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import measure, spvdbg
+from benchmarks.measure import cost_of, spvdbg
 from spvdbg import Buffer, Case, Launch, Module, save_case
 from tests.planted.fault import kernel
 
@@ -24,6 +26,11 @@ def _chain(shaders: list[Module], total: int) -> Case:
 def launches() -> Case:
     """10,000 launches, the last with a wrong sign"""
     return _chain([kernel("y[i] = x[i] + 1;")] * 9_999 + [kernel("y[i] = -x[i] - 1;")], 10_000)
+
+
+def rounding() -> Case:
+    """10,000 launches, whose rounding adds up to more than the tolerance"""
+    return replace(_chain([kernel("y[i] = x[i] + 0.1;")] * 10_000, 1_000), rtol=1e-7)
 
 
 def overrun() -> Case:
@@ -65,19 +72,32 @@ def length() -> Case:
     return _chain([kernel("float v = x[i] - 99;" + "v += 1;" * 5_000 + "y[i] = v;")], 5_099)
 
 
+VERDICTS = {
+    launches: "definition-mismatch",
+    rounding: "permitted-difference",
+    overrun: "undefined-behaviour",
+    shaders: "definition-mismatch",
+    weights: "definition-mismatch",
+    cache: "undefined-behaviour",
+    length: "definition-mismatch",
+}
+
+
 def main(names: list[str]) -> None:
-    print("| Case | `run` | `bisect` | Ratio | Memory of `run` | Of `bisect` |\n" + "|---" * 6 + "|")
-    for shape in (launches, overrun, shaders, weights, cache, length):
+    print("| Case | `run` | `bisect` | Memory of `run` | Of `bisect` |\n" + "|---" * 5 + "|")
+    for shape, verdict in VERDICTS.items():
         if names and shape.__name__ not in names:
             continue
         with tempfile.TemporaryDirectory() as folder:
             save_case(shape(), case := Path(folder, "case"))
             run, bisect = (
-                measure(spvdbg(*command, case, "--device", "llvmpipe"), repeats=1, status=1)
+                cost_of(spvdbg(*command, case, "--device", "llvmpipe", "--json"), status=None)
                 for command in (["run"], ["bisect", "--out", Path(folder, "out")])
             )
-        times = f"{run.seconds:.1f} s | {bisect.seconds:.1f} s | {bisect.seconds / run.seconds:.1f}×"
-        print(f"| {shape.__doc__} | {times} | {run.peak_bytes / 1e6:,.0f} MB | {bisect.peak_bytes / 1e6:,.0f} MB |")
+        assert json.loads(bisect.output)["verdict"] == verdict, bisect.output
+        times = f"{run.cpu_seconds:.1f} s | {bisect.cpu_seconds / run.cpu_seconds:.1f}×"
+        memory = f"{run.peak_bytes / 1e6:,.0f} MB | {bisect.peak_bytes / 1e6:,.0f} MB"
+        print(f"| {shape.__doc__} | {times} | {memory} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import spvdbg
 from shaders.sources import kernels
 from shaders.sources.samples import SAMPLES, Sample
 from shaders.sources.stray_block import with_stray_block
-from spvdbg.case.manifest import FORMAT, BufferEntry, LaunchEntry, Manifest, format_manifest
+from spvdbg.case.manifest import BufferEntry2, LaunchStep, Manifest, format_manifest
 
 
 def compile_shader(sample: Sample) -> tuple[str, bytes]:
@@ -23,9 +23,9 @@ def compile_shader(sample: Sample) -> tuple[str, bytes]:
 
 def manifest(sample: Sample, entry: str) -> Manifest:
     random = set(sample.input_names) - set(sample.inputs)
-    buffers = {name: BufferEntry(*each, "random" if name in random else None) for name, each in sample.buffers.items()}
-    launch = LaunchEntry(f"{entry}.spv", entry, sample.groups, sample.bindings, sample.push_constants.hex())
-    return Manifest(FORMAT, buffers, [launch], sample.rtol, sample.atol)
+    buffers = {name: BufferEntry2(*each, "random" if name in random else None) for name, each in sample.buffers.items()}
+    launch = LaunchStep(f"{entry}.spv", entry, sample.groups, sample.bindings, sample.push_constants.hex())
+    return Manifest(2, buffers, [launch], rtol=sample.rtol, atol=sample.atol)
 
 
 def write_sample(sample: Sample, folder: Path) -> None:

@@ -1,6 +1,8 @@
 """The example kernels, as TVM modules. Importing this needs TVM; compiling needs its Vulkan."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import tvm
 from tvm import relax
@@ -34,6 +36,24 @@ def softmax_dynamic(columns: int) -> tvm.IRModule:
     builder = relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(builder.emit(relax.op.nn.softmax(x)))
+    return builder.get()
+
+
+def dlight_matmul(size: int) -> tvm.IRModule:
+    """Relax's own product of square matrices. The default GPU schedule, dlight's, tiles and unrolls it."""
+    return _of_operator(relax.op.matmul, a=(size, size), b=(size, size))
+
+
+def dlight_conv2d(image: tuple[int, ...], weight: tuple[int, ...]) -> tvm.IRModule:
+    """Relax's own convolution, padded by 1, which dlight schedules as a product."""
+    return _of_operator(partial(relax.op.nn.conv2d, padding=1), image=image, weight=weight)
+
+
+def _of_operator(operator: Callable[..., relax.Expr], **shapes: tuple[int, ...]) -> tvm.IRModule:
+    parameters = [relax.Var(name, relax.TensorType(shape, "float32")) for name, shape in shapes.items()]
+    builder = relax.BlockBuilder()
+    with builder.function("main", parameters):
+        builder.emit_func_output(builder.emit(operator(*parameters)))
     return builder.get()
 
 

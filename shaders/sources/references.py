@@ -24,6 +24,18 @@ def gemm(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64).T, a.dtype)
 
 
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b`, summed in double precision."""
+    return gemm(a, b.T)
+
+
+def conv2d(image: Array, weight: Array) -> Array:
+    """Of NCHW images and OIHW weights, padded by 1."""
+    padded = np.pad(image.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, weight.shape[2:], (2, 3))
+    return np.asarray(np.einsum("nchwij,ocij->nohw", windows, weight), image.dtype)
+
+
 def forward_difference(x: Array) -> Array:
     """Each element's successor minus itself. The last of a row stays as it is."""
     return np.concatenate([np.diff(x, axis=-1), x[..., -1:]], axis=-1)

@@ -13,6 +13,7 @@ from shaders.sources import references
 from shaders.sources.references import Array
 
 EPSILON = 1e-5
+IMAGE, FILTERS = (1, 32, 28, 28), (64, 32, 3, 3)
 RMSNORM_RTOL = {"f16": 2e-3, "bf16": 8e-3, "f32": 1e-5, "f64": 1e-10}
 
 
@@ -150,6 +151,24 @@ SAMPLES: dict[str, Sample] = {
     "rmsnorm-4096": replace(rmsnorm((4096, 4096), "f32"), stores_expected=False),
     "matmul-512x128x512": SMALL_MATMUL,
     "matmul-half-launched": replace(SMALL_MATMUL, groups=(4, 8, 1)),
+    "dlight-matmul": Sample(
+        "dlight_matmul",
+        (256,),
+        buffers=dict.fromkeys(("a", "b", "out"), ("float32", (256, 256))),
+        bindings=("a", "b", "out"),
+        groups=(8, 8, 1),
+        reference=references.matmul,
+        stores_expected=False,
+    ),
+    "dlight-conv2d": Sample(
+        "dlight_conv2d",
+        (IMAGE, FILTERS),
+        buffers={"image": ("float32", IMAGE), "weight": ("float32", FILTERS), "out": ("float32", (1, 64, 28, 28))},
+        bindings=("out", "image", "weight"),
+        groups=(25, 2, 1),
+        reference=references.conv2d,
+        stores_expected=False,
+    ),
     "matmul-1024x512x1024": matmul(1024, 512, 1024),
     "matmul-2048x2048x2048": matmul(2048, 2048, 2048),
     "matmul-4096x1024x4096": matmul(4096, 1024, 4096),
