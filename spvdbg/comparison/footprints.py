@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 from spvdbg.case.model import Case
-from spvdbg.case.steps import Barrier, Launch, Step
+from spvdbg.case.steps import Barrier, HostWrite, Launch, Step
 from spvdbg.comparison.playback import Playback
 from spvdbg.devices.device import Reference
+from spvdbg.devices.fit import has_addresses
 from spvdbg.devices.outcome import Footprint, RunOptions, StepOutcome
 
 
@@ -21,21 +23,26 @@ def footprints(case: Case, steps: Collection[int], reference: Reference) -> dict
     if not steps:
         return {}
     last = max(steps)
-    # Any other launch only has its recorded results written.
-    kept: list[Step] = [
-        Barrier() if isinstance(step, Launch) and index not in steps else step
-        for index, step in enumerate(case.steps[: last + 1])
-    ]
+    launches = [case.steps[each] for each in steps]
+    is_all_needed = has_addresses(case)
+    needed = {case.span(name).memory for launch in launches for name in launch.buffers}
+
+    def is_taken(index: int, step: Step) -> bool:
+        if isinstance(step, Launch):
+            return index in steps
+        return is_all_needed or (isinstance(step, HostWrite) and case.span(step.target).memory in needed)
+
+    # Any other step only has its recorded changes written, where they are needed.
+    taken = [step if is_taken(index, step) else Barrier() for index, step in enumerate(case.steps[: last + 1])]
 
     def recorded() -> Iterator[StepOutcome]:
-        for outcome in Playback(case):
-            yield outcome
-            if outcome.step == last:
-                return
+        for outcome in islice(Playback(case), last + 1):
+            changes = (each for each in outcome.changes if is_all_needed or each.target in needed)
+            yield replace(outcome, changes=tuple(changes))
 
     marking = _Marking(reference.info.quirks, reference.timeout, reference.worker)
     found, known = {}, dict[object, Footprint]()
-    with closing(marking.follow(case.with_steps(kept), recorded(), checks=False)) as outcomes:
+    with closing(marking.follow(case.with_steps(taken), recorded(), checks=False)) as outcomes:
         for _, own in outcomes:
             if own.step in steps and own.ok:
                 # A program repeats itself, so those that are alike share their room.

@@ -1,146 +1,155 @@
-"""Missing barriers. Of the steps that nothing orders, only those that really touch the same bytes are at fault."""
+"""Faults in a recording's commands: steps that really touch the same bytes in no order, and invalid transfers."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, raw
-from spvdbg.case.buffers import Span, linked
+from spvdbg.case.buffers import linked
 from spvdbg.case.model import Case
-from spvdbg.case.steps import SIGNAL, Barrier, Launch
+from spvdbg.case.recording import HOST, InvalidTransfer
+from spvdbg.case.steps import Launch
+from spvdbg.comparison.footprints import footprints
 from spvdbg.comparison.playback import Playback
+from spvdbg.comparison.state import State
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
-from spvdbg.rules.ordering import COMPUTE, Access, Unordered, shared, unordered_pairs
+from spvdbg.rules.ordering.accesses import COMPUTE, Access, narrowed, possible_accesses
+from spvdbg.rules.ordering.conflicts import Conflict, conflicts, contested_steps
 
 
-class Hazard(NamedTuple):
-    pair: Unordered
-    shared_bytes: int
-    """Those that the writer writes and the other may reach."""
-    load: Finding | None
-    """If it is a launch that reads one of them."""
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    fault: Conflict | InvalidTransfer
+    first: int
+    last: int
+    """The steps that it takes to show it. They hold a launch."""
+    launch: int
+    """The index of the launch that it goes by."""
+    positions: tuple[int, ...] = ()
+    """In that launch's shader."""
+    load: Finding | None = None
+    """If a launch reads the bytes of a conflict: a load of them that affects its result."""
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the layer's own barriers and waits keep it from showing in the recorded values."""
+        return isinstance(self.fault, Conflict)
 
 
 def hazards(case: Case, reference: Reference) -> Iterator[Hazard]:
-    """The first of each two kernels. Launches that repeat earlier ones in all but their inputs are not looked at."""
-    pairs: dict[object, Unordered] = {}
-    for each in unordered_pairs(case):
-        if not (each.earlier.is_atomic and each.later.is_atomic):
-            pairs.setdefault((*((case.steps[side.step], side[1:]) for side in each[:2]), each.span), each)
-    waiting = sorted(pairs.values(), key=lambda each: each.later.step, reverse=True)
-    needed = Counter(side.step for each in waiting for side in each[:2])
-    playback, touches, named = Playback(case), dict[int, _Touches](), set()
-    for outcome in playback if waiting else ():
-        if outcome.step in needed:
-            step = case.steps[outcome.step]
-            touches[outcome.step] = _Touches(
-                playback.state.alone(step) if isinstance(step, Launch) else None, reference
-            )
-        while waiting and waiting[-1].later.step == outcome.step:
-            pair = waiting.pop()
-            kernels = tuple(getattr(case.steps[side.step], "shader", None) for side in pair[:2])
-            if kernels not in named and (found := _confirmed(pair, touches)):
-                named.add(kernels)
-                yield found
-            for side in pair[:2]:
-                needed[side.step] -= 1
-                if not needed[side.step]:
-                    del touches[side.step]
+    """The first of each kind of invalid transfer, and the first between each two kernels or commands."""
+    assert case.recording
+    transfers = {(each.command, each.problem): each for each in reversed(case.recording.invalid_transfers)}
+    for transfer in reversed(transfers.values()):
+        yield _placed(case, transfer, transfer.step, transfer.step - 1)
+    yield from sorted(_confirmed(case, _real_accesses(case, reference), reference), key=lambda each: each.last)
 
 
-def _confirmed(pair: Unordered, touches: "dict[int, _Touches]") -> Hazard | None:
-    writer, other = (pair.earlier, pair.later) if pair.earlier.writes else (pair.later, pair.earlier)
-    written = touches[writer.step].written(writer, pair.span)
-    if other.writes:
-        written &= touches[other.step].written(other, pair.span)
-    if not (count := int(written.sum())):
-        return None
-    if other.writes or other.stage != COMPUTE:
-        return Hazard(pair, count, None)
-    load = touches[other.step].load_of(other, pair.span, written)
-    return Hazard(pair, count, load) if load else None
-
-
-class _Touches:
-    """What a step does to its bytes. For a launch, the reference executor's record of unwritten ones tells."""
-
-    def __init__(self, alone: Case | None, reference: Reference) -> None:
-        self._alone, self._reference = alone, reference
-        self._written: dict[str, Array] = {}
-
-    def written(self, access: Access, span: Span) -> Array:
-        """A bool for each byte of the span."""
-        if self._alone is None:
-            return np.ones(span.stop - span.start, bool)
-        if access.buffer not in self._alone.buffers:  # nothing that the launch is given has its address
-            return np.zeros(span.stop - span.start, bool)
-        name, buffer = access.buffer, self._alone.buffers[access.buffer]
-        if name not in self._written:
-            outcome = self._reference.run(self._marked(name, 0, np.ones(buffer.nbytes, bool)), kept=[name])
-            left = outcome.unwritten.get(name, np.full(buffer.shape, not outcome.ok))
-            self._written[name] = ~np.repeat(raw(left) != 0, buffer.numpy_dtype.itemsize)
-        return self._written[name][span.start - access.span.start : span.stop - access.span.start].copy()
-
-    def load_of(self, access: Access, span: Span, mask: Array) -> Finding | None:
-        """One that reads a masked byte, in a way that affects the launch."""
-        if not self._alone or access.buffer not in self._alone.buffers:
-            return None
-        case = self._marked(access.buffer, span.start - access.span.start, mask)
-        findings = self._reference.run(case, kept=[access.buffer]).findings
-        same = case.overlapping(access.buffer)
-        return next((each for each in findings if each.kind == "unwritten-read" and each.buffer in same), None)
-
-    def _marked(self, name: str, offset: int, mask: Array) -> Case:
-        case = self._alone
-        assert case
-        memory, start, _ = case.span(name)
-        unwritten = np.zeros(case.buffers[memory].nbytes, bool)
-        unwritten[start + offset :][: mask.size] = mask
-        return case.with_buffers(linked({**case.buffers, memory: replace(case.buffers[memory], unwritten=unwritten)}))
-
-
-def described(hazard: Hazard, case: Case) -> tuple[str, list[str]]:
-    """The summary, and the evidence."""
-    recording = case.recording
-    assert recording
-    earlier, later, _, is_executed_in_order = hazard.pair
-    numbers = dict(zip(case.launch_steps, (each.number for each in recording.launches), strict=True))
-
-    def named(access: Access) -> str:
-        command = recording.commands[access.step]
-        return f"launch {numbers[access.step]} ({command})" if access.step in numbers else command
-
-    does, did = ("writes" if each.writes else "reads" for each in (later, earlier))
-    buffer = (later if later.step in numbers else earlier).buffer
-    barriers = [(at, each) for at in range(earlier.step, later.step) if isinstance(each := case.steps[at], Barrier)]
-    lack = "no barrier between them" if not barriers else "too narrow a barrier between them"
-    summary = f"{named(later)} {does} bytes of {buffer} that {named(earlier)} {did}, with {lack}."
-    touched = f"{hazard.load.buffer}[{hazard.load.index}]" if hazard.load else f"{hazard.shared_bytes:,} bytes"
-    found = [f"On these inputs, both really touch {touched}."]
-    signalled = {stage for _, each in barriers for stage in each.target_stages}
-    for at, each in barriers[-3:]:
-        command, stages = recording.commands[at], each.source_stages
-        if any(stage.startswith(SIGNAL) and stage not in signalled for stage in stages):
-            found.append(f"The signal for {command} is given before {named(earlier)}, so it doesn't cover that.")
+def _real_accesses(case: Case, reference: Reference) -> list[Access]:
+    """Those that may be in a conflict, going by their ranges, each cut down to the bytes that it really touches."""
+    possible = possible_accesses(case)
+    contested = contested_steps(case, possible)
+    possible = [each for each in possible if each.step in contested]
+    touched = footprints(case, {each.step for each in possible if each.use.stage == COMPUTE}, reference)
+    real: list[Access] = []
+    for each in possible:
+        if each.use.stage == COMPUTE:
+            real += narrowed(each, _launch_of(case, each).shader, touched.get(each.step, ()))
         else:
-            scopes = _scope(stages, each.source_access), _scope(each.target_stages, each.target_access)
-            found.append(f"{command} orders {' before '.join(scopes)}{_coverage(each, case, later)}.")
-    source, target = (_scope([each.stage], [each.kind] * earlier.writes) for each in (earlier, later))
-    why = "The commands run in order, but the write need not be seen. " * is_executed_in_order
-    found.append(f"{why}Add a barrier from {source} to {target} that covers those bytes.")
-    return summary.replace("launch", "Launch", summary.startswith("launch")), found
+            real.append(each)
+    return real
 
 
-def _coverage(barrier: Barrier, case: Case, access: Access) -> str:
-    start, spans = case.span(access.buffer).start, (case.span(name) for name in barrier.buffers)
-    if span := next((shared(each, access.span) for each in spans if each.overlaps(access.span)), None):
-        return f", for bytes {span.start - start:,} to {span.stop - start - 1:,} of {access.buffer}"
-    return ", for other bytes" * bool(barrier.buffers)
+def _confirmed(case: Case, accesses: Sequence[Access], reference: Reference) -> Iterator[Hazard]:
+    """A shader's read counts only if it affects the launch, which is seen on the inputs that it had."""
+    settled: set[Hashable] = set()
+    earlier_reads: dict[int, list[Conflict]] = defaultdict(list)
+
+    def first_of_each(found: Iterable[tuple[Conflict, Finding | None]]) -> Iterator[Hazard]:
+        for conflict, load in found:
+            if conflict.makers not in settled:
+                settled.add(conflict.makers)
+                yield _of_conflict(case, conflict, load)
+
+    playback = Playback(case)
+    for step, group in groupby(conflicts(case, accesses, settled), key=lambda each: each.later.step):
+        reads: list[Conflict] = []
+        for conflict in group:
+            reader = conflict.reader
+            if reader and reader.use.stage == COMPUTE:
+                (reads if reader is conflict.later else earlier_reads[reader.step]).append(conflict)
+            elif reader is None or reader.use.queue != HOST or _is_surely_read(conflict):
+                yield from first_of_each([(conflict, None)])
+        if reads := [each for each in reads if each.makers not in settled]:
+            yield from first_of_each(_loads(case, playback.advance_to(step), reads, reference))
+    playback = Playback(case)
+    for step in sorted(earlier_reads):
+        if reads := [each for each in earlier_reads[step] if each.makers not in settled]:
+            yield from first_of_each(_loads(case, playback.advance_to(step), reads, reference))
 
 
-def _scope(stages: Sequence[str], access: Sequence[str]) -> str:
-    return f"{'|'.join(stages) or 'NONE'} ({'|'.join(access) or 'no access'})"
+def _launch_of(case: Case, access: Access) -> Launch:
+    launch = case.steps[access.step]
+    assert isinstance(launch, Launch)
+    return launch
+
+
+def _is_surely_read(conflict: Conflict) -> bool:
+    """The host's reads can't be seen. A wide range, most of which is at rest, says nothing of these bytes."""
+    _, start, stop = conflict.later.span
+    return bool(2 * np.diff(conflict.runs).sum() >= stop - start)
+
+
+def _loads(
+    case: Case, state: State, found: Sequence[Conflict], reference: Reference
+) -> Iterator[tuple[Conflict, Finding]]:
+    """For conflicts with one reader. The executor is told that their bytes are unwritten, and reports their use."""
+    readers = [each.reader for each in found if each.reader]
+    alone = state.alone(_launch_of(case, readers[0]))
+    masks = {}
+    for conflict, reader in zip(found, readers, strict=True):
+        if reader.buffer in alone.buffers:
+            memory, start, _ = alone.span(reader.buffer)
+            if memory not in masks:
+                masks[memory] = np.zeros(alone.buffers[memory].nbytes, bool)
+            for low, high in (conflict.runs + (start - reader.span.start)).tolist():
+                masks[memory][low:high] = True
+    marked = {name: replace(alone.buffers[name], unwritten=mask) for name, mask in masks.items()}
+    outcome = reference.run(alone.with_buffers(linked({**alone.buffers, **marked})), kept=list(masks)[:1])
+    for load in (each for each in outcome.faults if each.kind == "unwritten-read" and each.buffer in case.buffers):
+        if nearest := _conflict_at(case, load, found):
+            yield nearest, load
+
+
+def _conflict_at(case: Case, load: Finding, found: Iterable[Conflict]) -> Conflict | None:
+    """The one whose bytes are nearest to the element that was loaded, which may be of another type than theirs."""
+    assert load.buffer
+    memory, start, _ = case.span(load.buffer)
+    byte = start + (load.index or 0) * case.buffers[load.buffer].numpy_dtype.itemsize
+
+    def distance(conflict: Conflict) -> int:
+        return int(np.maximum(conflict.runs[:, 0] - byte, byte + 1 - conflict.runs[:, 1]).min())
+
+    return min((each for each in found if each.later.span.memory == memory), key=distance, default=None)
+
+
+def _of_conflict(case: Case, conflict: Conflict, load: Finding | None) -> Hazard:
+    earlier, later = conflict.earlier, conflict.later
+    is_hosts = later.use.queue == HOST
+    steps = [earlier.step] if is_hosts else [later.step, earlier.step]
+    hazard = _placed(case, conflict, earlier.step, later.step - 1 if is_hosts else later.step, steps)
+    reader = conflict.reader
+    is_readers = load and reader and reader.step == case.launch_steps[hazard.launch]
+    return replace(hazard, positions=(load.position or 0,) if load and is_readers else (), load=load)
+
+
+def _placed(case: Case, fault: Conflict | InvalidTransfer, first: int, last: int, steps: Sequence[int] = ()) -> Hazard:
+    """At the first of `steps` that is a launch. Failing that, at the next launch, or else at the last."""
+    step = next((each for each in steps if isinstance(case.steps[each], Launch)), last + 1)
+    launch = min(bisect_left(case.launch_steps, step), len(case.launches) - 1)
+    step = case.launch_steps[launch]
+    return Hazard(fault, min(first, step), max(last, step), launch)

@@ -8,7 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import raw
 from spvdbg.case.model import Case
-from spvdbg.case.recording import Recording
+from spvdbg.case.recording import HostAccess, Recording
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
 from spvdbg.comparison.state import State
 from spvdbg.devices.changes import in_memory
@@ -38,8 +38,12 @@ class Playback:
         self._case, self._launches = case, case.recording.launches
         self.state = State(case)
         """Before the step whose outcome was last drawn."""
+        self._outcomes = self._played()
 
     def __iter__(self) -> Iterator[StepOutcome]:
+        return self._outcomes
+
+    def _played(self) -> Iterator[StepOutcome]:
         launch = 0
         for index, step in enumerate(self._case.steps):
             is_launch = isinstance(step, Launch)
@@ -67,6 +71,7 @@ class Playback:
         return ()
 
     def advance_to(self, step: int) -> State:
+        """To just before a step that has not been drawn yet."""
         next((each for each in self if each.step >= step), None)
         return self.state
 
@@ -96,5 +101,15 @@ def cut(case: Case, first: int, last: int) -> Case:
             break
     own = (replace(each, data=each.data.copy()) if isinstance(each, HostWrite) else each for each in steps)
     part = replace(case, buffers=playback.state.buffers(names) if buffers is None else buffers, expected={})
-    launches, commands = tuple(recorded.values()), recording.commands[first : last + 1]
-    return part.with_steps(own).with_recording(replace(recording, launches=launches, commands=commands, gaps={}))
+    kept = recording.of_steps(first, last + 1, tuple(recorded.values()))
+    by_host = (moved for each in kept.host_accesses for moved in _within(each, case, part))
+    return part.with_steps(own).with_recording(replace(kept, host_accesses=tuple(dict.fromkeys(by_host))))
+
+
+def _within(access: HostAccess, whole: Case, part: Case) -> Iterator[HostAccess]:
+    """The part's memories are pieces of the whole's. A read that is cut down would seem more precise than it was."""
+    for name in (each for each in part.buffers if each in whole.buffers):
+        (memory, start, stop), (piece, moved, _) = whole.span(name), part.span(name)
+        low, high = max(start, access.start), min(stop, access.stop)
+        if memory == access.memory and low < high and (access.writes or 2 * (high - low) >= access.stop - access.start):
+            yield replace(access, memory=piece, start=low + moved - start, stop=high + moved - start)

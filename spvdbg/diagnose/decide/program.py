@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from spvdbg.case.model import Case
-from spvdbg.comparison.hazards import Hazard, described
+from spvdbg.comparison.hazard_wording import described
+from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
 from spvdbg.comparison.playback import cut
 from spvdbg.comparison.run import Place, places_in

@@ -1,0 +1,1 @@
+"""Which of a recording's steps Vulkan's synchronization orders, for the three stages that compute work has."""
