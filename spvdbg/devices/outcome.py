@@ -28,6 +28,7 @@ FindingKind = Literal[
     "same-value-race",
     "unwritten-read",
     "undefined-result",
+    "harmless-undefined",
     "divergent-barrier",
     "endless-loop",
     "fragment-dependence",
@@ -152,7 +153,7 @@ class Finding:
 
     @property
     def is_note(self) -> bool:
-        return self.kind in ("same-value-race", "robust-overrun")
+        return self.kind in ("same-value-race", "robust-overrun", "harmless-undefined")
 
 
 class Footprint(NamedTuple):

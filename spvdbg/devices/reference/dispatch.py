@@ -107,6 +107,9 @@ class Dispatch:
                 self._set("limit", -1)
                 return
 
+    def shadow(self, field: str) -> Array:
+        return self._shadows[field]
+
     def racing_regions(self) -> frozenset[str]:
         """Their kinds."""
         sites = (self.kernel.sites[each["key"] >> 32] for each in self.records() if not each["key"] & NOTE)

@@ -7,7 +7,8 @@ import numpy as np
 from spvdbg.case.arrays import numpy_dtype
 from spvdbg.case.steps import Launch
 from spvdbg.devices.outcome import Finding, FindingKind
-from spvdbg.devices.reference.checking import endless, taint
+from spvdbg.devices.reference.checking import endless
+from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.codegen.emit import FINISHED
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.dispatch import Dispatch
@@ -25,6 +26,7 @@ class Describer:
         self._kernel, self._module = dispatch.kernel, launch.shader
         self._reversed = "reverse-order" in self._kernel.plan.quirks
         self._records = {each["key"]: each for each in dispatch.records()}
+        self._left: dict[int, set[int]] = {}
 
     def findings(self) -> list[Finding]:
         """The checks of one instruction's components, and of its inlined copies, make one finding."""
@@ -38,6 +40,8 @@ class Describer:
                 if first is not finding:
                     merged[identity] = replace(first, count=first.count + finding.count)
         kept = [each for (_, pair), each in merged.items() if not (each.is_note and ("race", pair) in merged)]
+        harmful = {each.position for each in kept if each.kind in ("unwritten-read", "undefined-result")}
+        kept = [each for each in kept if not (each.kind == "harmless-undefined" and each.position in harmful)]
         foremost = set(sorted(kept, key=lambda each: (each.kind != "endless-loop", each.is_note))[:MOST_FINDINGS])
         return [each for each in kept if each in foremost]
 
@@ -151,14 +155,25 @@ class Describer:
             start = f"is undefined when {origin.text} (first {operands}in {self._who(first)}), and such a"
             found = replace(self._located(origin, first), kind="undefined-result", values=values)
         where = "" if self._who(record) == self._who(first) else f" in {self._who(record)}"
+        message = f"{self._name(origin.position)} {start} value reaches {reached}{where}"
+        if sink.kind == "passing" and not (sink.slot is not None and number in self._left_in(sink.slot)):
+            why = "it is written over" if sink.access else "nothing that is stored depends on that"
+            found, message = replace(found, kind="harmless-undefined"), f"{message}, but {why}"
         return replace(
             found,
-            message=f"{self._name(origin.position)} {start} value reaches {reached}{where}",
+            message=message,
             other=sink.position,
             other_workgroup=self._workgroup(record["ordinal"]),
             other_invocation=self._invocation(record["invocation"]),
             count=record["count"],
         )
+
+    def _left_in(self, slot: int) -> set[int]:
+        """The sites whose undefined values a buffer still holds."""
+        if slot not in self._left:
+            taints = self._dispatch.shadow(f"taints{slot}").view(np.int64)
+            self._left[slot] = set(np.unique(taints[taints != 0] >> taint.SITE_SHIFT).tolist())
+        return self._left[slot]
 
     def _undefined_behaviour(self, site: Site, record: Record, _: int) -> Finding:
         values = tuple(_shown(record[field], dtype) for field, dtype in zip("abc", site.formats, strict=False))
@@ -199,6 +214,7 @@ _DESCRIPTIONS = {
     "access": Describer._race,
     "behaviour": Describer._undefined_behaviour,
     "sink": Describer._undefined,
+    "passing": Describer._undefined,
     "barrier": Describer._divergent_barrier,
     "loop": Describer._endless_loop,
 }

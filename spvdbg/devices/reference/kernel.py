@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, cached_property, reduce
 
 from spvdbg.devices.reference.arena import MOST_FIELDS, RECORD_FIELDS, Arena
-from spvdbg.devices.reference.checking import endless, races, taint
+from spvdbg.devices.reference.checking import endless, races
 from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.checking.checks import Checks
 from spvdbg.devices.reference.checking.footprints import Footprints, footprint_fields
@@ -13,6 +13,7 @@ from spvdbg.devices.reference.checking.forwarding import forward_writes
 from spvdbg.devices.reference.checking.metering import meter_loops
 from spvdbg.devices.reference.checking.promotion import promote_variables
 from spvdbg.devices.reference.checking.screening import Screening
+from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.codegen import runtime
 from spvdbg.devices.reference.codegen.emit import Emitter
 from spvdbg.devices.reference.codegen.jit import MachineCode
@@ -60,7 +61,7 @@ class Kernel:
     def shadows(self, slot: int) -> dict[str, int]:
         """The zeroed arrays that a slot's checks need: the field that points to each, and its bytes for each cell."""
         fields = self.arena.fields
-        wanted = {f"owners{slot}": 4, f"stamps{slot}": 24 if f"plane{slot}" in fields else 8}
+        wanted = {f"owners{slot}": 4, f"taints{slot}": 8, f"stamps{slot}": 24 if f"plane{slot}" in fields else 8}
         wanted |= dict.fromkeys(footprint_fields(slot), 1) if self.plan.footprints else {}
         return {field: cell_bytes for field, cell_bytes in wanted.items() if field in fields}
 

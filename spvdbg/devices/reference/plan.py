@@ -159,7 +159,7 @@ class Wait(NamedTuple):
 
 
 SiteKind = Literal[
-    "bounds", "robust", "stray", "access", "unwritten", "undefined", "behaviour", "sink", "barrier", "loop"
+    "bounds", "robust", "stray", "access", "unwritten", "undefined", "behaviour", "sink", "passing", "barrier", "loop"
 ]
 
 

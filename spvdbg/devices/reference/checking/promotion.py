@@ -1,7 +1,7 @@
 """Turns local variables into values. A loop's counter is then seen to be the same in all the lanes of a vector."""
 
 from spvdbg.devices.reference.checking.forwarding import is_fixed
-from spvdbg.devices.reference.checking.taint import maybe_unwritten
+from spvdbg.devices.reference.checking.undefined.taint import maybe_unwritten
 from spvdbg.devices.reference.ir import Block, Builder, Node
 from spvdbg.devices.reference.plan import Region
 

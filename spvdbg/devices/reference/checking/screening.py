@@ -4,9 +4,10 @@ They carry no taints and keep no stamps. At anything that the full checks might 
 """
 
 from spvdbg.devices.reference.arena import Arena, Place
-from spvdbg.devices.reference.checking import races, taint
+from spvdbg.devices.reference.checking import races
 from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.checking.spans import Span, reads_in_bulk
+from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.plan import Region

@@ -7,7 +7,8 @@ from pathlib import Path
 from string import Template
 
 from spvdbg.devices.reference.arena import Stop
-from spvdbg.devices.reference.checking import endless, races, taint
+from spvdbg.devices.reference.checking import endless, races
+from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.codegen.emit import FINISHED
 from spvdbg.devices.reference.plan import Trait
 
