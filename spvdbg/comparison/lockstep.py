@@ -23,7 +23,7 @@ from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import StepOutcome
 from spvdbg.devices.session import Watched
 from spvdbg.errors import SpvdbgError
-from spvdbg.precision.interval import distance
+from spvdbg.precision.grading import distance
 from spvdbg.precision.judgement import Grade
 from spvdbg.spirv.module import Module
 

@@ -12,7 +12,7 @@ from spvdbg.case.compare import Comparison, Mask, Mismatch, wrong_elements
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Carried, Outcome
-from spvdbg.precision.grading import CHUNK_BYTES, Graded, Stretch, distance, error_of, graded, judgement_of
+from spvdbg.precision.grading import CHUNK_BYTES, Graded, Stretch, distance, error_of, graded, judgement_of, permitted
 from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.precision.permission import Permission
 from spvdbg.precision.rounding_mode import OTHER_MODE, may_be_other_mode, milder
@@ -100,7 +100,7 @@ class PermittedError:
         if name not in self._outcome.errors:
             return np.zeros(exact.shape)
         errors = self._outcome.errors[name].part(part.start * exact.itemsize, part.stop * exact.itemsize)
-        likely = error_of(exact, errors.likely)
+        likely = permitted(error_of(exact, errors.likely), error_of(exact, errors.worst))
         is_own = errors.tags[:: exact.itemsize] >> CAUSE_BITS == FORMAT_NUMBERS.get(exact.dtype.name)
         return np.where(is_own | (likely == 0), likely, np.inf)
 

@@ -1,7 +1,7 @@
 """Runs a function's stages on the reference executor, and judges values by its definition."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import Comparison, Mask, compare
-from spvdbg.comparison.allowance import Allowance, Undecided
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError
@@ -86,7 +86,7 @@ class StageOracle:
             return None
         own = {name: values[theirs] for name, theirs in zip(self.definition.program.results, self._names, strict=True)}
         try:
-            return None if self._allowance.explain(own) else comparison
+            return None if self._permitted.comparison(own, *self.tolerance).passed else comparison
         except (Undecided, SpvdbgError):
             raise CannotRun("it with other roundings, which may explain a difference") from None
 
@@ -112,7 +112,6 @@ class StageOracle:
         return {each.buffer: each.wrong & odd[each.buffer] for each in moved if each.buffer in odd}
 
     @cached_property
-    def _allowance(self) -> Allowance:
-        program, (rtol, atol) = self.definition.program, self.tolerance
-        exact = {own: self.definition.values[name] for own, name in zip(program.results, self._names, strict=True)}
-        return Allowance(replace(program.case, rtol=rtol, atol=atol), exact, self._reference)
+    def _permitted(self) -> PermittedError:
+        program = self.definition.program
+        return PermittedError(program.case, program.results, self._reference)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from spvdbg.devices.outcome import Carried, DeviceInfo, Outcome, RunOptions, StepOutcome
+from spvdbg.devices.outcome import Carried, DeviceInfo, Outcome, RunOptions, StepOutcome, Tracing
 from spvdbg.devices.quirks import check_quirks, subgroup_size_of
 from spvdbg.devices.worker import Worker
 from spvdbg.errors import SpvdbgError
@@ -109,8 +109,10 @@ class Reference(Device):
         worker: Worker | None = None,
         perturbation: Perturbation | None = None,
         carried: Carried = "nothing",
+        tracing: Tracing | None = None,
     ) -> None:
         self._quirks, self._perturbation, self._carried = check_quirks(quirks), perturbation, carried
+        self._tracing = tracing
         name = ":".join(filter(None, ["reference", ",".join(sorted(self._quirks))]))
         super().__init__(worker or Worker("reference"), name, timeout)
 
@@ -133,12 +135,12 @@ class Reference(Device):
     def perturbed(self, perturbation: Perturbation) -> Reference:
         return Reference(self._quirks, self.timeout, self.worker, perturbation)
 
-    def carrying(self, carried: Carried) -> Reference:
+    def carrying(self, carried: Carried, tracing: Tracing | None = None) -> Reference:
         """Its runs give each buffer's errors too. They must be made without checks."""
-        return Reference(self._quirks, self.timeout, self.worker, self._perturbation, carried)
+        return Reference(self._quirks, self.timeout, self.worker, self._perturbation, carried, tracing)
 
     def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
-        return case, replace(options, perturbation=self._perturbation, carried=self._carried)
+        return case, replace(options, perturbation=self._perturbation, carried=self._carried, tracing=self._tracing)
 
     def judging(self, device: DeviceInfo) -> Reference:
         """The trusted side for a device: no quirks, and the same subgroup size."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from spvdbg.precision.judgement import Judgement
-from spvdbg.precision.permission import Permission, Perturbation
+from spvdbg.precision.permission import Perturbation
 
 if TYPE_CHECKING:  # so that a worker can be started before NumPy is loaded
     from spvdbg.case.arrays import Array
@@ -102,6 +102,15 @@ class DeviceInfo:
         return f"{self.name} (simulated)" if self.simulated else self.name
 
 
+class Tracing(NamedTuple):
+    """How the reference executor carries errors for a shader that records its values. What it loads is exact."""
+
+    log: str
+    """The only buffer whose errors are wanted."""
+    exchanged: tuple[tuple[int, int], ...] = ()
+    """The ids of a device's values, which are exact too. Each comes with that of the result which it replaces."""
+
+
 @dataclass(frozen=True)
 class RunOptions:
     checks: bool = True
@@ -123,11 +132,7 @@ class RunOptions:
     """Whether the reference executor reports the bytes that each launch touches. It goes with no checks."""
     carried: Carried = "nothing"
     """For the reference executor."""
-
-    @property
-    def any_size(self) -> bool:
-        """Whether its code should serve buffers of any size. A trace's replays differ in that of their log."""
-        return self.perturbation is not None and self.perturbation.compiled_for == frozenset(Permission)
+    tracing: Tracing | None = None
 
 
 @dataclass(frozen=True)

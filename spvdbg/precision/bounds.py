@@ -23,6 +23,8 @@ DRIFT_MARGIN = 32
 then come to a third of √n times that. So the basic operations get a margin that covers 10,000, where that is cheap:
 at 16 bits it would excuse anything.
 """
+JUMP_MARGIN = 2
+"""A flip or a flush has its whole effect or none, and several may fall together."""
 RELAXED_RANGE = 2.0**14
 
 
@@ -34,9 +36,6 @@ class Operation(NamedTuple):
     y: Value
     width: int
     """Of the precision that it is held to: 16 under RelaxedPrecision."""
-
-    def rounded(self, value: Value) -> Value:
-        return abs(value) * ULP[self.width]
 
     def ulps(self, count: Value) -> Value:
         """Past the basic operations, a double need only be as good as a float."""
@@ -50,12 +49,8 @@ def _exp_error(op: Operation) -> Value:
     return op.ulps(abs(op.x) * 2 + op.by_width(1, 3))
 
 
+# Sums, products and conversions are rounded to a neighbour, so they are within one ULP.
 ERROR_BOUNDS: dict[str, Callable[[Operation], Value]] = {
-    # Sums may be reordered, so their rounding goes by their terms.
-    "add": lambda op: (abs(op.x) + abs(op.y)) * ULP[op.width],
-    "multiply": lambda op: op.rounded(op.result),
-    "convert": lambda op: op.rounded(op.result),
-    "fma": lambda op: op.rounded(op.result) + op.rounded(op.x * op.y),
     "divide": lambda op: op.ulps(2.5),
     "inversesqrt": lambda op: op.ulps(2),
     "sqrt": lambda op: op.ulps(4.5),  # 1 / inversesqrt
@@ -112,7 +107,6 @@ def _smooth_step(f: Arithmetic, low: Value, high: Value, x: Value) -> Value:
 INHERITED: dict[str, Callable[..., Value]] = {
     "OpFRem": lambda f, x, y: f.subtract(x, f.multiply(y, f.whole("trunc", f.divide(x, y)))),
     "OpFMod": lambda f, x, y: f.subtract(x, f.multiply(y, f.whole("floor", f.divide(x, y)))),
-    "Fma": lambda f, x, y, z: f.add(f.multiply(x, y), z),
     "Pow": lambda f, x, y: f.libm("exp2", f.multiply(y, f.libm("log2", x))),
     "Radians": lambda f, x: f.multiply(f.multiply(x, math.pi / 180), 1),
     "Degrees": lambda f, x: f.multiply(f.multiply(x, 180 / math.pi), 1),
@@ -127,8 +121,6 @@ INHERITED: dict[str, Callable[..., Value]] = {
     "Atanh": lambda f, x: f.libm("log", f.divide(f.add(x, 1), -f.subtract(x, 1))) * 0.5,
     "SmoothStep": _smooth_step,
 }
-
-ROUNDS_TIES = frozenset({"Round", "PackSnorm4x8", "PackUnorm4x8", "PackSnorm2x16", "PackUnorm2x16"})
 
 # The instructions that need not follow an execution mode. In a shader with none of them, the mode holds throughout.
 _ANY_FUNCTION = frozenset({"OpExtInst", "OpFRem", "OpFMod", "OpAtomicFAddEXT", "OpGroupNonUniformFAdd"})

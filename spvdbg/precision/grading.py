@@ -22,6 +22,7 @@ from spvdbg.precision.stored import (
 
 CHUNK_BYTES = 1 << 18
 WIDEST = 8
+_BESIDE_A_JUMP = 1.125
 
 
 class Stretch(NamedTuple):
@@ -72,6 +73,11 @@ def error_of(values: Array, stored: Array) -> Array:
             error = top.view(float) - base
         error = np.where(steps == 0, 0, np.where(error >= 0, error, np.inf))
     return np.where(~steps == 0, np.inf, error)
+
+
+def permitted(likely: Array, worst: Array) -> Array:
+    """Added in squares, small errors vanish beside a jump, though they come on top of it."""
+    return np.asarray(np.minimum(likely * _BESIDE_A_JUMP, worst))
 
 
 def _format_of(dtype: np.dtype[np.generic]) -> Format:
@@ -140,7 +146,7 @@ def _gaps(found: Graded) -> Array:
 def with_grades(found: Graded) -> Graded:
     """From its values, errors and causes."""
     gaps, causes, format_ = _gaps(found), found.causes, _format_of(found.right.dtype)
-    is_likely = gaps <= found.likely
+    is_likely = gaps <= permitted(found.likely, found.worst)
     if format_.fraction_bits:
         got, right = found.got.astype(float), found.right.astype(float)
         if not (is_finite := np.isfinite(got) & np.isfinite(right)).all():
@@ -189,5 +195,5 @@ def judgement_of(elements: Iterable[tuple[str, Graded]], not_carried: str = "") 
 def _departure(buffer: str, found: Graded, at: int) -> Departure:
     number = float if _format_of(found.right.dtype).fraction_bits else int
     values = number(found.got[at]), number(found.right[at])
-    errors = float(found.likely[at]), float(found.worst[at])
+    errors = float(permitted(found.likely[at], found.worst[at])), float(found.worst[at])
     return Departure(buffer, int(found.indices[at]), found.right.dtype.name, *values, *errors)

@@ -16,11 +16,11 @@ def may_be_other_mode(judgement: Judgement, shaders: Iterable[Module]) -> bool:
     """It makes a long float16 sum drift further than is likely, and changes results that NoContraction makes exact."""
     if judgement.grade == Grade.DOUBTFUL and judgement.permission in (Permission.ROUNDING, Permission.INHERITED):
         return True
-    return judgement.grade > Grade.PERMITTED and any(map(_has_precise_results, shaders))
+    return judgement.grade > Grade.PERMITTED and any(map(has_precise_results, shaders))
 
 
 @lru_cache(maxsize=256)
-def _has_precise_results(shader: Module) -> bool:
+def has_precise_results(shader: Module) -> bool:
     return any("NoContraction" in each.operands for _, each in shader.find("OpDecorate"))
 
 

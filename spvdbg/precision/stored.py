@@ -28,8 +28,9 @@ class Cause(IntEnum):
     FORMULA_OVERFLOW = 9
     OVERFLOW = 10
     OVERRUN = 11
-    NOT_CARRIED = 12
-    ATOMIC_ORDER = 13
+    UNDEFINED = 12
+    NOT_CARRIED = 13
+    ATOMIC_ORDER = 14
 
     @property
     def permission(self) -> Permission | None:

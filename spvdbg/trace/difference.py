@@ -21,6 +21,7 @@ from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.spirv.reflect import Triple
 from spvdbg.trace.element import Element
+from spvdbg.trace.narrowing import MOST_SITES, Narrowing
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
 from spvdbg.trace.products import first_wrong_product
 from spvdbg.trace.recorder import Plan
@@ -29,6 +30,7 @@ from spvdbg.trace.result import Result, Trace
 from spvdbg.trace.sites import Site, all_sites, has_unseen_stores, sites_at
 
 _MOST_REFINEMENTS = 16
+_MOST_ROUNDS, _LONG_SHADER = 8, 4 * MOST_SITES
 _LIGHTEST = "stores to buffers"
 _SUMMARIES = {
     "value": "%{id} is the first instruction whose value differs from the reference's.",
@@ -95,28 +97,34 @@ class _Hunt:
     def trace(self) -> Trace:
         name = self.element.name(self.case)
         found = Trace("unknown", f"No store writes {name}, and yet it differs.", self.device.info)
-        for workgroup in self._writing_workgroups():
-            found = replace(self._trace_group(workgroup), workgroup=workgroup)
+        for workgroup, store in self._writing_workgroups():
+            found = replace(self._trace_group(workgroup, store), workgroup=workgroup)
             if found.result in ("differs", "rounding"):
                 break
         return found
 
-    def _writing_workgroups(self) -> Iterator[Triple]:
+    def _writing_workgroups(self) -> Iterator[tuple[Triple, int | None]]:
+        """Each with the position of its store."""
         tried = set()
         for side in (self.reference, self.device):  # a store that goes astray may come from another workgroup
             if (writer := find_writer(self.case, side, self.element)) and writer.workgroup not in tried:
                 tried.add(writer.workgroup)
-                yield writer.workgroup
+                yield writer.workgroup, writer.position
         if not tried and has_unseen_stores(self.case.launches[0].shader):
-            yield 0, 0, 0
+            yield (0, 0, 0), None
 
-    def _trace_group(self, workgroup: Triple) -> Trace:
+    def _trace_group(self, workgroup: Triple, store: int | None) -> Trace:
         launch, info = self.case.launches[0], self.device.info
         notes: tuple[str, ...] = ()
         for watched, sites in _levels(launch.shader, launch.entry):
             log.info("tracing %s", watched)
             try:
-                seen = self._watch(workgroup, sites, exact=not notes)
+                if len(sites) > _LONG_SHADER and not notes and store is not None:
+                    sites, seen = self._narrow(workgroup, sites, store)
+                elif len(sites) > _LONG_SHADER and notes and watched != _LIGHTEST:
+                    continue
+                else:
+                    seen = self._watch(workgroup, sites, exact=not notes)
             except SpvdbgError:
                 if watched == _LIGHTEST:
                     raise
@@ -128,6 +136,33 @@ class _Hunt:
             return self._conclude(workgroup, sites, seen, notes)
         summary = "The fault vanishes under any instrumentation, which points at how the driver optimises the shader."
         return Trace("vanished", summary, info, notes=(*notes, "`spvdbg bisect` and `spvdbg reduce` need none."))
+
+    def _narrow(
+        self, workgroup: Triple, sites: tuple[Site, ...], store: int
+    ) -> tuple[tuple[Site, ...], Replayed | None]:
+        """In rounds, from the store of the wrong element. Gives the last round that showed something, with its sites."""
+        narrowing, focus = Narrowing(self.case.launches[0].specialised, sites), [store]
+        best: tuple[tuple[Site, ...], Replayed | None] = sites, None
+        for round_ in range(_MOST_ROUNDS):
+            sample, is_all = narrowing.sample(focus)
+            log.info("tracing %d values", len(sample))
+            if (seen := self._watch(workgroup, sample, exact=True)) is None:
+                break
+            first = seen.first
+            wrong = first if first and not first.permission else None
+            if wrong and narrowing.is_closed(wrong, sample):
+                return sample, seen
+            if wrong or not round_:
+                is_certain = bool(first and first.is_certain and is_all and not wrong)
+                best = sample, seen._replace(first=first and first._replace(is_certain=is_certain))
+            narrowing.clear(sample, wrong and wrong.step.position)
+            if wrong:
+                focus = narrowing.branches if wrong.kind == "path" else [wrong.step.position]
+            elif is_all and (first or focus is narrowing.branches or not narrowing.branches):
+                break
+            elif is_all:  # Perhaps the two sides part where nothing is recorded.
+                focus = narrowing.branches
+        return best
 
     def _conclude(self, workgroup: Triple, sites: tuple[Site, ...], seen: Replayed, setbacks: tuple[str, ...]) -> Trace:
         notes = setbacks + ("The workgroup runs too long to be traced to its end.",) * (not seen.complete)

@@ -8,6 +8,8 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, is_poison
 from spvdbg.case.model import Case
+from spvdbg.precision.grading import error_of
+from spvdbg.precision.stored import CAUSE_BITS, StoredErrors
 from spvdbg.rewrite.instrument.instrumenter import is_numeric
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.pointers import follow, is_pointer, member_of, variable_name
@@ -29,9 +31,21 @@ class Moment(NamedTuple):
     """Among those on this page."""
 
 
+class EventErrors(NamedTuple):
+    likely: Array
+    worst: Array
+    causes: Array
+
+
 class Page:
     def __init__(
-        self, case: Case, sites: tuple[Site, ...], rows: Array, buffers: Mapping[str, Array], earlier: Array | None
+        self,
+        case: Case,
+        sites: tuple[Site, ...],
+        rows: Array,
+        buffers: Mapping[str, Array],
+        earlier: Array | None,
+        errors: StoredErrors | None = None,
     ) -> None:
         self.case, self.sites, self.rows, self.buffers = case, sites, rows, buffers
         self.launch = case.launches[0]
@@ -41,7 +55,7 @@ class Page:
         self.starts, self.counts = own[:, START], own[:, COUNT]
         self.events = rows[HEADER_ROWS + invocations :].reshape(invocations, -1, 4)
         self.lengths = np.clip(self.counts - self.starts, 0, self.events.shape[1])
-        self._earlier = earlier
+        self._earlier, self._errors = earlier, errors
         self._indices: dict[tuple[int, int], Array] = {}
 
     @property
@@ -72,6 +86,25 @@ class Page:
     @cached_property
     def tag_of(self) -> dict[Site, int]:
         return {site: tag for tag, site in enumerate(self.sites, 1)}
+
+    def errors(self, invocations: Array, indices: Array, type_: Type | None) -> EventErrors:
+        """Of some events of one site, in the units of `as_recorded`. The page must have been made with them."""
+        assert self._errors
+        likely, worst, tags = (
+            plane.view(np.uint32).reshape(-1, 4)[HEADER_ROWS + len(self.events) :].reshape(self.events.shape)
+            for plane in (self._errors.likely, self._errors.worst, self._errors.tags)
+        )
+        values = as_recorded(self.events[invocations, indices], type_)
+
+        def amount(plane: Array) -> Array:
+            low, high = (plane[invocations, indices, column] for column in (LOW, HIGH))
+            if values.itemsize == 4:
+                return error_of(values, low)
+            # Where the low word may be anything, the high one tells how far the whole may go.
+            far = np.where(~high == 0, ~np.uint64(0), (high.astype(np.uint64) + 1) << 32)
+            return error_of(values, np.where(~low == 0, far, low))
+
+        return EventErrors(amount(likely), amount(worst), tags[invocations, indices, LOW] % (1 << CAUSE_BITS))
 
     def latest(self) -> Array:
         """Each invocation's last event of each tag, so that the next page can give operands from before its start."""
@@ -189,6 +222,14 @@ def decode(events: Array, type_: Type | None) -> Array:
         return np.ascontiguousarray(events[..., LOW : HIGH + 1]).view(type_.dtype)[..., 0]
     with np.errstate(all="ignore"):
         return (low.view(np.float32) if type_.scalar.kind == "float" else low).astype(type_.dtype)
+
+
+def as_recorded(events: Array, type_: Type | None) -> Array:
+    """The same, but narrow types stay widened to 32 bits."""
+    if type_ and type_.scalar.width == 64:
+        return decode(events, type_)
+    low = np.ascontiguousarray(events[..., LOW])
+    return low.view(np.float32) if type_ and type_.scalar.kind == "float" else low
 
 
 def spelled(lanes: Array | None) -> str | None:

@@ -12,7 +12,8 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.devices.device import Device, finished
+from spvdbg.devices.device import Device, Reference, finished
+from spvdbg.devices.outcome import Tracing
 from spvdbg.rewrite.instrument.launching import check_room_for_log, unused_name
 from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.reflect import Triple
@@ -50,6 +51,8 @@ class Watch:
     """The byte whose writer `plan` looks for."""
     only: int | None = None
     """The one invocation to record, which then has a whole page to itself."""
+    with_errors: bool = False
+    """The device is the reference executor, and its pages say how far each value may be off."""
 
     @property
     def launch(self) -> Launch:
@@ -80,7 +83,7 @@ class Watch:
     def _run(self, rows: Array, earlier: Page | None = None) -> Page:
         launch, name = self.launch, unused_name("log", self.case.buffers)
         check_room_for_log(launch, self.device.info)
-        shader = recording_shader(launch.specialised, launch.entry, launch.free_binding, self.plan)
+        shader, exchanged = recording_shader(launch.specialised, launch.entry, launch.free_binding, self.plan)
         logged = replace(launch.with_view(name, launch.free_binding), shader=shader)
         if self.alone and not axes_read(launch.shader, "NumWorkgroups"):
             x, y, z = self.workgroup
@@ -88,9 +91,19 @@ class Watch:
         case = replace(
             self.case.with_buffers({**self.case.buffers, name: Buffer.of(rows)}), launches=(logged,), expected={}
         )
-        outcome = self.device.run(case, checks=False)
+        device = self.device
+        if self.with_errors and isinstance(device, Reference):
+            device = device.carrying("errors", Tracing(name, exchanged))
+        outcome = device.run(case, checks=False)
         buffers = dict(finished(outcome, self.device, "It does give one when it is not traced.").buffers)
-        return Page(self.case, self.plan.sites, buffers.pop(name), buffers, earlier.latest() if earlier else None)
+        return Page(
+            self.case,
+            self.plan.sites,
+            buffers.pop(name),
+            buffers,
+            earlier.latest() if earlier else None,
+            outcome.errors.get(name),
+        )
 
     def pages(self) -> Iterator[Page]:
         """From the first event on. The last page has `is_last`, unless there are more than `MOST_PAGES`."""
@@ -98,7 +111,7 @@ class Watch:
         longest, room, start = int(page.counts.max()), self.room(PAGE_EVENTS), 0
         if not page.is_last and longest <= room:  # a whole run can be compared more strictly
             page = self.page(0, longest)
-        yield page.trimmed()
+        yield page if self.with_errors else page.trimmed()
         for _ in range(MOST_PAGES):
             if page.is_last:
                 return

@@ -33,6 +33,12 @@ TAG, LOW, HIGH, EPOCH = range(4)
 """The columns of an event. A tag is 1 more than the site's index, and an epoch counts the barriers before it."""
 
 _WORKGROUP_SCOPE = 2
+_OF_AN_OPERATION = (
+    "NoContraction",
+    "RelaxedPrecision",
+    "FPRoundingMode",
+    "SaturatedToLargestFloat8NormalConversionEXT",
+)
 
 
 class Plan(NamedTuple):
@@ -46,8 +52,14 @@ class Plan(NamedTuple):
     """
 
 
+class RecordingShader(NamedTuple):
+    module: Module
+    exchanged: tuple[tuple[int, int], ...]
+    """In a replay: each id that now names the other device's value, with the id of the shader's own."""
+
+
 @lru_cache(maxsize=16)
-def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> Module:
+def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> RecordingShader:
     recorder = _Recorder(module, entry, binding, plan)
     for _, group in groupby(enumerate(plan.sites, 1), lambda pair: pair[1][:2]):
         tags, sites = zip(*group, strict=True)
@@ -60,13 +72,14 @@ def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> Mo
     if plan.replay:
         recorder.leave_loops_after_page()
     recorder.wrap_entry()
-    return recorder.build()
+    return RecordingShader(recorder.build(), tuple(recorder.exchanged))
 
 
 class _Recorder(Instrumenter):
     def __init__(self, module: Module, entry: str, binding: int, plan: Plan) -> None:
         super().__init__(module, entry, binding, lanes=4)
         self._replay = plan.replay
+        self.exchanged: list[tuple[int, int]] = []
         self._count, self._start, self._room, self._base = (self.private() for _ in range(4))
         self._epoch, self._diverged, self._sought, self._invocation = (self.private() for _ in range(4))
         self._pair = self.vector_of(self.word, 2)
@@ -131,6 +144,10 @@ class _Recorder(Instrumenter):
         answers = [self._call(code, *each) for each in zip(tags, self.words(code, own, type_), strict=True)]
         if is_exchanged:
             self.replace(site.position, instruction._replace(result=own))
+            self.exchanged.append((value, own))
+            for name in _OF_AN_OPERATION:
+                if (arguments := module.decoration(value, name)) is not None:
+                    self.require("OpDecorate", own, name, *arguments)
             pairs = [self.split(code, answer, 2) for answer in answers]
             self.from_words(code, [(low, high) for low, high in pairs], type_, result=value)
 

@@ -1,7 +1,8 @@
 """Compares what a device recorded with what the reference executor makes of the same operands."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,29 +10,21 @@ import numpy as np
 from spvdbg.case.arrays import Array, bits, is_poison
 from spvdbg.case.compare import wrong_elements
 from spvdbg.devices.device import Reference
-from spvdbg.precision.interval import accepted, distance, moved, overflowed
-from spvdbg.precision.permission import BOUNDED, FIRST_SAMPLES, Permission, Perturbation, samples
+from spvdbg.precision.grading import Graded, distance, with_grades
+from spvdbg.precision.judgement import Grade
+from spvdbg.precision.permission import Permission
+from spvdbg.precision.rounding_mode import OTHER_MODE, has_precise_results
+from spvdbg.precision.stored import Cause
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import Module
-from spvdbg.trace.page import Moment, Page, decode
+from spvdbg.trace.page import Moment, Page, as_recorded, decode
 from spvdbg.trace.paging import Watch
 from spvdbg.trace.recorder import EPOCH, LOW
 from spvdbg.trace.result import DifferenceKind, Step
 from spvdbg.trace.sites import watched_type
 
-_MARGIN = 16  # for fusing and reordering with an instruction's neighbours
-_ALL = frozenset(Permission)
-# In the order in which they are tried on a difference.
-_OF_FLOATS = {
-    Permission.ROUNDING: samples(Permission.ROUNDING, compiled_for=_ALL)[:FIRST_SAMPLES],
-    **{
-        each: samples(each, compiled_for=_ALL)
-        for each in (Permission.DENORMALS, Permission.SIGNED_ZERO, Permission.TIE)
-    },
-    Permission.INHERITED: samples(Permission.INHERITED, Permission.ROUNDING, compiled_for=_ALL),
-    **{each: samples(each) for each in (Permission.NO_BOUND, Permission.NON_FINITE)},
-}
+_MARGIN = 8  # for rearranging with neighbours whose recorded values a driver need not have used
 
 
 class Difference(NamedTuple):
@@ -54,8 +47,7 @@ class Replayed(NamedTuple):
 
 def replaying(watch: Watch, reference: Reference) -> Watch:
     """The reference executor's side of a device's watch."""
-    unperturbed = Perturbation(frozenset(), compiled_for=_ALL)
-    return replace(watch, device=reference.perturbed(unperturbed), plan=watch.plan._replace(replay=True))
+    return replace(watch, device=reference, plan=watch.plan._replace(replay=True), with_errors=True)
 
 
 def replay(
@@ -109,7 +101,6 @@ class _Comparison:
         self._tags = ours.tags[self._where]
         self._permissions = np.full(len(self._tags), None, object)
         self._drift = np.zeros(len(self._tags))
-        self._replays: dict[Perturbation, Array] = {}
         for tag in np.unique(self._tags):
             self._judge(tag, undefined_at, exact)
 
@@ -117,7 +108,8 @@ class _Comparison:
         """Finds what permits each of one site's differences."""
         module, site, indices = self._ours.module, self._ours.sites[tag - 1], np.flatnonzero(self._tags == tag)
         type_, opcode = watched_type(module, site), module.instructions[site.position].opcode
-        got, right = (decode(each.events[self._where][indices], type_) for each in (self._ours, self._theirs))
+        invocations, turns = (each[indices] for each in self._where)
+        got, right = (decode(each.events[invocations, turns], type_) for each in (self._ours, self._theirs))
         left = np.ones(len(indices), bool)
         with np.errstate(all="ignore"):
             self._drift[indices] = np.nan_to_num(distance(got, right) / np.abs(right.astype(float)), posinf=0)
@@ -126,29 +118,35 @@ class _Comparison:
             self._permissions[indices[left & mask]] = permission
             left[mask] = False
 
-        def results(perturbations: Sequence[Perturbation]) -> list[Array]:
-            return [decode(self._replayed(each)[indices], type_) for each in perturbations]
-
         if opcode.startswith("OpAtomic") and site.kind == "value":
             permit(Permission.ATOMIC_ORDER, left.copy())
         if opcode == "OpLoad" and site.kind == "value" and site.position not in undefined_at:
             permit(Permission.UNDEFINED, is_poison(right) | (~bits(right) == 0))  # as unwritten memory reads
         if not exact:
             permit(Permission.ROUNDING, ~wrong_elements(got, right, self._ours.case.rtol, self._ours.case.atol))
-        for permission, perturbations in _OF_FLOATS.items() if _has_floats(module, site.position) else ():
-            if left.any() and permission in BOUNDED:
-                tried = results(perturbations)
-                permit(permission, accepted(got, right, tried, _MARGIN) | overflowed(right, tried))
-            elif left.any():
-                permit(permission, moved(right, results(perturbations)))
-        if left.any() and site.position not in undefined_at:
-            permit(Permission.UNDEFINED, moved(right, results(samples(Permission.UNDEFINED)[:2])))
+        found = self._graded(self._theirs, indices)
+        is_permitted = found.grades < Grade.FORBIDDEN
+        if site.position in undefined_at:
+            is_permitted &= found.causes != Cause.UNDEFINED
+        for cause in np.unique(found.causes[is_permitted]):
+            permit(Cause(cause).permission or Permission.ROUNDING, is_permitted & (found.causes == cause))
+        if left.any() and _has_floats(module, site.position) and has_precise_results(module):
+            other = self._graded(self._in_other_mode, indices)
+            permit(Permission.ROUNDING, (other.grades < Grade.FORBIDDEN) & (other.causes != Cause.UNDEFINED))
 
-    def _replayed(self, perturbation: Perturbation) -> Array:
-        if perturbation not in self._replays:
-            watch = replace(self._watch, device=self._reference.perturbed(perturbation))
-            self._replays[perturbation] = watch.replay(self._ours, None).events[self._where]
-        return self._replays[perturbation]
+    def _graded(self, replayed: Page, indices: Array) -> Graded:
+        """Some differing events of one site."""
+        invocations, turns = (each[indices] for each in self._where)
+        type_ = watched_type(replayed.module, replayed.sites[self._tags[indices[0]] - 1])
+        got, right = (as_recorded(each.events[invocations, turns], type_) for each in (self._ours, replayed))
+        likely, worst, causes = replayed.errors(invocations, turns, type_)
+        margin = _MARGIN if got.dtype.kind == "f" else 1
+        return with_grades(Graded(indices, got, right, likely, worst * margin, causes, indices))
+
+    @cached_property
+    def _in_other_mode(self) -> Page:
+        device = self._reference.with_quirks({*self._reference.info.quirks, OTHER_MODE})
+        return replace(self._watch, device=device).replay(self._ours, None)
 
     def _first(self, chosen: Array, permission: Permission | None = None) -> Difference | None:
         if (at := next(self._ours.in_order(*(each[chosen] for each in self._where)), None)) is None:

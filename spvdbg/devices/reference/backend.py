@@ -2,7 +2,7 @@
 
 import gc
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +11,15 @@ from spvdbg import limits
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.steps import HostWrite, Launch, View
+from spvdbg.case.steps import Launch, View
 from spvdbg.devices.addresses import Addresses
-from spvdbg.devices.changes import Start, joined, stretches
+from spvdbg.devices.changes import Start, joined
 from spvdbg.devices.disputes import Dispute
 from spvdbg.devices.outcome import DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes, Memory
 from spvdbg.devices.reference.errors import planes
+from spvdbg.devices.reference.errors.grader import LaunchGrader
 from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import shared_runtime
@@ -37,14 +38,11 @@ from spvdbg.devices.reference.plan import (
 from spvdbg.devices.reference.tiers import Runner, kernel_for
 from spvdbg.devices.stepper import Machine, Report
 from spvdbg.errors import SpvdbgError
-from spvdbg.precision.grading import Graded, Stretch, graded, judgement_of
-from spvdbg.precision.judgement import Grade, Judgement
-from spvdbg.precision.rounding_mode import OTHER_MODE, may_be_other_mode, milder
+from spvdbg.precision.judgement import Judgement
 from spvdbg.precision.stored import StoredErrors, first_places
 from spvdbg.spirv.module import Module
 
 _MOST_ADDRESSED = 64
-_RUNS_OF_A_SAMPLING = 16  # What rounding permits is sampled in about so many runs of the same code.
 
 
 class ReferenceBackend:
@@ -66,7 +64,6 @@ class _Executor(Machine):
         self._memories: dict[str, Memory] = {}
         self._spans = {name: case.span(name) for name in case.buffers}
         self._shapes: dict[Module, set[Shape]] = defaultdict(set)
-        self._runs = _RUNS_OF_A_SAMPLING if options.perturbation and not options.any_size else 1
         self._repeats = Counter(each.shader for each in case.launches)
         self._perturbed = {
             shader: perturbation_fields(options.perturbation, shader) if options.perturbation else {}
@@ -130,49 +127,24 @@ class _Executor(Machine):
         return {name: self.read(self._spans[name]) for name, each in self._memories.items() if each.is_changed}
 
     def judge(self, index: int, launch: Launch, disputed: Sequence[Dispute]) -> Judgement | None:
-        """Runs the launch again, carrying errors."""
         if self._options.perturbation:
             return None
-        options = replace(self._options, checks=False, timeout=self._options.timeout / 2, carried="errors")
-        found = self._judged(index, launch, disputed, options)
-        if OTHER_MODE in options.quirks or not may_be_other_mode(found, [launch.shader]):
-            return found
-        spans = {each.within for each in disputed}
-        self._rewind(disputed)
-        before = [(span, self.read(span).copy()) for span in spans]
-        found = milder(
-            found, self._judged(index, launch, disputed, replace(options, quirks=options.quirks | {OTHER_MODE}))
-        )
-        for span, contents in before:  # It may have changed bytes that nobody disputes.
-            for start, stop in list(stretches(self.read(span), contents)):
-                self.restore(HostWrite(span.memory, contents[start:stop], span.start + start))
-        return found
 
-    def _rewind(self, disputed: Sequence[Dispute]) -> None:
-        for each in disputed:
-            self.restore(HostWrite(each.span.memory, each.before, each.span.start))
+        def run(quirks: frozenset[str]) -> Report:
+            self._forget_errors(launch)
+            # Two such runs must end before the parent loses patience.
+            timeout = self._options.timeout / 2
+            options = replace(self._options, checks=False, timeout=timeout, quirks=quirks, carried="errors")
+            return self._launch(index, launch, options)
 
-    def _judged(self, index: int, launch: Launch, disputed: Sequence[Dispute], options: RunOptions) -> Judgement:
-        self._rewind(disputed)
+        judgement = LaunchGrader(self, self._case, launch, disputed).judgement(run, self._options.quirks)
+        self._forget_errors(launch)
+        return judgement
+
+    def _forget_errors(self, launch: Launch) -> None:
         self._not_carried.clear()
-        try:
-            if (report := self._launch(index, launch, options)).status != "ok":
-                return Judgement(Grade.DOUBTFUL, not_carried=report.message)
-            return judgement_of(self._graded(launch, disputed), self.not_carried())
-        finally:
-            for name in {each.buffer for each in self._views(launch)}:
-                self._memory(self._spans[name].memory).errors = None
-
-    def _graded(self, launch: Launch, disputed: Sequence[Dispute]) -> Iterator[tuple[str, Graded]]:
-        for within in dict.fromkeys(each.within for each in disputed):
-            memory, errors = within.memory, self.errors(within.memory)
-            name = next((each for each in launch.buffers if self._spans[each] == within), memory)
-            found = (
-                Stretch(span.start - self._spans[name].start, led, self.read(span), errors and errors.part(*span[1:]))
-                for around, span, _, led, _ in disputed
-                if around == within
-            )
-            yield from ((name, each) for each in graded(found, self._case.buffers[name].numpy_dtype))
+        for view in self._views(launch):
+            self._memory(self._spans[view.buffer].memory).errors = None
 
     def launch(self, index: int, launch: Launch) -> Report:
         return self._launch(index, launch, self._options)
@@ -190,7 +162,7 @@ class _Executor(Machine):
             fields |= {f"strays{slot}": each.ctypes.data for slot, each in strays.items()}
             fields["first_place"] = self._first_places[launch.shader]
             runner = Runner(plan, launch.groups, buffers, fields, options.timeout)
-            dispatch, names = runner.run(self._runs * self._repeats[launch.shader]), [each.buffer for each in views]
+            dispatch, names = runner.run(self._repeats[launch.shader]), [each.buffer for each in views]
             found = (Describer(each, launch, index, names).findings() for each in (runner.sample, dispatch) if each)
             findings = tuple({(e.kind, e.position, e.other): e for each in found for e in each}.values())
         except (Unsupported, SpvdbgError) as error:
@@ -254,6 +226,10 @@ class _Executor(Machine):
         records[PUSH_CONSTANTS] = constants.written
         inexact = frozenset(slot for slot, span in covers.items() if self.errors(span.memory))
         errors = ErrorPlan(inexact, self._options.carried != "nothing", options.carried == "errors and origins")
+        if options.tracing:  # Its code serves buffers of any size, since the pages of a log differ.
+            log = self._spans[options.tracing.log]
+            slot = next(slot for slot, span in covers.items() if span == log)
+            errors = ErrorPlan(log_slot=slot, exchanged=options.tracing.exchanged)
         plan = Plan(
             launch.specialised,
             launch.entry,
@@ -262,9 +238,9 @@ class _Executor(Machine):
             launch.subgroup_size or self._options.subgroup_size,
             placements,
             frozenset(slot for slot, each in records.items() if each is not None and options.checks),
-            self._shape(launch) if len(self._shapes[launch.shader]) == 1 and not self._options.any_size else None,
+            self._shape(launch) if len(self._shapes[launch.shader]) == 1 and not options.tracing else None,
             features=MEANINGFUL_FEATURES & (self._case.enabled or Enabled()).features,
-            perturbed=self._options.perturbation.compiled_for if self._options.perturbation else frozenset(),
+            perturbed=options.perturbation is not None,
             errors=None if options.carried == "nothing" else errors,
             pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
             footprints=self._options.footprints,
@@ -272,7 +248,8 @@ class _Executor(Machine):
         written = {slot for slot, region in kernel_for(plan).buffers.items() if region.written and slot in covers}
         for slot in written:
             self._memory(covers[slot].memory).for_writing()
-        carried = {slot: self._errors_of(covers[slot]) for slot in written | inexact if plan.errors}
+        with_errors = written | inexact if errors.log_slot is None else {errors.log_slot}
+        carried = {slot: self._errors_of(covers[slot]) for slot in with_errors if plan.errors}
         buffers = {slot: Bytes(self.raw(span), records[slot], carried.get(slot)) for slot, span in covers.items()}
         return plan, buffers | {PUSH_CONSTANTS: constants, NOWHERE: Bytes(np.empty(0, np.uint8))}
 

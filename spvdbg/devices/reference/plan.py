@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import Literal, NamedTuple
 
-from spvdbg.precision.permission import Permission
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
@@ -50,6 +49,18 @@ class ErrorPlan(NamedTuple):
     """Those that have errors when it starts."""
     across_launches: bool = False
     finds_culprits: bool = False
+    log_slot: int | None = None
+    """In a trace, the only buffer that gets errors."""
+    exchanged: tuple[tuple[int, int], ...] = ()
+    """As `Tracing` has them."""
+
+    def stores_errors(self, region: "Region") -> bool:
+        return region.kind == "buffer" and self.log_slot in (None, region.slot)
+
+    def reads_errors(self, region: "Region") -> bool:
+        return region.kind != "buffer" or (
+            self.log_slot is None and (region.written or region.slot in self.inexact_slots)
+        )
 
 
 class Plan(NamedTuple):
@@ -75,8 +86,8 @@ class Plan(NamedTuple):
     """The kinds of region in which a race is already known, so that screening looks for no more."""
     features: frozenset[str] = frozenset()
     """Those of `MEANINGFUL_FEATURES` that the device was created with."""
-    perturbed: frozenset[Permission] = frozenset()
-    """The permissions that a launch can have it use."""
+    perturbed: bool = False
+    """Whether a launch can have it hold overflows at the largest number."""
     errors: ErrorPlan | None = None
     pushed_addresses: tuple[tuple[int, int], ...] = ()
     """The offset of each address in the push constants, with its view."""

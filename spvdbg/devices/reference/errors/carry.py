@@ -29,6 +29,7 @@ from spvdbg.devices.reference.ir import Block, Node
 from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.lowering.marks import Mark
 from spvdbg.devices.reference.plan import Access, ErrorPlan, Region
+from spvdbg.precision.bounds import JUMP_MARGIN
 from spvdbg.precision.stored import FORMAT_NUMBERS, FORMATS, Cause
 
 _MOST_MARKS_OF_A_SMALL_KERNEL = 64
@@ -44,8 +45,8 @@ def carry_errors(c: Context, arena: Arena, plan: ErrorPlan) -> set[int]:
 class _Carrier:
     def __init__(self, c: Context, arena: Arena, plan: ErrorPlan) -> None:
         self._builder = builder = c.builder
-        self._predicates = flatten_branches(builder, Flow(builder, {}, plan.inexact_slots).uncertain)
-        flow = Flow(builder, self._predicates, plan.inexact_slots)
+        self._predicates = flatten_branches(builder, Flow(builder, {}, plan).uncertain)
+        flow = Flow(builder, self._predicates, plan)
         self._needed, self._none = flow.needed(), Error.none(builder)
         nodes = [node for block in builder.blocks for node in block.nodes]
         # A later launch may take what a small one stores as an index.
@@ -56,7 +57,7 @@ class _Carrier:
         self._floats = FloatRules(c.module, self._origins, self._error, decisive)
         self._integers = IntegerRules(self._origins, self._error)
         self._shadows = Shadows(arena, plan.finds_culprits)
-        self._inexact_slots = plan.inexact_slots
+        self._plan = plan
         writes = [each for each in nodes if each.op == "write"]
         self._writers = Counter(region for region, _ in {(e.detail.region, e.detail.position) for e in writes})
         self._decided = {block: self._buffers_after(block) for block in builder.blocks if self._is_in_doubt(block)}
@@ -74,7 +75,7 @@ class _Carrier:
         span, found = span_of(self._builder, branch), dict[Region, bool]()
         for block in self._builder.blocks[span.start :]:
             for access in (node.detail for node in block.nodes if node.op == "write"):
-                if access.region.kind == "buffer":
+                if self._plan.stores_errors(access.region):
                     overwrites = access.atomic or self._writers[access.region] > 1
                     found[access.region] = found.get(access.region, False) or overwrites
         return found
@@ -102,6 +103,8 @@ class _Carrier:
                         self._errors[node] = self._error_of(node)
                     if node.op == "mark":
                         marks.append(node)
+                        if node.detail.name == "exchange":
+                            self._floats.exchange(node, node.args[1])
             if block in self._decided:
                 self._branch(block)
         for _, phi in phis:
@@ -162,6 +165,8 @@ class _Carrier:
                 return origins.total(self._error(first), origins.open(is_long, Cause.OVERFLOW, likely=True))
             case "overrun":
                 return origins.open(operands[1], Cause.OVERRUN, likely=True).or_else(operands[1], self._error(first))
+            case "undefined":
+                return origins.total(self._error(first), origins.open(operands[1], Cause.UNDEFINED, likely=True))
             case "order":
                 order = origins.open(self._builder.true, Cause.ATOMIC_ORDER, likely=mark.variant == "likely")
                 return origins.total(self._error(first), order)._replace(format=self._error(first).format)
@@ -184,7 +189,7 @@ class _Carrier:
             return chosen
         apart = gap(yes[0], no[0])
         if yes[0].is_float:
-            likely = squared(apart + lesser(other.likely.apply("float.sqrt"), opened(other.worst)))
+            likely = squared(apart * JUMP_MARGIN + lesser(other.likely.apply("float.sqrt"), opened(other.worst)))
         else:  # Packed values don't lie in a row.
             apart = (highest([chosen.format, other.format]).ne(0) & apart.ne(0)).choose(OPEN, apart)
             likely = apart + other.likely
@@ -211,9 +216,7 @@ class _Carrier:
 
     def _load(self, access: Access, index: Node, guard: Node, value: Node) -> Error:
         region = access.region
-        if region.kind == "buffer" and not (region.written or region.slot in self._inexact_slots):
-            return self._none
-        if region.kind != "buffer" and region not in self._needed:
+        if not (self._plan.reads_errors(region) and (region.kind == "buffer" or region in self._needed)):
             return self._none
         error = self._shadows.load(access, index, guard, value)
         return self._as_float(value, error) if value.is_float and has_planes(region) else error
@@ -229,14 +232,15 @@ class _Carrier:
         self._origins.position = access.position
         error, flips = self._error(value), self._error(runs)
         may_run = runs | is_some(flips.worst)
-        if not flips.is_exact and (region.kind == "buffer" or region in self._needed):
+        has_errors = self._plan.stores_errors(region) or (region.kind != "buffer" and region in self._needed)
+        if not flips.is_exact and has_errors:
             old = builder.effect("peek", value.type, index, guard & may_run, detail=access)
             error = self._either(flips, runs, (value, error), (old, self._load(access, index, guard & may_run, old)))
         if not (misplaced := self._misplaced(index, guard)).is_exact:
             error = self._misplace(node, error, misplaced.unless(~may_run))
         if region.kind == "buffer":
             error = self._opened(error, self._doubts())
-        if region.kind == "buffer" or region in self._needed:
+        if has_errors:
             if value.is_float and has_planes(region):
                 held = builder.effect("copy", value.type, value if flips.is_exact else runs.choose(value, old))
                 self._errors[held] = error
@@ -252,12 +256,16 @@ class _Carrier:
         if access.region.kind != "buffer":
             self._doubt_from_here(misplaced.unless(is_order))
             return self._opened(error, misplaced)
+        if not self._plan.stores_errors(access.region):
+            return error
         self._stray(access.region, misplaced, ~is_order)
         is_last_of_many = is_order & self._shadows.was_ordered(access, index, guard)
         error = self._opened(error, misplaced.unless(is_order & ~is_last_of_many))
         return error._replace(origin=highest([error.origin, misplaced.origin]))
 
     def _stray(self, region: Region, flips: Error, overwrites: Node | bool) -> None:
+        if not self._plan.stores_errors(region):
+            return
         self._shadows.stray(region, "likely", is_some(flips.likely), flips.origin)
         self._shadows.stray(region, "worst", is_some(flips.worst), flips.origin)
         self._shadows.stray(region, "overwrites", is_some(flips.worst) & overwrites, flips.origin)

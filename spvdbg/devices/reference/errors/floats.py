@@ -98,6 +98,7 @@ class FloatRules:
             "extreme": self._extreme,
             "inherit": self._inherit,
             "atan2": self._atan2,
+            "loosen": self._loosen,
             **dict.fromkeys(_MOVES, self._function),
         }
         """Each takes the mark, its node and the operands."""
@@ -119,7 +120,7 @@ class FloatRules:
         source = x.original
         flush = self._origins.of(Cause.DENORMALS, source.detail.position if source.op == "mark" else None)
         origin = (lost > error.worst).choose(flush, error.origin)
-        return error._replace(likely=plus(error.likely, squared(lost)), worst=plus(error.worst, lost), origin=origin)
+        return error._replace(likely=plus(error.likely, squared(lost * bounds.JUMP_MARGIN)), worst=plus(error.worst, lost), origin=origin)
 
     def settled(self, x: Node, *, is_operand: bool = False) -> Error:
         """A float's error, not squared. An infinity or a NaN has no likely error, and has no worst once it is used."""
@@ -234,7 +235,7 @@ class FloatRules:
         for pair in (magnitude(a) * magnitude(b) for a in left for b in right):
             over |= (pair > LARGEST[mark.width]) & (pair < OPEN)
             under |= (pair < SMALLEST_NORMAL[mark.width]) & (pair > 0)
-        lost = self._own(magnitude(result), 1, Cause.DENORMALS).unless(~under)
+        lost = self._own(magnitude(result), bounds.JUMP_MARGIN, Cause.DENORMALS).unless(~under)
         return [self._origins.open(over, Cause.OVERFLOW, likely=False), lost]
 
     def _bounded(self, mark: Mark, result: Node, *operands: Node) -> Error:
@@ -262,7 +263,7 @@ class FloatRules:
             is_power = (divisor.as_int() << 12).eq(0)
             own = own.unless(is_power & self._is_exact(x, y) & _is_product(x, size, divisor, mark.width))
         # The reciprocal may be flushed, or the divisor be an overflow that another driver doesn't have.
-        lost = self._own(magnitude(x) * tiny, 1, Cause.DENORMALS).unless(~(divisor > 1 / tiny))
+        lost = self._own(magnitude(x) * tiny, bounds.JUMP_MARGIN, Cause.DENORMALS).unless(~(divisor > 1 / tiny))
         return self._origins.total(*passed, own, lost, self._overflow(result, x, y).unless(y.eq(0)))
 
     def _function(self, mark: Mark, result: Node, x: Node) -> Error:
@@ -299,12 +300,23 @@ class FloatRules:
         own = self._own(bound).unless(self._is_exact(x) & nearest.eq(x) & (size >= format_.smallest_normal))
         return self._origins.total(self._flushed(x), own, self._overflow(nearest, x))
 
+    def _loosen(self, mark: Mark, result: Node, x: Node) -> Error:
+        return self._origins.total(self._error_of(x), self._own(magnitude(x) * (float(mark.variant) * ULP[x.bits])))
+
+    def exchange(self, result: Node, own: Node) -> None:
+        """A device's value takes the place of the executor's own, whose terms or factors it still stands for."""
+        own = own.original
+        if own in self._sums:
+            self._sums[result] = self._sums[own]
+        if own in self._factors:
+            self._factors[result] = self._factors[own]
+
     def relax(self, x: Node) -> Error:
         """It may be held in 16 bits, with a range of 2 to the 14th."""
         size, fits = magnitude(x), x.cast("fptrunc", "half").cast("fpext", "float").eq(x)
         is_tiny = size < SMALLEST_NORMAL[16]
         own = self._own(size * ULP[16]).unless(fits & self._is_exact(x))
-        own = self._own(size, 1, Cause.DENORMALS).or_else(is_tiny, own)
+        own = self._own(size, bounds.JUMP_MARGIN, Cause.DENORMALS).or_else(is_tiny, own)
         overflows = self._origins.open(size > bounds.RELAXED_RANGE, Cause.OVERFLOW, likely=False)
         return self._origins.total(self._error_of(x), own, overflows)
 
@@ -313,7 +325,7 @@ class FloatRules:
         own = self._own(size * ULP[result.bits]).unless(plus(size, passed.worst) < 2 / ULP[result.bits])
         if max(-x.low, x.high) < 2 / ULP[result.bits] and passed.is_exact:
             return Error.none(x.builder)
-        return self._origins.total(from_figures(passed), own, self._rare_overflow(mark, result))
+        return self._origins.total(from_jumps(passed), own, self._rare_overflow(mark, result))
 
     def _whole(self, mark: Mark, result: Node, x: Node) -> Error:
         """To a whole number, in a float or in an integer."""
@@ -332,7 +344,7 @@ class FloatRules:
         if mark.variant == "nearest":
             origin = is_some(error.worst).choose(origin, self._origins.of(Cause.TIE))
         jumps = jumps._replace(origin=is_some(jumps.worst).choose(origin, 0))
-        return from_figures(jumps) if result.is_float else jumps
+        return from_jumps(jumps) if result.is_float else jumps
 
     def _extreme(self, mark: Mark, result: Node, x: Node, y: Node) -> Error:
         found = from_figures(extreme(self._origins, result, (x, self.settled(x)), (y, self.settled(y))))
@@ -386,6 +398,10 @@ def _is_product(product: Node, x: Node, y: Node, width: int) -> Node:
 def from_figures(error: Error) -> Error:
     """A float's error, from one whose likely figure is not squared."""
     return error._replace(likely=squared(error.likely), format=error.format.like(0))
+
+
+def from_jumps(error: Error) -> Error:
+    return from_figures(error._replace(likely=times(error.likely, bounds.JUMP_MARGIN)))
 
 
 def as_flips(origins: Origins, flips: Error) -> Error:

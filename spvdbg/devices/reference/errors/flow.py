@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from spvdbg.devices.reference.ir import Builder, Node
-from spvdbg.devices.reference.plan import Region
+from spvdbg.devices.reference.plan import ErrorPlan, Region
 
 Carrier = Node | Region
-_PASSING_MARKS = ("same", "join", "field")
+_PASSING_MARKS = ("same", "join", "field", "exchange")
 
 
 def sources_of(node: Node) -> tuple[Carrier, ...]:
     """What its error follows from."""
     if node.op == "read":
         return node.detail.region, *node.args
-    return node.args[1:] if node.op == "mark" else node.args
+    if node.op == "mark":
+        return () if node.detail.name == "exchange" else node.args[1:]
+    return node.args
 
 
 def _is_inexact(node: Node, inexact_slots: Container[int | None]) -> bool:
@@ -40,25 +42,27 @@ def _closure(start: Iterable[Carrier], edges: Mapping[Carrier, list[Carrier]]) -
 
 
 class Flow:
-    def __init__(self, builder: Builder, predicates: Mapping[Node, Node], inexact_slots: Container[int | None]) -> None:
+    def __init__(self, builder: Builder, predicates: Mapping[Node, Node], plan: ErrorPlan) -> None:
         """`predicates` has the condition under which a write happens, for those that have one."""
-        self._builder = builder
+        self._builder, self._plan = builder, plan
         self._sources: dict[Carrier, list[Carrier]] = defaultdict(list)
         for node in _nodes(builder):
             if node.op == "write":
                 self._sources[node.detail.region] += (*node.args, predicates.get(node, builder.true))
+            elif node.op == "read" and not plan.reads_errors(node.detail.region):
+                self._sources[node] += node.args
             elif node.type != "void":
                 self._sources[node] += sources_of(node)
         users: dict[Carrier, list[Carrier]] = defaultdict(list)
         for user, sources in self._sources.items():
             for each in sources:
                 users[each].append(user)
-        self.uncertain = _closure((each for each in _nodes(builder) if _is_inexact(each, inexact_slots)), users)
+        self.uncertain = _closure((each for each in _nodes(builder) if _is_inexact(each, plan.inexact_slots)), users)
 
     def needed(self) -> set[Carrier]:
         """The uncertain values that reach a buffer, a branch or the address of a write."""
         writes = [each for each in _nodes(self._builder) if each.op == "write"]
-        ends: list[Carrier] = [each.detail.region for each in writes if each.detail.region.kind == "buffer"]
+        ends: list[Carrier] = [each.detail.region for each in writes if self._plan.stores_errors(each.detail.region)]
         ends += (index for each in writes for index in each.args[:2])
         ends += (condition for block in self._builder.blocks for condition in block.conditions)
         return _closure(ends, self._sources) & self.uncertain

@@ -98,14 +98,11 @@ class IntegerRules:
         keeps_lanes = (count & 7).eq(0)
         return error.mapped(lambda each: times(each, factor))._replace(format=keeps_lanes.choose(error.format, 0))
 
-    def _steps(self, x: Node, rest: Node, unit: Node, is_signed: bool) -> Error:
-        """How many multiples of a unit it may cross, from `rest` above the last."""
-        error = self._error_of(x)
-        is_float = error.format >= FIRST_FLOAT
+    def _steps(self, error: Error, rest: Node, unit: Node) -> Error:
+        """How many multiples of a unit a value may cross, from `rest` above the last."""
 
         def crossed(each: Node) -> Node:
-            steps = greater(((rest + each) / unit).apply("float.floor"), ((each - rest) / unit).apply("float.ceil"))
-            return steps if is_signed else (~is_float & self._wraps(x, each, is_signed)).choose(OPEN, steps)
+            return greater(((rest + each) / unit).apply("float.floor"), ((each - rest) / unit).apply("float.ceil"))
 
         return error if error.is_exact else error.mapped(crossed)
 
@@ -117,7 +114,12 @@ class IntegerRules:
         if not self._error_of(count).is_exact:
             return self._any(node, x, count)
         unit, format_ = x.like(1) << count, self._error_of(x).format
-        found = self._steps(x, _unsigned(x & unit - 1), _unsigned(unit), node.op == "ashr")
+        error = self._error_of(x)
+        if node.op == "lshr" and not error.is_exact:
+            error = error.mapped(
+                lambda each: ((format_ < FIRST_FLOAT) & self._wraps(x, each, False)).choose(OPEN, each)
+            )
+        found = self._steps(error, _unsigned(x & unit - 1), _unsigned(unit))
         format_ = (count.eq(16) & format_.eq(_SINGLE)).choose(_BFLOAT, (count & 7).eq(0).choose(format_, 0))
         found = self._origins.total(found, self._sign(x, 1)) if count.is_always(x.bits - 1) else found
         return found._replace(format=format_)
@@ -154,7 +156,7 @@ class IntegerRules:
             stays = is_field & (moved <= value) & (value + moved <= most)
             return (steps.eq(0) | stays).choose(moved, most)
 
-        found = self._steps(x, _unsigned(x & unit - 1), step, is_signed=True).mapped(within)
+        found = self._steps(self._error_of(x), _unsigned(x & unit - 1), step).mapped(within)
         if mask.op == "const" and mask.low == -(1 << x.bits - 1):
             found = self._origins.total(found, self._sign(x, -mask.low))
         return found._replace(format=format_)
@@ -233,7 +235,9 @@ class IntegerRules:
         return Error(likely, worst, found.origin, highest([plain, *(each.format for each in errors)]))
 
     def field(self, part: Node, whole: Node, error: Error, start: int) -> Error:
-        """One of the packed values. A piece of a wider one may be anything."""
+        """One of the packed values. Or else a piece of a wider one, which carries reach."""
         is_piece = error.format.eq(0) | _is_wider(error.format, part.bits)
         own = error.mapped(lambda each: from_bits((as_bits(each, f"i{whole.bits}") >> start).resized(part.type)))
-        return _anything(error)._replace(format=error.format.like(0)).or_else(is_piece, own)
+        piece = self._steps(error, _unsigned(whole & (1 << start) - 1), error.worst.like(2.0**start))
+        piece = piece.mapped(lambda each: (each < 2.0**part.bits - 1).choose(each, each.like(OPEN)))
+        return piece._replace(format=error.format.like(0)).or_else(is_piece, own)

@@ -58,9 +58,9 @@ class Context:
         self.module = plan.module
         self.interface = reflect(plan.module, plan.entry)
         self.builder = LaneBuilder(plan.width)
-        self.perturber = Perturber(self.builder, plan, lambda: self.position)
+        perturber = Perturber(self.builder, plan, lambda: self.position)
         self.marks = Marks(self.builder, plan, lambda: self.position)
-        self.floats = Floats.of(plan.module, self.interface.function, plan.quirks, self.perturber, self.marks)
+        self.floats = Floats.of(plan.module, self.interface.function, plan.quirks, perturber, self.marks)
         self.packed_layout = Layout(plan.module, self.length, explicit=False)
         self.explicit_layout = Layout(plan.module, self.length, explicit=True)
         self.sites = Sites()
@@ -99,8 +99,6 @@ class Context:
             raise ValueError(f"%{id_} is not a value")
         if id_ in self._undefs:
             return tuple(self.undefined(each, self.builder.true, "it uses an OpUndef") for each in self.values[id_])
-        if self.plan.perturbed and self.module.positions[id_] < self.module.body_start <= self.position:
-            return tuple(map(self.perturber.constant, self.values[id_]))
         return self.values[id_]
 
     def argument(self, id_: int) -> Argument:
@@ -199,7 +197,7 @@ class Context:
 
     def undefined(self, result: Node, when: Node, reason: str, *shown: Node, signed: bool = True) -> Node:
         """Marks a result as one that the specification leaves open. `shown` are the operands for the message."""
-        result = self.perturber.undefined(result, when)
+        result = self.marks.undefined(result, when)
         if not self.plan.checks or when.is_always(0):
             return result
         site = self.sites.add(Site("undefined", self.position, reason, formats=_formats(shown, signed)))
@@ -210,7 +208,7 @@ class Context:
         if self.plan.checks and not when.is_always(0):
             site = self.sites.add(Site("behaviour", self.position, reason, formats=_formats(shown, signed)))
             self.builder.effect("report", "void", when, *shown, detail=site)
-        return self.perturber.undefined(result, when)
+        return self.marks.undefined(result, when)
 
     def sink(self, value: Node, what: str) -> None:
         """A use that no undefined value may have."""

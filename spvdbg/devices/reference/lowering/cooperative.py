@@ -10,7 +10,6 @@ from spvdbg.devices.reference.lowering.encoded import converted, decoded
 from spvdbg.devices.reference.lowering.memory import Locations, load, locate, store
 from spvdbg.devices.reference.lowering.pointers import choices_of, layout_of
 from spvdbg.devices.reference.lowering.tiles import Tile
-from spvdbg.precision.permission import Permission
 from spvdbg.spirv.types import Type
 
 _WIDEST_ALIGNMENT = 16
@@ -83,7 +82,7 @@ def _load(c: Context) -> Value:
     def component(number: Node) -> None:
         row, column, is_element = tile.place(number)
         value = load_element(c, choices, tile.type.element, index_of(row, column), is_element)
-        tile.set(number, c.perturber.special(value))
+        tile.set(number, value)
 
     c.repeat(tile.length, component)
     return (tile.start,)
@@ -101,13 +100,12 @@ def _store(c: Context) -> None:
 
 
 class _Product:
-    """A × B + C. Narrow floats are summed in 32 bits, unless the rounding that a driver may use is being sampled."""
+    """A × B + C. Narrow floats are summed in 32 bits, though a driver may sum them in the result's type."""
 
     def __init__(self, c: Context) -> None:
         self._context, self._result = c, c.result_type.element
         self._flags = "".join(map(str, c.instruction.operands[3:]))
-        is_narrow = Permission.ROUNDING in c.plan.perturbed and self._result.kind == "float"
-        self._wide = self._result if is_narrow or self._result.width > 32 or self._result.kind == "int" else _FLOAT
+        self._wide = self._result if self._result.width > 32 or self._result.kind == "int" else _FLOAT
         self._scalar = c.scalar_type(self._wide)
 
     def _is_signed(self, name: str, type_: Type) -> bool:

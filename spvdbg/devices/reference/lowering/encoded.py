@@ -47,14 +47,9 @@ def _nearest(x: Node, type_: Type, saturating: bool) -> Node:
 
 
 def converted(c: Context, x: Node, source: Type, target: Type) -> Node:
-    """Between floats of any kind. One that is encoded may be rounded to either neighbour."""
+    """Between floats of any kind."""
     if not target.encoding:
         return c.floats.converted(decoded(x, source), c.scalar_type(target))
     wide = c.floats.converted(decoded(x, source), "float")
     saturating = c.module.decoration(c.instruction.result or 0, "SaturatedToLargestFloat8NormalConversionEXT") == ()
-    nearest = encoded(c, wide, target, saturating)
-    if not c.plan.perturbed:
-        return nearest
-    back = abs(decoded(nearest, target))
-    other = (back < abs(wide)).choose(nearest + 1, (back > abs(wide)).choose(nearest - 1, nearest))
-    return c.perturber.neighbour(nearest, (abs(decoded(other, target)) < math.inf).choose(other, nearest))
+    return encoded(c, wide, target, saturating)

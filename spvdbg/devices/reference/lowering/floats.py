@@ -8,8 +8,7 @@ from typing import NamedTuple
 from spvdbg.devices.reference.ir import BITS, FLOATS, Node, Operand
 from spvdbg.devices.reference.lowering.marks import Marks
 from spvdbg.devices.reference.lowering.perturber import Perturber
-from spvdbg.precision.bounds import SMALLEST_NORMAL, ULP
-from spvdbg.precision.permission import Permission
+from spvdbg.precision.bounds import SMALLEST_NORMAL
 from spvdbg.spirv.module import Module
 
 
@@ -83,18 +82,18 @@ class Floats(NamedTuple):
 
     def nearest(self, x: Node) -> Node:
         """The nearest whole number. A tie may go either way."""
-        even = self.whole("roundeven", x)
-        even = self.perturber.either(Permission.TIE, even, lambda: abs(x - even).eq(0.5).choose(x - (even - x), even))
-        return self.marks.mark("whole", even, x, variant="nearest")
+        return self.marks.mark("whole", self.whole("roundeven", x), x, variant="nearest")
 
     def total(self, terms: list[Node]) -> Node:
         return reduce(self.add, terms)
 
-    def precisely(self, function: Callable[..., Node], *operands: Node, name: str = "multiply") -> Node:
-        """Works in double precision, and rounds once. `name` is its row of the error bounds."""
+    def precisely(self, function: Callable[..., Node], *operands: Node, name: str = "other") -> Node:
+        """Works in double precision, and rounds once. `name` is that of its `Mark`."""
         wide = function(*(widened(self.flushed(operands[0].like(each))) for each in operands))
-        result = self.perturber.erring(name, self._converted(wide, operands[0].type), *operands)
-        return self.marks.mark(name, result, *operands)
+        result = self._converted(wide, operands[0].type)
+        return self.marks.mark(
+            name, result if name == "atanh" else self.perturber.saturated(result, *operands), *operands
+        )
 
     def libm(self, name: str, *operands: Node) -> Node:
         return self.precisely(lambda first, *rest: first.apply(f"libm.{name}", *rest), *operands, name=name)
@@ -102,8 +101,7 @@ class Floats(NamedTuple):
     def converted(self, x: Node, type_: str) -> Node:
         result = self._converted(x, type_)
         if result.bits < x.bits:
-            inexact = result.cast("fpext", x.type).ne(x)
-            result = self.perturber.erring("convert", self.perturber.saturated(result, x), when=inexact)
+            result = self.perturber.saturated(result, x)
         return result if result is x else self.marks.mark("convert", result, x)
 
     def _converted(self, x: Node, type_: str) -> Node:
@@ -121,7 +119,6 @@ class Floats(NamedTuple):
         if x.is_float or type_[0] == "i":
             raise ValueError("it needs an integer, and gives a float")
         result = self.perturber.saturated(self._from_integer(x, type_, signed), x)
-        result = self.perturber.erring("convert", result, when=abs(result) >= 2 / ULP[result.bits])
         return self.marks.mark("from_integer", result, x)
 
     def _from_integer(self, x: Node, type_: str, signed: bool) -> Node:
@@ -143,7 +140,7 @@ class Floats(NamedTuple):
             result = self._converted(_toward_zero(operation, error, [widened(each) for each in inputs]), first.type)
         else:
             result = self.flushed(operation(*inputs))
-        return self.marks.mark(name, self.perturber.erring(name, result, *inputs), first, *map(first.like, rest))
+        return self.marks.mark(name, self.perturber.saturated(result, *inputs), first, *map(first.like, rest))
 
 
 def _toward_zero(operation: Callable[..., Node], error: Callable[..., Node], operands: list[Node]) -> Node:

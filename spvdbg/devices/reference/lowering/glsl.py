@@ -237,7 +237,7 @@ def _frexp(c: Context, vector: Value) -> Value:
 WHOLE: dict[str, Callable[..., Value]] = {
     "PackHalf2x16": lambda c, vector: (joined(c, tuple(c.floats.converted(each, "half") for each in vector)),),
     "UnpackHalf2x16": lambda c, packed: tuple(
-        c.floats.converted(c.perturber.special(each.reinterpreted("half")), "float") for each in split(c, packed[0], 16)
+        c.floats.converted(each.reinterpreted("half"), "float") for each in split(c, packed[0], 16)
     ),
     "PackDouble2x32": lambda c, vector: (joined(c, vector).reinterpreted("double"),),
     "UnpackDouble2x32": lambda c, packed: split(c, packed[0], 32),

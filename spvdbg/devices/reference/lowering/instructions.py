@@ -22,7 +22,6 @@ from spvdbg.devices.reference.lowering.tiles import Tile, holds_tiles
 from spvdbg.devices.reference.lowering.undefined_behaviour import Rule, rules_for
 from spvdbg.devices.reference.lowering.variables import lower_variable
 from spvdbg.precision.bounds import INHERITED
-from spvdbg.precision.permission import Permission
 from spvdbg.spirv.instruction import unquote
 from spvdbg.spirv.types import Type
 
@@ -44,7 +43,10 @@ def lower_instruction(c: Context) -> None:
             raise ValueError("its result is not of the type that it declares")
         if c.marks.is_relaxed and not holds_tiles(c.result_type):
             value = _relaxed(c, value, c.result_type)
-        c.define(c.instruction.result or 0, tuple(map(c.perturber.special, value)) if _brings_values(c) else value)
+        value = tuple(map(c.marks.loosened, value)) if c.marks.are_on else value
+        if own := c.marks.exchanged.get(c.instruction.result or 0):
+            value = tuple(c.marks.mark("exchange", new, old) for new, old in zip(value, c.value(own), strict=True))
+        c.define(c.instruction.result or 0, value)
 
 
 def _relaxed(c: Context, value: Value, type_: Type) -> Value:
@@ -66,22 +68,11 @@ def _on_tiles(c: Context, row: opcodes.Row) -> Value:
     return (Tile.of(c, c.result_type, element).start,)
 
 
-def _brings_values(c: Context) -> bool:
-    """Whether its result may be a special value that a perturbation has not yet seen."""
-    if not c.plan.perturbed or c.position < c.module.body_start:
-        return False
-    if c.instruction.opcode == "OpLoad":
-        return c.module.type_of(c.instruction.id_at(0)).storage not in ("Function", "Private", "Workgroup", "Input")
-    return c.instruction.opcode in ("OpExtInst", "OpBitcast", "OpFNegate", "OpFRem", "OpFMod", "OpFConvert")
-
-
 def _componentwise(c: Context, row: opcodes.Row, operands: Sequence[Value]) -> Value:
     if c.instruction.opcode.startswith("OpConvertFTo"):
         source = c.module.type_of(c.instruction.id_at(0)).component
         operands = [tuple(decoded(x, source) for x in operands[0])]
-    if c.plan.perturbed and (formula := INHERITED.get(c.instruction.operation)):
-        row = partial(_inheriting, row, formula)
-    if c.marks.are_on and c.instruction.operation in INHERITED.keys() - {"Fma"}:
+    if c.marks.are_on and c.instruction.operation in INHERITED:
         row = partial(_with_formula, row)
     if c.marks.is_relaxed:
         operands = [tuple(c.marks.relaxed(x) if x.is_float else x for x in each) for each in operands]
@@ -97,13 +88,9 @@ def _componentwise(c: Context, row: opcodes.Row, operands: Sequence[Value]) -> V
 
 def _checked(row: opcodes.Row, rules: list[Rule], c: Context, *operands: Node) -> Node:
     result = row(c, *operands)
-    for reason, applies, signed in rules if c.plan.checks or c.plan.perturbed else ():
+    for reason, applies, signed in rules if c.plan.checks or c.marks.exchanged else ():
         result = c.undefined_behaviour(result, applies(c, *operands), reason, *operands, signed=signed)
     return result
-
-
-def _inheriting(row: opcodes.Row, formula: Callable[..., Node], c: Context, *operands: Node) -> Node:
-    return c.perturber.either(Permission.INHERITED, row(c, *operands), lambda: formula(c.floats, *operands))
 
 
 def _with_formula(row: opcodes.Row, c: Context, *operands: Node) -> Node:

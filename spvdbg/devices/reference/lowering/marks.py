@@ -27,6 +27,7 @@ class Marks:
     def __init__(self, builder: Builder, plan: Plan, position: Callable[[], int]) -> None:
         self._builder, self._module, self._position = builder, plan.module, position
         self._is_wanted = plan.errors is not None
+        self.exchanged = dict(plan.errors.exchanged if plan.errors else ())
 
     @property
     def are_on(self) -> bool:
@@ -50,6 +51,16 @@ class Marks:
         marked = self._builder.effect("mark", result.type, result, *operands, detail=mark)
         marked.low, marked.high = result.low, result.high
         return marked
+
+    def undefined(self, result: Node, when: Node) -> Node:
+        """The checks report any that matters to a whole launch. A replay sees the discarded ones too."""
+        return self.mark("undefined", result, result, when) if self.exchanged and not when.is_always(0) else result
+
+    def loosened(self, x: Node) -> Node:
+        """A result whose FPMaxErrorDecorationINTEL allows it so many ULP more. Translated TIR has those."""
+        result = self._module.instructions[self._position()].result or 0
+        ulps = self._module.decoration(result, "FPMaxErrorDecorationINTEL")
+        return self.mark("loosen", x, x, variant=str(ulps[0])) if ulps and x.is_float else x
 
     def relaxed(self, x: Node, is_signed: bool = True) -> Node:
         """An operand or a result of a RelaxedPrecision instruction."""

@@ -40,8 +40,8 @@ def _determinant(c: Context, columns: list[Value]) -> Node:
 
 
 def _precise_determinant(c: Context) -> Value:
-    """Its terms cancel, so only a perturbed run works in the matrix's own type."""
-    columns = _columns(c, 2) if c.plan.perturbed else [tuple(map(widened, each)) for each in _columns(c, 2)]
+    """Its terms cancel, so it is worked out in doubles. A driver may use the matrix's own type."""
+    columns = [tuple(map(widened, each)) for each in _columns(c, 2)]
     result = c.floats.converted(_determinant(c, columns), c.result_scalar)
     return (c.marks.mark("inherit", result, _determinant(c, _columns(c, 2)), result) if c.marks.are_on else result,)
 

@@ -141,12 +141,20 @@ def lower_chain(c: Context) -> Choices:
     return choices
 
 
+def _copy_object(c: Context) -> Value | None:
+    value, choices = c.argument(c.instruction.id_at(0))
+    if choices is None:
+        return value
+    c.define(c.instruction.result or 0, value, choices)
+    return None
+
+
 def _difference(c: Context) -> Value:
     distance = c.scalar(0) - c.scalar(1)
     return (distance.apply("sdiv", _element_stride(c, c.instruction.id_at(0))).resized(c.result_scalar),)
 
 
 INSTRUCTIONS: dict[str, Callable[[Context], Value | None]] = {
-    "OpCopyObject": lambda c: c.define(c.instruction.result or 0, *c.argument(c.instruction.id_at(0))),
+    "OpCopyObject": _copy_object,
     "OpPtrDiff": _difference,
 }
