@@ -47,7 +47,9 @@ XOR_AS_OR = swapping("OpBitwiseXor", "OpBitwiseOr")
 def test_recording_shader_is_valid(target, optimise, replay):
     module = glsl(EVERYTHING, target, optimise)
     buffers = frozenset(each.result for _, each in module.find("OpVariable"))
-    assert recording_shader(module, "main", 4, Plan(all_sites(module, "main"), buffers, replay)).module.complaint is None
+    assert (
+        recording_shader(module, "main", 4, Plan(all_sites(module, "main"), buffers, replay)).module.complaint is None
+    )
 
 
 def test_first_wrong_instruction_is_given_with_operands_and_invocation(lavapipe, reference):

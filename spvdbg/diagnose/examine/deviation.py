@@ -27,7 +27,7 @@ from spvdbg.trace.witness import broken_built_in, witness_in
 
 # A driver that takes this many times the checked executor's time, and some seconds more, isn't merely slow.
 _SLOWEST_DRIVER, _SECONDS_TO_SPARE = 100, 5
-_LONG_SHADER = 700  # instructions. A driver takes longer to compile the trace of one than many tries of it
+_LONG_SHADER = 700  # instructions. Tracing one takes long enough that the verdict is said beforehand
 _SECONDS_FOR_A_WORKAROUND = 20  # once the driver is convicted without one
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,8 @@ class DeviationExaminer:
         if (found := self._evidence.deviations.get(flagged)) is not None:
             return found
         if flagged.is_forbidden:
-            log.info("driver-bug in launch %d. Looking for the instruction", flagged.place.launch)
+            level = logging.WARNING if len(flagged.launch.shader.instructions) > _LONG_SHADER else logging.INFO
+            log.log(level, "driver-bug in launch %d, by its values. Looking for the instruction.", flagged.place.launch)
         alone = expecting(flagged.plain_case, self._reference.run(flagged.plain_case, checks=False))
         judge = DeviceJudge(alone, self._device, self._reference)
         judge.tries, judge.numbers, judge.timeout = self._evidence.tries, [flagged.place.launch], timeout
@@ -60,7 +61,7 @@ class DeviationExaminer:
         return found
 
     def _steps(self, found: Deviation, judge: DeviceJudge, search: "_WorkaroundSearch") -> Iterator[Deviation]:
-        flagged, shader = found.flagged, found.flagged.launch.shader
+        flagged = found.flagged
         if flagged.subgroups:
             yield found
             return
@@ -82,10 +83,6 @@ class DeviationExaminer:
             return
         if found.comparison is None:
             yield replace(found, workaround=search.first(WORKAROUNDS))
-            return
-        is_long = len(shader.instructions) > _LONG_SHADER
-        if is_long and not uses_subgroups(shader) and (workaround := search.first(INTEGER_ONLY)):
-            yield replace(found, workaround=workaround)
             return
         found, trace = self._traced(found, found.comparison.mismatches[0])
         yield found

@@ -37,6 +37,8 @@ from spvdbg.trace.overflow import Overflow, overflow_behind
 from spvdbg.trace.result import Step
 from spvdbg.trace.subgroups import uses_subgroups
 
+_NO_EXCUSE = (Permission.NON_FINITE, Permission.NO_BOUND, Permission.OVERRUN)
+
 
 def first_wrong_writer(case: Case, comparison: Comparison) -> tuple[int, str]:
     """Of the wrong buffers, the one that is finished first, and the launch that finishes it."""
@@ -163,11 +165,12 @@ class Comparer:
             return replace(found, miscomputed=Miscomputed(overflow.launch, overflow=overflow))
         permitted = PermittedError(case, list(case.expected), self._reference)
         of_expected = permitted.judge(case.expected, case.rtol, case.atol)
-        if not on_reference.passed and of_expected.grade > Grade.PERMITTED:
+        # Whoever writes expected values takes infinities and NaNs as IEEE does, and so does the reference executor.
+        is_beyond_rounding = of_expected.permission in _NO_EXCUSE or of_expected.grade is Grade.FORBIDDEN
+        if not on_reference.passed and (is_beyond_rounding or of_expected.grade is Grade.DOUBTFUL):
             wrong = self._miscomputed(on_reference)
-            # A doubtful result is wrong code only if something more than its size says so.
-            is_shown = of_expected.grade is Grade.FORBIDDEN or wrong.fix or wrong.subgroup_size
-            if is_shown or any(_has_lost_values(each) for each in on_reference.mismatches):
+            is_shown = wrong.fix or wrong.subgroup_size or any(map(_has_lost_values, on_reference.mismatches))
+            if is_beyond_rounding or is_shown:
                 return replace(found, miscomputed=wrong)
             return replace(found, is_measured=False)
         if found.deviations or (comparison := self._judge.comparison(case, self._outcome)).passed:

@@ -120,7 +120,9 @@ class FloatRules:
         source = x.original
         flush = self._origins.of(Cause.DENORMALS, source.detail.position if source.op == "mark" else None)
         origin = (lost > error.worst).choose(flush, error.origin)
-        return error._replace(likely=plus(error.likely, squared(lost * bounds.JUMP_MARGIN)), worst=plus(error.worst, lost), origin=origin)
+        return error._replace(
+            likely=plus(error.likely, squared(lost * bounds.JUMP_MARGIN)), worst=plus(error.worst, lost), origin=origin
+        )
 
     def settled(self, x: Node, *, is_operand: bool = False) -> Error:
         """A float's error, not squared. An infinity or a NaN has no likely error, and has no worst once it is used."""
