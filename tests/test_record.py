@@ -93,7 +93,7 @@ def test_records_every_way_of_launching_and_replays_it_exactly(environment, tmp_
     assert {Copy, Fill, Barrier} <= set(map(type, case.steps)) and "vkCmdUpdateBuffer" in case.recording.commands
     assert dict(case.launches[8].origin) == {"name": "add_one"} and "timelineSemaphore" in case.enabled.features
     assert as_recorded(case).expected[case.launches[8].writes[0]][:3].tolist() == [101, 0, -1]
-    assert "bit for bit" in run_case(case, reference).remark
+    assert run_case(case, reference).is_as_recorded
     assert bisect(case, reference).verdict == "pass"
 
 
@@ -194,7 +194,7 @@ def test_a_recording_is_saved_zipped_and_checked_like_any_case(tmp_path):
 def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lavapipe):
     command = [sys.executable, ROOT / "examples" / script[0], *script[1:]]
     assert record(tmp_path, command).stdout == plain_output(command)
-    assert "bit for bit" in run_case(load_case(tmp_path), system_lavapipe).remark
+    assert run_case(load_case(tmp_path), system_lavapipe).is_as_recorded
     found = bisect(case := load_case(tmp_path), system_lavapipe)
     assert found.verdict == verdict and len({each.entry for each in found.overview.timeline}) == len(
         case.first_launches

@@ -140,5 +140,5 @@ machine = tvm.relax.VirtualMachine(tvm.runtime.load_module("./model.so"), tvm.vu
 machine["main"](tvm.runtime.tensor(numpy.random.rand(6, 32).astype("float32"), tvm.vulkan())).numpy()"""
     options = {"cwd": tmp_path, "VK_ICD_FILENAMES": current_manifest(), "XDG_RUNTIME_DIR": str(tmp_path)}
     assert "Recorded" in command("record", "--out", "bug", "--", sys.executable, "-c", script, **options).stderr
-    assert "bit for bit" in run_case(case := spvdbg.load_case(tmp_path / "bug"), current_lavapipe).remark
+    assert run_case(case := spvdbg.load_case(tmp_path / "bug"), current_lavapipe).is_as_recorded
     assert spvdbg.bisect(case, current_lavapipe).verdict == "pass"

@@ -37,12 +37,14 @@ def execute(arguments: argparse.Namespace) -> int:
 def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference) -> int:
     from spvdbg.case.reader import load_case
     from spvdbg.case.writer import CASE_FILES, save_case, shader_files
+    from spvdbg.comparison.playback import device_for
     from spvdbg.output import check_free
     from spvdbg.reduce.reduction import reductions
     from spvdbg.report.reduce import reduction_json, reduction_page
     from spvdbg.report.terminal import terminal_width
 
     case, folder = load_case(arguments.case), arguments.out or default_folder(arguments.case, "-reduced")
+    device = device_for(case, device)
     if arguments.case.resolve() in (folder.resolve(), folder.resolve() / "case.json"):
         raise SpvdbgError(f"{folder} is the case itself, which would be lost. Name another folder with --out.")
     check_apart(folder, arguments.case)

@@ -22,15 +22,22 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.save:
         folder = arguments.case if arguments.case.is_dir() else arguments.case.parent
         own = [folder / name for name in ("case.json", "inputs.npz", "expected.npz")]
-        if arguments.save.suffix != ".npz" and arguments.save.resolve().is_relative_to(folder.resolve()):
-            own += [arguments.save] * (arguments.save.exists() and arguments.case.suffix != ".zip")  # as a shader would
+        is_inside = arguments.case.suffix != ".zip" and arguments.save.resolve().is_relative_to(folder.resolve())
+        if is_inside and arguments.save.suffix != ".npz" and arguments.save.exists():  # as a shader would
+            own.append(arguments.save)
         check_output_file(arguments.save, [arguments.case, *own])
     with common.chosen_device(arguments) as device:
         from spvdbg.case.reader import load_case
+        from spvdbg.comparison.playback import device_for
         from spvdbg.diagnose.run import run_case
 
+        case = load_case(arguments.case)
         run = run_case(
-            load_case(arguments.case), device, checks=not arguments.no_checks, assertions=arguments.assertions
+            case,
+            device_for(case, device),
+            checks=not arguments.no_checks,
+            assertions=arguments.assertions,
+            with_buffers=bool(arguments.save),
         )
 
     from spvdbg.case.npz import write_arrays

@@ -12,6 +12,8 @@ from spvdbg.case.recording import HostAccess, Recording
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, Step
 from spvdbg.comparison.state import State
 from spvdbg.devices.changes import in_memory
+from spvdbg.devices.device import Device
+from spvdbg.devices.driver import preferring
 from spvdbg.devices.outcome import DeviceInfo, StepOutcome
 from spvdbg.devices.quirks import SUBGROUP_SIZES
 from spvdbg.errors import SpvdbgError
@@ -28,6 +30,11 @@ def recorded_device(recording: Recording) -> DeviceInfo:
     except msgspec.ValidationError as error:
         raise SpvdbgError(f"The recording's device can't be read: {error}. Copy the recording again.") from None
     return replace(device, quirks=frozenset())
+
+
+def device_for(case: Case, device: Device) -> Device:
+    """For a recording, the device that made it takes the place of one that was opened by default."""
+    return preferring(device, recorded_device(case.recording)) if case.recording else device
 
 
 class Playback:

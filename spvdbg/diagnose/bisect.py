@@ -10,11 +10,11 @@ from spvdbg.comparison.command import command_words
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.good_shader import counterparts
 from spvdbg.comparison.hazards import hazards
-from spvdbg.comparison.playback import cut, recorded_device
+from spvdbg.comparison.playback import cut, device_for, recorded_device
 from spvdbg.comparison.run import places_in, recorded_run
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
-from spvdbg.devices.driver import using
+from spvdbg.devices.driver import is_same_device, using
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence, Observed
 from spvdbg.diagnose.examine.observed import reproducing_quirks
@@ -55,7 +55,8 @@ def bisect(
         simulated = None if observed is None else _observed(case, observed, reference)
         local = reference.with_quirks(simulated.quirks or ()) if simulated else opened.enter_context(using(device))
         ran_on = recorded_device(case.recording) if case.recording else local.info
-        is_here = (local.info.name, local.info.driver) == (ran_on.name, ran_on.driver)
+        local = device_for(case, local)
+        is_here = is_same_device(local.info, ran_on)
         survey, evidence = Survey(reference, deadline), Evidence(case, ran_on)
         inquiry = Inquiry(survey, evidence, local if is_here else None, reference, deadline, lambda _: good, repeats)
         if case.recording:

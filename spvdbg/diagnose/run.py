@@ -1,20 +1,35 @@
-"""Runs a case once and judges the result."""
+"""Runs a case once and judges the result: by its expected values, or else each launch by its permitted error."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from spvdbg.case.arrays import raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
-from spvdbg.comparison.oracle import with_expectation
-from spvdbg.comparison.playback import as_recorded
-from spvdbg.devices.changes import same_bytes
-from spvdbg.devices.device import Device
-from spvdbg.devices.outcome import DeviceInfo, Outcome
+from spvdbg.devices.device import Device, Reference
+from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
 from spvdbg.errors import SpvdbgError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A case with expected values needs none of these, and they take a while to load.
+    from spvdbg.comparison.marks import Coverage, Deviating, Flagged
+    from spvdbg.comparison.run import Run
+    from spvdbg.comparison.survey import Survey
     from spvdbg.trace.assertions import Assertions
+
+
+@dataclass(frozen=True)
+class ByLaunch:
+    """What judging each launch has shown."""
+
+    coverage: "Coverage"
+    first_bad: "Flagged | None"
+    unchecked: dict[str, list[int]]
+    """The numbers of such launches, by the reason."""
+    identical: int | None = None
+    """For a recording: how many launches gave the recorded values bit for bit."""
+    lacking: tuple[str, ...] = ()
+    """Features that the recorded program had, and that this device ran without."""
 
 
 @dataclass(frozen=True)
@@ -22,45 +37,102 @@ class RunResult:
     case: Case
     device: DeviceInfo
     outcome: Outcome
-    comparison: Comparison | None
+    comparison: Comparison | None = None
     """None if there is no result, or nothing to compare it with."""
-    assertions: "Assertions | None"
-    remark: str = ""
+    assertions: "Assertions | None" = None
+    by_launch: ByLaunch | None = None
 
     @property
     def passed(self) -> bool:
+        if self.by_launch and (self.by_launch.first_bad or self.by_launch.unchecked):
+            return False
         is_right = self.comparison is None or self.comparison.passed
         return self.outcome.ok and is_right and not self.outcome.faults and not self.assertions
 
+    @property
+    def is_as_recorded(self) -> bool:
+        return self.by_launch is not None and self.by_launch.identical == len(self.case.launches)
 
-def run_case(case: Case, device: Device, *, checks: bool = True, assertions: bool = False) -> RunResult:
-    failed = None
+
+def run_case(
+    case: Case, device: Device, *, checks: bool = True, assertions: bool = False, with_buffers: bool = False
+) -> RunResult:
+    """Where launches are judged one by one, the outcome has buffers only `with_buffers`, which takes another run."""
+    is_reference = device.info.simulated and not device.info.quirks
+    is_by_launch = bool(case.recording) or not (case.expected or is_reference)
+    result = RunResult(case, device.info, Outcome("ok"))
     if assertions:
         from spvdbg.trace.assertions import run_with_assertions
 
         outcome, failed = run_with_assertions(case, device)
-    else:
-        outcome = device.run(case, checks=checks)
-    if outcome.status == "unsupported":
+        result = replace(result, outcome=outcome, assertions=failed)
+    elif with_buffers or not is_by_launch:
+        result = replace(result, outcome=device.run(case, checks=checks and not is_by_launch))
+    if result.outcome.ok and is_by_launch:
+        with nullcontext(device) if isinstance(device, Reference) else Reference(timeout=device.timeout) as reference:
+            # The assertions have taken the place of a run that a stray access might crash.
+            result = result if result.assertions else _by_launch(result, device, reference, checks)
+    elif result.outcome.ok and case.expected:
+        result = replace(result, comparison=compare(result.outcome.buffers, case.expected, case.rtol, case.atol))
+    if (outcome := result.outcome).status == "unsupported":
         where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
         raise SpvdbgError(f"{where} can't run: {outcome.message.rstrip('.')}. Choose another device with --device.")
-    if not outcome.ok:
-        return RunResult(case, device.info, outcome, None, failed)
-    if case.recording:
-        recorded = as_recorded(case).expected
-        is_exact = all(same_bytes(raw(outcome.buffers[name]), raw(each)) for name, each in recorded.items())
-        remark = (
-            "It gives the recorded values bit for bit." if is_exact else "The expected values are the recorded ones."
-        )
-        return RunResult(
-            case, device.info, outcome, compare(outcome.buffers, recorded, case.rtol, case.atol), failed, remark
-        )
-    if not case.expected and device.info.simulated and not device.info.quirks:
-        return RunResult(
-            case, device.info, outcome, None, failed, "There is no expected.npz to compare the result with."
-        )
-    remark = "" if case.expected else "The expected values are the reference executor's."
-    expected = with_expectation(case, device.info, device.timeout).expected
-    return RunResult(
-        case, device.info, outcome, compare(outcome.buffers, expected, case.rtol, case.atol), failed, remark
+    return result
+
+
+def _by_launch(result: RunResult, device: Device, reference: Reference, checks: bool) -> RunResult:
+    from spvdbg.comparison.marks import Coverage, Deviating, Flawed
+    from spvdbg.comparison.replay import Replay
+    from spvdbg.comparison.run import places_in, run_on
+    from spvdbg.comparison.survey import Survey
+
+    case, survey, places = result.case, Survey(reference), places_in(result.case)
+    replay = Replay(case, device) if case.recording else None
+    survey.announce(places, case)
+    outcome = _surveyed(survey, replay.runs() if replay else [run_on(device, case)])
+    flaws = survey.of_kind(Flawed) if checks else [each for each in survey.of_kind(Flawed) if not each.is_latent]
+    wrong = [each for each in survey.of_kind(Deviating) if each.status == "ok" and not each.subgroups]
+    indices = {each.launch: index for index, each in enumerate(places)}
+    findings = (replace(one, launch=indices[each.place.launch]) for each in flaws for one in each.findings)
+    by_launch = ByLaunch(
+        Coverage.of(survey.marks({}).values()),
+        min([*flaws, *wrong], key=lambda each: each.place.launch, default=None),
+        survey.unchecked(),
+        replay.identical if replay else None,
+        tuple(replay.lacking) if replay else (),
     )
+    comparison = None
+    if outcome.ok and wrong:
+        comparison = _comparison(wrong[0], reference.judging(device.info))
+    elif outcome.ok and not (flaws or by_launch.unchecked):
+        written = {name for launch in case.launches for name in launch.writes}
+        comparison = Comparison((), sum(case.buffers[name].size for name in written))
+    outcome = replace(outcome, buffers=result.outcome.buffers, findings=tuple(findings))
+    return replace(result, outcome=outcome, comparison=comparison, by_launch=by_launch)
+
+
+def _surveyed(survey: "Survey", runs: Iterable["Run"]) -> Outcome:
+    """Gives how the device ended."""
+    stops: list[Outcome] = []
+
+    def watched(run: "Run") -> Iterator[StepOutcome]:
+        for each in run.outcomes:
+            if not each.ok:
+                number = None if each.launch is None else run.places[each.launch].launch
+                stops.append(Outcome(each.status, launch=number, message=each.message))
+            yield each
+
+    for run in runs:
+        survey.add(replace(run, outcomes=watched(run)))
+        if stops:
+            return stops[0]
+    return Outcome("ok")
+
+
+def _comparison(launch: "Deviating", reference: Reference) -> Comparison | None:
+    from spvdbg.comparison.permitted_error import PermittedError, Undecided
+
+    try:
+        return PermittedError(launch.plain_case, launch.got, reference).comparison(launch.got)
+    except Undecided:
+        return None

@@ -1,5 +1,8 @@
 """The result of `spvdbg run`, as text and as JSON."""
 
+from collections.abc import Iterator
+
+from spvdbg.comparison.marks import Flawed
 from spvdbg.diagnose.run import RunResult
 from spvdbg.report.json import Json, comparison_json, device_json, finding_json
 from spvdbg.report.text import Shown, show
@@ -11,14 +14,42 @@ _STOPPED = {"crash": "crashed", "hang": "did not end", "misfit": "does not fit i
 def _headline(run: RunResult) -> str:
     outcome = run.outcome
     if outcome.ok:
-        return f"{'pass' if run.passed else 'fail'} on {run.device}. {run.remark}"
+        is_open = run.by_launch and not (run.passed or run.by_launch.coverage.faulty or run.assertions)
+        return f"{'pass' if run.passed else 'undecided' if is_open else 'fail'} on {run.device}. {_basis(run)}"
     where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
     return f"fail on {run.device}. {where} {_STOPPED[outcome.status]}: {outcome.message.rstrip('.')}."
 
 
+def _basis(run: RunResult) -> str:
+    if run.is_as_recorded:
+        return "It gives the recorded values bit for bit."
+    if run.by_launch:
+        inputs = "its recorded inputs" if run.case.recording else "the inputs that it had"
+        return f"Each launch is judged on {inputs}, against the reference executor and the error that Vulkan permits."
+    return "" if run.case.expected or run.assertions else "There is no expected.npz to compare the result with."
+
+
+def _about_launches(run: RunResult) -> Iterator[Shown]:
+    if not (found := run.by_launch):
+        return
+    yield " ".join([str(found.coverage), *(run.case.recording.remarks if run.case.recording else ())])
+    for reason, numbers in found.unchecked.items() if run.outcome.ok else ():
+        more = f" and {len(numbers) - 1:,} more were" if numbers[1:] else " was"
+        yield f"Launch {numbers[0]}{more} not checked: {reason.rstrip('.')}."
+    for what, left_out in run.case.recording.gaps.items() if run.case.recording else ():
+        yield f"{len(left_out):,} of the program's launches are not in the recording: the layer can't follow {what}."
+    if bad := found.first_bad:
+        yield f"The first that is not right is launch {bad.place.launch}."
+        if isinstance(bad, Flawed):
+            yield from (each.message for each in bad.violations)
+            if found.lacking:
+                yield f"The program had {' and '.join(found.lacking)}, which this device lacks. It may rely on that."
+
+
 def show_run(run: RunResult) -> None:
     findings = run.outcome.findings
-    parts: list[Shown] = [_headline(run), *filter(None, [run.comparison]), *findings[:_MOST_FINDINGS_SHOWN]]
+    parts: list[Shown] = [_headline(run), *_about_launches(run), *filter(None, [run.comparison])]
+    parts += findings[:_MOST_FINDINGS_SHOWN]
     if len(findings) > _MOST_FINDINGS_SHOWN:
         parts.append(f"There are {len(findings) - _MOST_FINDINGS_SHOWN:,} more findings: --json lists them all.")
     show([*parts, *([] if run.passed else ["`spvdbg bisect` finds the cause."])], run.case)
@@ -28,15 +59,23 @@ def show_run(run: RunResult) -> None:
         print(f"\n{assertions_text(run.assertions)}")
 
 
+def _launch_at_fault(run: RunResult) -> int | None:
+    if run.outcome.ok and run.by_launch and run.by_launch.first_bad:
+        return run.by_launch.first_bad.place.launch
+    return run.outcome.launch
+
+
 def run_json(run: RunResult) -> Json:
     fields = {
         "passed": run.passed,
         "status": run.outcome.status,
-        "launch": run.outcome.launch,
+        "launch": _launch_at_fault(run),
         "message": run.outcome.message,
         "device": device_json(run.device),
         "comparison": run.comparison and comparison_json(run.comparison),
         "findings": [finding_json(each, run.case) for each in run.outcome.findings],
+        "coverage": run.by_launch and run.by_launch.coverage._asdict(),
+        "as_recorded": run.is_as_recorded if run.case.recording else None,
         "assertions": None,
     }
     if run.assertions is not None:
