@@ -132,7 +132,8 @@ MASK = np.where(np.arange(64) < 60, 1, -np.inf).astype(np.float32)
         (RISING * 1e18, ["y[i] = x[i] * x[i];", "y[i] = clamp(x[i] * 1e-38, 0, 100);"], ("overflow", 0)),
         (RISING * 1e18, ["y[i] = x[i] * inversesqrt(x[i] * x[i]);"], ("overflow", 0)),
         (MASK, ["y[i] = x[i];", "y[i] = x[i] * float(i < 60);", "y[i] = x[i] >= 0 ? 1 : 2;"], ("wrong-codegen", 1)),
-        (RISING - 1, ["y[i] = 1 / x[i];", "y[i] = min(x[i], 5);"], ("wrong-codegen", 0)),
+        (RISING - 1, ["y[i] = 1 / x[i];", "y[i] = x[i] * 2;"], ("wrong-codegen", 0)),
+        (MASK, ["y[i] = x[i] * float(i < 60);", "y[i] = x[i] > 0 ? x[i] : 0;"], ("wrong-codegen", 0)),
         # Made on purpose, or never used.
         (RISING, ["y[i] = i < 60 ? x[i] * 0.1 : x[i] * -3e38;", SOFTMAX], ("pass", None)),
         (RISING * -10, ["y[i] = x[i] / (1 + exp(-x[i]));"], ("pass", None)),
@@ -144,6 +145,18 @@ def test_an_infinity_or_a_nan_is_reported_if_it_changes_the_result(x, bodies, an
     found = by_every_route(chain(x, *bodies), lavapipe, reference)
     assert answers(found) == {answer}, [each.summary for each in found]
     assert all(bool(each.ids) == (answer[0] != "pass") for each in found)
+
+
+def test_a_nan_that_the_last_launch_leaves_in_place_is_reported(lavapipe, reference):
+    case = chain(MASK, "y[i] = x[i] * float(i < 60);", "y[i] = y[i] * 2;")
+    case = case.with_launch(1, bindings=("b0", "b1"))
+    assert answers(by_every_route(case, lavapipe, reference)) == {("wrong-codegen", 0)}
+
+
+def test_a_nan_that_a_driver_is_permitted_to_make_is_no_pass(reference):
+    case = chain(RISING * 3, "y[i] = tanh(x[i]);", "y[i] = x[i] * 2;")
+    found = by_every_route(case, reference.with_quirks(["naive-tanh"]), reference)
+    assert answers(found) == {("permitted-difference", 0)}
 
 
 def test_an_infinity_that_the_user_expects_is_no_fault(lavapipe, reference):

@@ -118,11 +118,14 @@ class Deviating(Flagged):
         return self.judgement.grade is Grade.FORBIDDEN and not (self.doubt or self.subgroups)
 
 
+MadeBy = Literal["overflow", "arithmetic", "liberty"]
+"""`arithmetic` is a NaN or a pole, such as a division by zero. A `liberty` is the driver's: the executor makes none."""
+
+
 @dataclass(frozen=True, eq=False)
 class NonFinite(Flagged):
     """It makes an infinity or a NaN, and that changes what the program gets back."""
 
-    is_overflow: bool
-    """If not, it is a NaN or a pole, such as a division by zero."""
+    made_by: MadeBy
     reached: Place
     """The first launch with a result of the program's that changes."""

@@ -4,6 +4,7 @@ An argmax or a clamp may hide such a value, and a mask makes them on purpose. So
 the program is run twice on the reference executor, with and without it, and the results are compared.
 """
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -16,14 +17,16 @@ import numpy as np
 from spvdbg.case.arrays import Array, bits, is_float, is_poison, largest_of, raw
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
-from spvdbg.case.steps import Copy, HostWrite, Launch, Step
+from spvdbg.case.recording import HOST
+from spvdbg.case.steps import Barrier, Copy, HostWrite, Launch, Step
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.lockstep import LaunchRun, Lockstep, launch_alone
-from spvdbg.comparison.marks import NonFinite
+from spvdbg.comparison.marks import MadeBy, NonFinite
 from spvdbg.comparison.playback import cut
 from spvdbg.comparison.run import Run
 from spvdbg.devices.changes import stretches
 from spvdbg.devices.device import Reference
+from spvdbg.precision.judgement import Grade
 from spvdbg.precision.permission import SATURATION
 from spvdbg.spirv.module import Module
 
@@ -36,7 +39,7 @@ class _Maker(NamedTuple):
     """A launch that makes such values."""
 
     launch: int
-    is_overflow: bool
+    made_by: MadeBy
     changes_own_result: bool
     """One that the program gets back."""
     as_made: list[HostWrite]
@@ -62,27 +65,31 @@ class NonFiniteWatch:
             alone = each.before.alone(each.launch)
             clamped = self._reference.perturbed(SATURATION).run(alone, checks=False, kept=each.launch.writes)
             finite = {name: _untied(values, each.right[name]) for name, values in clamped.buffers.items()}
-            if clamped.ok and self._keep(each, finite, is_overflow=True):
+            if clamped.ok and self._keep(each, "overflow", each.right, finite):
                 return
         may_be_at_pole = has_infinity and not operations.isdisjoint(_WITH_POLES)
         if (has_nan and not _is_given(each, np.isnan)) or (may_be_at_pole and not _is_given(each, np.isinf)):
             finite = {name: _made_finite(values, each.before.view(name)) for name, values in each.right.items()}
-            self._keep(each, finite, is_overflow=False)
+            if self._keep(each, "arithmetic", each.right, finite):
+                return
+        if (has_nan or has_infinity) and each.grade is Grade.PERMITTED:
+            finite = {name: _where_lost(values, each.right[name]) for name, values in each.got.items()}
+            self._keep(each, "liberty", each.got, finite)
 
-    def _keep(self, each: LaunchRun, finite: Mapping[str, Array], is_overflow: bool) -> bool:
+    def _keep(self, each: LaunchRun, made_by: MadeBy, made: Mapping[str, Array], finite: Mapping[str, Array]) -> bool:
         parts = [
             (name, slice(start, stop))
-            for name, values in each.right.items()
+            for name, values in made.items()
             for start, stop in stretches(raw(values), raw(finite[name]))
         ]
         if parts:
             as_made, without = (
                 [HostWrite(name, raw(side[name])[part].copy(), part.start) for name, part in parts]
-                for side in (each.right, finite)
+                for side in (made, finite)
             )
             case, own = self._run.case, {name: finite[name] for name in self._results.get(each.index, ())}
-            is_changed = not compare(each.right, own, case.rtol, case.atol).passed
-            self._makers[each.launch.shader].append(_Maker(each.index, is_overflow, is_changed, as_made, without))
+            is_changed = not compare(made, own, case.rtol, case.atol).passed
+            self._makers[each.launch.shader].append(_Maker(each.index, made_by, is_changed, as_made, without))
         return bool(parts)
 
     def first_that_matters(self, deadline: Deadline) -> NonFinite | None:
@@ -102,9 +109,7 @@ class NonFiniteWatch:
         run, maker = self._run, makers[count - 1]
         case, step = run.case, run.case.launch_steps[maker.launch]
         alone = cut(case, step, step) if case.recording else launch_alone(case, maker.launch, self._reference)
-        return NonFinite(
-            run.places[maker.launch], run.device, alone, maker.is_overflow, run.places[reached(count) or 0]
-        )
+        return NonFinite(run.places[maker.launch], run.device, alone, maker.made_by, run.places[reached(count) or 0])
 
     def _first_changed_result(self, makers: Sequence[_Maker]) -> int | None:
         """The launch that writes it."""
@@ -132,11 +137,12 @@ class NonFiniteWatch:
 
 
 def _agree(one: LaunchRun, other: LaunchRun, names: Collection[str]) -> bool:
-    """In what either has written. The rest of a buffer may hold anything."""
+    """In what either has written. The rest of a buffer may hold anything, unless the launch works on it in place."""
     case = one.before.case
     for name in names:
         ours, theirs = one.got[name], other.got[name]
         written = (bits(ours) != bits(one.before.view(name))) | (bits(theirs) != bits(other.before.view(name)))
+        written |= name in one.launch.reads
         if not compare({name: ours[written]}, {name: theirs[written]}, case.rtol, case.atol).passed:
             return False
     return True
@@ -169,10 +175,19 @@ def _untied(clamped: Array, overflowed: Array) -> Array:
 
 
 def _made_finite(after: Array, before: Array) -> Array:
+    """With large values, since a clamp or an argmax may treat a small one just as it treats a NaN."""
     if not is_float(after.dtype):
         return after
+    large = math.sqrt(largest_of(after.dtype))
     with np.errstate(invalid="ignore"):
-        return np.where(~np.isfinite(after) & (bits(after) != bits(before)), after.dtype.type(0), after)
+        is_made = ~np.isfinite(after) & (bits(after) != bits(before))
+        return np.where(is_made, np.where(after < 0, -large, large).astype(after.dtype), after)
+
+
+def _where_lost(got: Array, right: Array) -> Array:
+    """The device's values, with the reference executor's where only those are finite."""
+    with np.errstate(invalid="ignore"):
+        return np.where(~np.isfinite(got) & np.isfinite(right), right, got) if is_float(got.dtype) else got
 
 
 def _with_writes(case: Case, after_launches: Mapping[int, Sequence[HostWrite]]) -> Case:
@@ -184,17 +199,25 @@ def _with_writes(case: Case, after_launches: Mapping[int, Sequence[HostWrite]]) 
 
 
 def _unread_writes(case: Case) -> list[tuple[int, str]]:
-    """Each launch and buffer where no later launch reads what was written, or where it is copied to such a place."""
-    overlapping = cache(case.overlapping)
-    found, read_later, index = [], set[str](), len(case.launches)
-    for step in reversed(case.steps):
+    """Each launch and buffer where no launch reads what was written, or where it is copied to such a place.
+
+    That includes a buffer that is next written afresh, if the host has waited, and so could read it, before that.
+    """
+    overlapping, queues = cache(case.overlapping), case.recording.queues if case.recording else ()
+    found, index = [], len(case.launches)
+    read_later, written_next = set[str](), set[str]()
+    for at, step in reversed(list(enumerate(case.steps))):
         if isinstance(step, Launch):
             index -= 1
             found += [(index, name) for name in step.writes if name not in read_later]
+            written_next.update(step.writes)
             for name in step.reads:
                 read_later.update(overlapping(name))
+                written_next.difference_update(overlapping(name))
         elif isinstance(step, Copy) and step.target in read_later:
             read_later.update(overlapping(step.source))
         elif isinstance(step, Copy):
             read_later.difference_update(overlapping(step.source))
+        elif isinstance(step, Barrier) and queues and queues[at] == HOST:
+            read_later -= written_next
     return found

@@ -62,7 +62,7 @@ def _right_result(examined: Examination) -> Conclusion | None:
     found = "No rule is broken, nothing is undefined" if not examined.unmodelled else "The checks find no fault"
     notes = []
     if not examined.has_own_expectation:
-        notes.append("The expected values are the reference executor's, each with the error that Vulkan permits it.")
+        notes.append("The expected values are the reference executor's.")
     if sizes := " or ".join(map(str, examined.failing_subgroup_sizes)):
         own = examined.device.subgroup_size
         assumed = f"It relies on the subgroup size, which is {own} here: with {sizes} (simulated) it is wrong."

@@ -108,13 +108,17 @@ def of_overflow(launch: Launch, step: Step, dtype: str) -> Conclusion:
 def of_non_finite(flagged: NonFinite, origin: Origin | None) -> Conclusion:
     launch, step = flagged.launch, origin.step if origin else None
     result = f"the result of launch {flagged.reached.launch} changes, which the program gets back."
-    if flagged.is_overflow:
+    if flagged.made_by == "liberty":
+        summary = f"On this driver {launch.entry} gives a NaN or an infinity for a number, as Vulkan permits there."
+        instead = Note(f"With the reference executor's numbers in their place, {result}")
+        return Conclusion("permitted-difference", summary, (instead, CLEAN), 0)
+    if flagged.made_by == "overflow":
         clamped = Note(f"With finite values in place of this kernel's overflows, on the reference executor, {result}")
         if origin and step:
             found = of_overflow(launch, step, origin.dtype)
             return replace(found, facts=(*found.facts, clamped, CLEAN))
         return Conclusion("overflow", f"A value overflows in {launch.entry}.", (clamped, CLEAN), 0)
-    replaced = Note(f"With 0 in its place, on the reference executor, {result}")
+    replaced = Note(f"With a finite value in its place, on the reference executor, {result}")
     if origin is None:
         return Conclusion(
             "unknown", f"{launch.entry} writes a NaN or an infinity, which was not traced.", (replaced,), 0

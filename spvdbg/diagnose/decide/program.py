@@ -116,7 +116,7 @@ def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
                 found = Conclusion("pass", found.summary)
         case NonFinite():
             found, is_examined = of_non_finite(flagged, evidence.origins.get(flagged)), flagged in evidence.origins
-            if is_vouched_for:  # The user expects what comes of it.
+            if is_vouched_for or (whole and flagged.made_by == "liberty"):  # The case's tolerance has judged it.
                 found, is_examined = Conclusion("pass", found.summary), True
     found = replace(found, latent=True) if is_vouched_for and found.is_fault else found
     standing = Standing.ALSO_SEEN if whole and _has_weighed(whole, flagged) else _standing(found)

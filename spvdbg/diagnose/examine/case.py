@@ -55,7 +55,9 @@ class CaseExaminer:
     def _examine(self, given: Case, survey: Survey | None) -> Examination:
         began, inspection = time.monotonic(), self._inspect(given)
         case, suspects = given if given.expected else expecting(given, inspection.outcome), inspection.suspects
-        on_device = DeviceJudge(case, self.device, None if given.expected else self.reference)
+        # The user's own case has a tolerance. A part of a longer program has none, so its permitted error is used.
+        has_tolerance = given.expected or self.numbers is None
+        on_device = DeviceJudge(case, self.device, None if has_tolerance else self.reference)
         if any(each.is_endless_loop for each in suspects):
             on_device.timeout = min(on_device.timeout, _SECONDS_FOR_A_KNOWN_HANG)
         elif suspects and inspection.outcome.ok:  # the verdict won't rest on whether the device was only slow
@@ -109,7 +111,7 @@ class CaseExaminer:
             bearing = bearing_suspects(found.case, suspects, found.result.comparison, found.result.launch)
             deviations = DeviationExaminer(self.evidence, self.device, self.reference, self.deadline)
             comparer = Comparer(judge, self.reference, prover.fix_together(suspects)[0], self.good, deviations, survey)
-            differential = comparer.compare(bearing[0].launch if bearing else None, found.has_own_expectation)
+            differential = comparer.compare(bearing[0].launch if bearing else None)
             found = replace(found, differential=differential)
             if trusted.ok or differential.deviations:
                 return found

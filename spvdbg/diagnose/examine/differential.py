@@ -72,14 +72,14 @@ class Comparer:
         self._outcome = judge.run(self._case) if start.fix.edits else judge.symptom
         self._excused: list[Permitted] = []
 
-    def compare(self, before: int | None, has_own_expectation: bool) -> Differential:
+    def compare(self, before: int | None) -> Differential:
         """A fault of the code or the tolerance is looked into only if it would lie `before` this launch."""
         on_reference = compare_with_expected(self._case, self._trusted) if self._trusted.ok else None
         found = Differential(
             self._start, self._unfixed, self._outcome.status, on_reference, is_unmoved=self._is_unmoved()
         )
         before = None if found.is_unmoved and on_reference and on_reference.passed else before
-        found = self._with_deviations(found, has_own_expectation)
+        found = self._with_deviations(found)
         if on_reference is None or not self._outcome.ok or found.fix:
             return found
         wrong = self._judge.comparison(self._case, self._outcome) if on_reference.passed else on_reference
@@ -96,11 +96,11 @@ class Comparer:
             return False
         return all(np.array_equal(bits(was.buffers[name]), bits(now.buffers[name])) for name in self._case.expected)
 
-    def _with_deviations(self, found: Differential, has_own_expectation: bool) -> Differential:
+    def _with_deviations(self, found: Differential) -> Differential:
         """Goes on to later launches for as long as each has a workaround."""
         fix, deviations = self._start, list[Deviation]()
         outcome, judge = self._outcome, self._judge
-        while not (has_own_expectation and self._agrees(outcome)):
+        while not self._agrees(outcome):
             if not (deviation := self._next_deviation(fix, outcome, deviations[-1].launch + 1 if deviations else 0)):
                 break
             deviations.append(deviation)

@@ -14,9 +14,11 @@ from spvdbg.trace.overflow import overflow_behind
 
 
 def origin_in(flagged: NonFinite, reference: Reference) -> Origin:
+    if flagged.made_by == "liberty":
+        return Origin(None)
     case, writes = flagged.plain_case, flagged.launch.writes
     made = reference.run(case, checks=False, kept=writes).buffers
-    if flagged.is_overflow:
+    if flagged.made_by == "overflow":
         clamped = reference.perturbed(SATURATION).run(case, checks=False, kept=writes).buffers
         overflow = overflow_behind(case, compare(made, clamped, case.rtol, case.atol), reference)
         return Origin(overflow.step, overflow.dtype) if overflow else Origin(None)
