@@ -140,7 +140,7 @@ class _Hunt:
     def _narrow(
         self, workgroup: Triple, sites: tuple[Site, ...], store: int
     ) -> tuple[tuple[Site, ...], Replayed | None]:
-        """In rounds, from the store of the wrong element. Gives the last round that showed something, with its sites."""
+        """In rounds, from the store of the wrong element. Gives the last that showed something, with its sites."""
         narrowing, focus = Narrowing(self.case.launches[0].specialised, sites), [store]
         best: tuple[tuple[Site, ...], Replayed | None] = sites, None
         for round_ in range(_MOST_ROUNDS):
