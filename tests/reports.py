@@ -24,9 +24,9 @@ from spvdbg.diagnose.diagnosis import (
     Probe,
     Probing,
     Repair,
-    Rung,
     Saving,
     Source,
+    StageState,
 )
 from spvdbg.diagnose.evidence import Note
 from spvdbg.rewrite.edit import apply_edits
@@ -108,5 +108,5 @@ def long_model():
         also_seen=replace(found.also_seen, kernels=faulty),
         overview=replace(found.overview, timeline=long_timeline(10_000)),
         source=Source("pass", "third", "gemm", "C[i] = A[i] + B[i]", "C[i] = A[i] * B[i]", index=3, scripts=scripts),
-        grounds=replace(found.grounds, stages=tuple(Rung(*each) for each in states.items())),
+        grounds=replace(found.grounds, stages=tuple(StageState(*each) for each in states.items())),
     )

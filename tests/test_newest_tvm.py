@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     "chosen",
     [
-        ["tests/test_ladder.py", "tests/test_stage_oracle.py", "tests/test_tvm_recorder.py"],
+        ["tests/test_stage_search.py", "tests/test_stage_oracle.py", "tests/test_tvm_recorder.py"],
         ["tests/test_tvm_decorator.py", "-k", "reproducer"],
     ],
 )

@@ -11,13 +11,13 @@ import pytest
 
 import spvdbg
 from spvdbg.case.compare import compare
-from spvdbg.diagnose.diagnosis import Grounds, Repair, Verdict
+from spvdbg.comparison.marks import Coverage
+from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Repair, Verdict
 from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
 from spvdbg.report.wording import mended_diffs
 from spvdbg.spirv.diff.changes import diff
-from spvdbg.tvm.testing.results import bare_diagnosis
 from tests.reports import gemm_diagnosis, long_model
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg_json, unwritten
 from tests.support import spvdbg as command
@@ -66,10 +66,10 @@ def test_the_timeline_has_every_launch_and_every_faulty_kernel(visit, model_page
         assert page.locator(".bands span").count() == 12
 
 
-def test_the_ladder_leads_to_code_that_is_linked_across_languages(visit, model_page):
+def test_the_stages_lead_to_code_that_is_linked_across_languages(visit, model_page):
     with visit(model_page) as page:
-        assert page.locator(".ladder .state").all_inner_texts() == ["right", "not run", "right", "wrong", "wrong"]
-        page.click(".ladder a")
+        assert page.locator(".stages .state").all_inner_texts() == ["right", "not run", "right", "wrong", "wrong"]
+        page.click(".stages a")
         assert page.url.endswith("#culprit")
         page.hover("#culprit ins")
         linked = " ".join(page.locator("#culprit pre > .linked").all_text_contents())
@@ -162,7 +162,8 @@ def test_every_verdict_has_a_next_step(verdict):
 def test_a_next_step_suits_the_cause(reference):
     short = spvdbg.bisect(spvdbg.load_case(SHADERS / "matmul-half-launched"), reference)
     assert [each.command[1:2] for each in next_steps(short)] == [(), ("run",)]
-    assert [each.command for each in next_steps(bare_diagnosis("unknown", "No launch."))] == [("spvdbg", "doctor")]
+    no_launch = Diagnosis("unknown", "No launch.", reference.info, spvdbg.Case({}, ()), Coverage())
+    assert [each.command for each in next_steps(no_launch)] == [("spvdbg", "doctor")]
 
 
 def test_no_absolute_path_is_in_a_report():

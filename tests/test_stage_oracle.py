@@ -66,7 +66,7 @@ def test_every_stage_agrees_with_numpy(name, reference):
         assert len(stages.stages) > 5
         for index, stage in enumerate(stages.stages):
             run = oracle.run(index)
-            assert not run.faults and not oracle.departure(run.values), stage.name
+            assert not run.faults and not oracle.difference_at(index), stage.name
             np.testing.assert_allclose(run.values["out"].astype(float), right.astype(float), 1e-4, 1e-5)
 
 
@@ -91,9 +91,9 @@ def test_narrow_floats_convert_as_ml_dtypes_has_it(dtype, reference):
         values = codes.view(dtype).astype("float32")
         between = np.concatenate([values, values * 1.03, values * 0.49, values[1:] / 2 + values[:-1] / 2])
         rounded = between.astype(dtype).astype("float32")
-    widened = StageOracle(*elementwise("cast", codes, dtype, "float32"), reference).definition.values["out"]
+    widened = StageOracle(*elementwise("cast", codes, dtype, "float32"), reference).run(0).values["out"]
     np.testing.assert_array_equal(widened, values)
-    narrowed = StageOracle(*elementwise("cast", between, "float32", dtype), reference).definition.values["out"]
+    narrowed = StageOracle(*elementwise("cast", between, "float32", dtype), reference).run(0).values["out"]
     np.testing.assert_array_equal(narrowed.view(dtype).astype("float32"), rounded)
 
 

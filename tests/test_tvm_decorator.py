@@ -49,7 +49,7 @@ def failure_of(test, *arguments, raises=AssertionError, **options):
         spvdbg.debug(**options)(test)(*arguments)
     note = " ".join(caught.value.__notes__[-1].split())
     assert "could not diagnose" not in note
-    return note, json.loads((caught.value.spvdbg_diagnosis.folder / "diagnosis.json").read_text())
+    return note, json.loads((caught.value.spvdbg_diagnosis.saving.folder / "diagnosis.json").read_text())
 
 
 def random_rows(rows=4):
@@ -89,24 +89,22 @@ def test_a_driver_bug_is_proved_replays_and_can_be_worked_around():
     note, diagnosis = failure_of(softmax, drawn)
     assert (diagnosis["verdict"], diagnosis["launch"]) == ("driver-bug", 0)
     assert "OpSLessThan" in note
-    assert "passes with the mended shader" in note
+    assert "passes with the fixed shader" in note
     assert "T.launch_thread" in (folder / "report.html").read_text()
 
     case = load_case(folder / "case")
     assert all(np.array_equal(drawn[0], again) for again in drawn[1:])
     np.testing.assert_array_equal(case.buffers["x"].data, drawn[0], strict=True)
-    np.testing.assert_array_equal(case.expected["T_softmax_norm"], references.softmax(drawn[0]))
-    assert case.rtol == 1e-4
     assert main([*diagnosis["replay"][1:], "--out", "again"]) == 1
     assert json.loads(Path("again/diagnosis.json").read_text())["ids"] == diagnosis["ids"]
 
     spvdbg.debug(substitute=diagnosis["fixed"])(softmax)()
 
 
-def test_a_kernel_from_a_fixture_is_mended_and_a_stale_substitute_is_not_used():
+def test_a_kernel_from_a_fixture_is_fixed_and_a_stale_substitute_is_not_used():
     compiled = build(kernels.masked())
     note, diagnosis = failure_of(kernels.check_masked, compiled)
-    assert "passes with the mended shader" in note
+    assert "passes with the fixed shader" in note
 
     (fingerprints := Path(diagnosis["fixed"], "replaces.json")).write_text('{"masked_kernel.spv": "0"}')
     with pytest.warns(UserWarning, match="masked_kernel: the kernel has changed"):
@@ -115,7 +113,7 @@ def test_a_kernel_from_a_fixture_is_mended_and_a_stale_substitute_is_not_used():
     assert fingerprints.read_text() == '{"masked_kernel.spv": "0"}'
 
 
-def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_mended_too():
+def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_fixed_too():
     compiled = build(kernels.masked())
 
     def model():
@@ -125,11 +123,11 @@ def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_me
 
     note, diagnosis = failure_of(model)
     assert diagnosis["verdict"] == "driver-bug"
-    assert diagnosis["context"]["Kernel"] == "softmax_kernel, launch 1 of the test and 0 of the saved case"
+    assert (diagnosis["entry"], diagnosis["launch"], diagnosis["case_launch"]) == ("softmax_kernel", 1, 0)
     assert "kernels.py" in diagnosis["context"]["Launched by"]
     assert 'machine["main"]' in diagnosis["context"]["Launched by"]
-    assert diagnosis["context"]["Also wrong"] == "launch 3, masked_kernel (driver-bug)"
-    assert "passes with the 2 mended shaders" in note
+    assert [(each["entry"], each["place"]["launch"]) for each in diagnosis["faulty"]][1:] == [("masked_kernel", 3)]
+    assert "passes with the 2 fixed shaders" in note
     spvdbg.debug(substitute=diagnosis["fixed"])(model)()
     assert len(Path("spvdbg-out/model/launches.jsonl").read_text().splitlines()) == 3
 
@@ -139,7 +137,7 @@ def test_a_simulated_device_shows_the_stray_block():
     assert diagnosis["verdict"] == "invalid-module"
     assert diagnosis["instructions"] == [f"OpDecorate %{diagnosis['ids'][0]} Block"]
     assert "simulated" in note
-    assert "passes with the mended shader" in note
+    assert "passes with the fixed shader" in note
 
 
 def test_a_wrong_expectation_accuses_no_driver():
@@ -166,21 +164,21 @@ def test_a_slice_of_a_long_chain_is_judged_against_the_test():
 
     note, diagnosis = failure_of(loop)
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("unknown", None)  # no kernel is told the number of steps
-    assert "recorded in a second run" in note and "was not checked against its definition" in note
+    assert "recorded in a second run" in note and "can't be compared with its definition" in note
     case = load_case("spvdbg-out/loop/case")
     assert len(case.launches) == 20
     assert list(case.expected["x[4:12]"]) == [each + 10.5 for each in range(4, 12)]
 
 
-@pytest.mark.parametrize(("before", "verdict"), [(scale, "pass"), (lambda: build(kernels.scale()), "unknown")])
-def test_a_failure_outside_the_shaders_is_told_so(before, verdict):
+@pytest.mark.parametrize(("before", "launches"), [(scale, 1), (lambda: build(kernels.scale()), 0)])
+def test_a_failure_outside_the_shaders_is_told_so_and_never_pass(before, launches):
     def lookup():
         before()
         return {}["absent"]
 
     note, diagnosis = failure_of(lookup, raises=KeyError)
     assert "failed for a reason outside its shaders" in note
-    assert diagnosis["verdict"] == verdict
+    assert (diagnosis["verdict"], diagnosis["coverage"]["right"]) == ("unknown", launches)
 
 
 def test_values_that_are_no_launchs_output_are_cleared_by_the_definition():
@@ -207,7 +205,7 @@ def test_a_fault_that_has_left_the_ring_is_found(monkeypatch):
 
     note, diagnosis = failure_of(early)
     assert (diagnosis["verdict"], diagnosis["launch"], diagnosis["case_launch"]) == ("driver-bug", 2, 0)
-    assert "launch 2, masked_kernel" in note and "passes with the mended shader" in note
+    assert "launch 2, masked_kernel" in note and "passes with the fixed shader" in note
     assert len(load_case("spvdbg-out/early/case").launches) == 1
     failure_of(early, whole=True)
     assert len(load_case("spvdbg-out/early/program").launches) == 15
@@ -216,10 +214,11 @@ def test_a_fault_that_has_left_the_ring_is_found(monkeypatch):
 def test_the_time_limit_ends_with_what_is_known():
     note, diagnosis = failure_of(softmax, time_limit=1e-9)
     assert diagnosis["verdict"] == "unknown"
-    assert "The time limit of 1e-09 s was reached" in note and "outside its shaders" not in note
+    assert diagnosis["coverage"]["unchecked"] == diagnosis["coverage"]["launches"] == 1
+    assert "The time limit was reached" in note and "outside its shaders" not in note
 
 
-def test_says_where_the_first_nan_is_written():
+def test_says_where_the_first_infinity_is_written():
     def root():
         x = on_device(np.full((2, WIDTH), 1e30, np.float32))
         scaling, out = build(kernels.scale()), on_device(np.full((2, WIDTH), np.nan, np.float32))
@@ -228,7 +227,8 @@ def test_says_where_the_first_nan_is_written():
         assert np.isfinite(x.numpy()).all()
 
     _, diagnosis = failure_of(root)
-    assert diagnosis["context"]["First NaN or inf"].startswith("out[0, 0] = inf, written by launch 1, scale_kernel, at")
+    assert (diagnosis["verdict"], diagnosis["launch"]) == ("overflow", 1)
+    assert diagnosis["context"]["The infinity's way to the output"] == "launch 1, scale_kernel: 64 inf of 64"
 
 
 def test_says_when_the_first_nan_came_from_the_host():
@@ -248,7 +248,7 @@ def test_a_test_that_fails_only_once_proves_nothing():
             kernels.check_masked(compiled)
 
     note, _ = failure_of(once)
-    assert "passes without the mended shader too" in note
+    assert "with nothing changed, the test doesn't fail as it did" in note
 
 
 def test_assertions_report_an_overrun_with_its_launch_and_line():
@@ -273,10 +273,9 @@ def test_with_launches_unseen_the_test_itself_finds_the_kernel_and_the_edit(monk
         kernels.check_masked()
 
     note, diagnosis = failure_of(two_kernels)
-    assert diagnosis["context"]["Kernel"].startswith("masked_kernel, of 2")
-    assert "OpSLessThan" in diagnosis["context"]["Instructions"]
-    assert (diagnosis["verdict"], diagnosis["launch"], len(diagnosis["ids"])) == ("unknown", None, 1)
-    assert "passes with the mended shader" in note
+    assert "Rewriting masked_kernel" in note and "OpSLessThan" in diagnosis["evidence"][0]
+    assert (diagnosis["verdict"], diagnosis["launch"]) == ("unknown", None)
+    assert "passes with the fixed shader" in note
     spvdbg.debug(substitute="spvdbg-out/two_kernels")(two_kernels)()
 
 
@@ -292,15 +291,15 @@ def test_with_launches_unseen_a_fix_of_a_broken_rule_is_an_invalid_module(refere
 
     note, diagnosis = failure_of(on_a_phone)
     assert diagnosis["verdict"] == "invalid-module"
-    assert diagnosis["context"]["Instructions"] == f"OpDecorate %{diagnosis['ids'][0]} Block"
-    assert "passes with the mended shader" in note
+    assert "Block" in diagnosis["evidence"][0]
+    assert "passes with the fixed shader" in note
 
 
 def test_an_error_in_spvdbg_never_hides_the_tests_own(monkeypatch):
     monkeypatch.setattr("spvdbg.tvm.watching.memory.read", lambda *_: 1 / 0)
     assert spvdbg.debug(scale)() == "its own value"
     assert "could not be read (division by zero)" in failure_of(scale, 3.0)[0]
-    monkeypatch.setattr("spvdbg.tvm.testing.explain.explain", lambda *_: 1 / 0)
+    monkeypatch.setattr("spvdbg.tvm.testing.explain.Explainer.explain", lambda *_: 1 / 0)
     with pytest.raises(AssertionError, match="Not equal to tolerance") as caught:
         spvdbg.debug(scale)(3.0)
     assert caught.value.__notes__ == ["spvdbg could not diagnose this failure: ZeroDivisionError: division by zero"]

@@ -55,7 +55,7 @@ def test_a_wrong_opcode_is_named_in_the_models_terms_from_one_build():
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("wrong-codegen", "gate_kernel")
     assert f"launch {diagnosis['launch']}, gate_kernel, in call 0 (forward), layers_0, binding " in note
     assert diagnosis["launch"] > 5 and diagnosis["place"]["weights"] == ["layers_0_up_weight"]
-    assert "OpFAdd" in diagnosis["instructions"][0] and "passes with the mended shader" in note
+    assert "OpFAdd" in diagnosis["instructions"][0] and "passes with the fixed shader" in note
     assert len(compiled) == len(set(compiled))
 
 
@@ -81,7 +81,7 @@ def test_an_overflow_is_followed_from_its_instruction_to_the_output():
 def test_an_overflow_that_leaves_no_infinity_in_the_output():
     _, diagnosis = failure_of(decoding, replace(HALF, norms_narrowly=True), {"layers.1.down.weight": 300})
     assert (diagnosis["verdict"], diagnosis["place"]["call_index"]) == ("overflow", 0)
-    assert "No infinity is left" in " ".join(diagnosis["evidence"])
+    assert "no infinity is left" in diagnosis["context"]["The infinity's way to the output"]
 
 
 def test_a_wrong_index_in_the_definition_accuses_nobody_and_a_mask_is_no_overflow():
@@ -140,7 +140,7 @@ def test_the_check_command_needs_no_edit_to_the_script(kernel, status, verdict, 
         f"import sys; sys.path.append({str(ROOT)!r}); from tests.tvm_support import stand_in; stand_in.ensure_vulkan()"
     )
     command = f"{start}; from spvdbg.cli.main import main; sys.exit(main())"
-    words = ["check", "--json", "script.py", kernel, *["2"] * (kernel == "scale")]
+    words = ["check", "--json", "script.py", kernel, *(["2"] if kernel == "scale" else [])]
     ended = subprocess.run([sys.executable, "-c", command, *words], capture_output=True, text=True)
     assert (ended.returncode, json.loads(ended.stdout)["verdict"]) == (status, verdict), ended.stderr
     assert "its own output" in ended.stderr
@@ -160,7 +160,7 @@ def test_a_good_build_places_the_fault_where_there_are_no_stages(monkeypatch):
     assert failure_of(scaled)[1]["entry"] is None
     note, diagnosis = failure_of(scaled, good=good)
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("wrong-codegen", "scale_kernel")
-    assert "OpFAdd" in diagnosis["instructions"][0] and "passes with the mended shader" in note
+    assert "OpFAdd" in diagnosis["instructions"][0] and "passes with the fixed shader" in note
 
 
 def test_a_good_device_is_asked_too_and_an_unknown_one_is_refused():

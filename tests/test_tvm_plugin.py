@@ -64,7 +64,7 @@ def test_diagnoses_every_failure_and_groups_them_by_cause_under_xdist(tmp_path):
     assert "2 failed: driver-bug" in summary
     assert "1 failed: outside the shaders" in summary
     assert "test_suite.py::test_masked[two]  spvdbg-out/test_masked[two]" in summary
-    assert " ".join(output.replace("\nE ", " ").split()).count("passes with the mended shader") >= 2
+    assert " ".join(output.replace("\nE ", " ").split()).count("passes with the fixed shader") >= 2
     assert len(list((tmp_path / "spvdbg-out").glob("*/diagnosis.json"))) == 3
 
 

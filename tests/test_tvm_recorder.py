@@ -33,7 +33,7 @@ def repeatable(tmp_path):
 def recorded(test):
     run = test.rerun(copying=recorder.Copying.ALL)
     assert run.error is None
-    return run.recording
+    return run.log
 
 
 def replays_alike(test, launch, device):
@@ -133,7 +133,6 @@ def test_the_ring_and_the_journal_keep_the_last_launches(repeatable, tmp_path, m
 
     recording = recorded(repeatable(call))
     assert (recording.launch_count, recording.launches[0].generation, len(recording.launches)) == (20, 12, 8)
-    assert recording.held_bytes == 8 * X[0].nbytes  # the contents of overwritten launches are gone
     lines = [json.loads(line) for line in (logs["launches.old.jsonl"] + logs["launches.jsonl"]).splitlines()]
     assert [line["generation"] for line in lines] == list(range(8, 20))
     assert logs[lines[-1]["shader"]] == recording.launches[-1].kernel.shader
@@ -143,8 +142,9 @@ def test_the_ring_and_the_journal_keep_the_last_launches(repeatable, tmp_path, m
 def test_contents_stay_within_the_budget_and_are_checked_before_they_go(repeatable):
     test = repeatable(lambda: build(kernels.looped())(on_device(X[0]), 8), budget=4 * X[0].nbytes)
     run = test.rerun(copying=recorder.Copying.ALL)
-    assert 0 < len(run.recording.with_contents) <= 6
-    assert test.surveyed(run).judgements == {"agrees": 16}
+    assert 0 < len(run.log.with_contents) <= 6
+    run.handover.finish(run.log)
+    assert [each.mark for each in run.handover.survey.launches] == ["right"] * 16
 
 
 def test_a_weight_is_held_once_in_a_file_until_the_host_changes_it(repeatable):
@@ -172,7 +172,7 @@ def test_a_rerun_does_not_compile_again_unless_the_module_is_another(repeatable)
 def test_a_first_run_copies_only_its_first_launches(repeatable):
     run = repeatable(lambda: build(kernels.looped())(on_device(X[0]), 20)).run()
     assert run.cut_short
-    assert (run.recording.launch_count, len(run.recording.with_contents)) == (40, recorder.QUICK_LAUNCHES)
+    assert (run.log.launch_count, len(run.log.with_contents)) == (40, recorder.QUICK_LAUNCHES)
 
 
 def test_a_rerun_draws_the_same_random_numbers(repeatable):

@@ -32,7 +32,7 @@ def test_a_watched_module_still_shows_and_exports_its_shaders(tmp_path):
     assert shaders_in(tmp_path / "scale.so") == [(kernels.RECORDED / "scale_kernel.spv").read_bytes()]
 
 
-def test_a_library_that_was_compiled_earlier_is_diagnosed_and_mended(tmp_path):
+def test_a_library_that_was_compiled_earlier_is_diagnosed_and_fixed(tmp_path):
     kernels.build(kernels.model()).export_library(library := str(tmp_path / "model.so"))
 
     def loaded():
@@ -41,10 +41,10 @@ def test_a_library_that_was_compiled_earlier_is_diagnosed_and_mended(tmp_path):
 
     note, diagnosis = failure_of(loaded)
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("driver-bug", "softmax_kernel")
-    assert "passes with the mended shader" in note
+    assert "passes with the fixed shader" in note
 
 
-def test_a_captured_shader_mended_and_put_back_turns_tvms_result_right():
+def test_a_captured_shader_fixed_and_put_back_turns_tvms_result_right():
     with spvdbg.capture() as captured, pytest.raises(AssertionError):
         softmax()
     sample = spvdbg.load_case(kernels.RECORDED.parents[2] / "shaders" / "softmax-dynamic")
@@ -69,8 +69,8 @@ def test_searches_through_tvms_rpc_server(tmp_path):
         note, diagnosis = failure_of(remote_softmax)
     finally:
         server.terminate()
-    assert diagnosis["context"]["Kernel"] == "softmax_kernel, of 3 that the test compiled"
-    assert "passes with the mended shader" in note
+    assert "Rewriting softmax_kernel" in note
+    assert "passes with the fixed shader" in note
 
 
 def test_a_transformer_block_names_its_first_wrong_kernel_and_the_line():

@@ -91,7 +91,7 @@ def execute(arguments: argparse.Namespace) -> int:
             diagnosis, interrupt = interrupted.diagnosis, interrupted.__cause__
     diagnosis = replace(diagnosis, saving=Saving(_replay(arguments), case=portable))
     if interrupt:  # Whoever presses Ctrl-C wants no wait for a report.
-        _print(diagnosis, arguments.json)
+        print_diagnosis(diagnosis, arguments.json)
         raise interrupt
     try:
         # A folder of the user's own that is called `case` stays as it is.
@@ -100,11 +100,11 @@ def execute(arguments: argparse.Namespace) -> int:
             diagnosis, folder, with_case=with_case, extra=partial(_copy_givens, arguments, with_case)
         )
     finally:  # a full disk must not cost the verdict
-        _print(diagnosis, arguments.json)
+        print_diagnosis(diagnosis, arguments.json)
     return int(diagnosis.verdict != "pass")
 
 
-def _print(diagnosis: "Diagnosis", as_json: bool) -> None:
+def print_diagnosis(diagnosis: "Diagnosis", as_json: bool) -> None:
     from spvdbg.report.json import diagnosis_json
     from spvdbg.report.text import show
 

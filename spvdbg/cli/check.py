@@ -28,8 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if not arguments.script.is_file():
         raise SpvdbgError(f"{arguments.script} is no file. Name a Python script that runs TVM on Vulkan.")
-    from spvdbg.report.json import diagnosis_json
-    from spvdbg.report.text import show
+    from spvdbg.cli.bisect import print_diagnosis
+    from spvdbg.diagnose.inquiry import Interrupted
     from spvdbg.tvm.testing.decorator import Options, run_recorded
     from spvdbg.tvm.watching import hooks
 
@@ -39,18 +39,19 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     folder = (arguments.out or common.default_folder(arguments.script)).absolute()
     script = partial(_run_as_main, arguments.script.absolute(), arguments.words)
-    with redirect_stdout(sys.stderr) if arguments.json else nullcontext():
-        run, diagnosis = run_recorded(script, [], arguments.script.name, folder, options)
+    try:
+        with redirect_stdout(sys.stderr) if arguments.json else nullcontext():
+            run, diagnosis = run_recorded(script, [], arguments.script.name, folder, options)
+    except Interrupted as interrupted:
+        print_diagnosis(interrupted.diagnosis, arguments.json)
+        raise interrupted.__cause__ or interrupted from None
     if run.error:
         print(f"The script failed: {run.complaint}", file=sys.stderr)
-        if not run.recording.launch_count or diagnosis is None:
+        if not run.log.launch_count or diagnosis is None:
             traceback.print_exception(run.error)
-    if diagnosis is None or not run.recording.launch_count:
+    if diagnosis is None or not run.log.launch_count:
         raise SpvdbgError("Nothing was checked. Give a script that gets as far as launching a Vulkan kernel with TVM.")
-    if arguments.json:
-        common.print_json(diagnosis_json(diagnosis))
-    else:
-        show(diagnosis)
+    print_diagnosis(diagnosis, arguments.json)
     return int(diagnosis.verdict != "pass" or run.error is not None)
 
 

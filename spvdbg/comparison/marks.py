@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.comparison.run import Place
+from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo, Finding, Status
 from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.rules.violation import Violation
@@ -93,6 +93,15 @@ class Flawed(Flagged):
     """Its result is the reference executor's all the same."""
     may_write_astray: bool
     """Out of bounds, where its own result would not show it."""
+    call: Call | None = None
+    """Of the function that made it, whose stages may show where that comes from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Departing(Flagged):
+    """A call that doesn't give what its function is defined to. Its case has all the call's launches."""
+
+    call: Call
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,18 @@
 """Launches in order, each with its real inputs and outputs. A device, a recording and a TVM test all give a Run."""
 
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
 from spvdbg.case.writer import shader_files
 from spvdbg.comparison.playback import Playback, recorded_device
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
 from spvdbg.spirv.module import Module
+from spvdbg.stages.nodes import TvmNode
+from spvdbg.stages.saved import Stage, Stages
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,29 @@ class Place:
 
 
 @dataclass(frozen=True, eq=False)
+class Call:
+    """Of a function that has a definition: a TIR function, or a graph of them."""
+
+    case: Case = field(repr=False)
+    """Its launches, with its arguments and results among the buffers."""
+    places: Sequence[Place]
+    device: DeviceInfo
+    got: Mapping[str, Array] = field(repr=False)
+    """Its results, in their order, as the device left them."""
+    stages: Stages = field(repr=False)
+    """Only the definition, and each pass that loses precision on purpose with the stage before it."""
+    all_stages: Callable[[], tuple[Stage, ...]]
+    last_stage: Callable[[], Stage]
+    in_place: Stages | None = None
+    """If an output is also an input. `stages` then gives that input a buffer of its own, and this does not."""
+
+    @property
+    def definition(self) -> TvmNode:
+        """The same node for every call of one function."""
+        return self.stages.stages[0].functions[self.stages.entry]
+
+
+@dataclass(frozen=True, eq=False)
 class Run:
     """A long program may come as several, one after another."""
 
@@ -45,6 +71,8 @@ class Run:
     """For shaders that have a better name than their entry point's."""
     results: Collection[tuple[int, str]] | None = None
     """What the program gets back: a launch's index and a buffer that it writes. By default, all that none reads."""
+    calls: Sequence[Call] = ()
+    """Those that end in it, each after the calls within it."""
 
 
 def places_in(case: Case) -> list[Place]:

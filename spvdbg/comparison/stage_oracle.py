@@ -8,49 +8,120 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, is_float, largest_of
 from spvdbg.case.buffers import Buffer
-from spvdbg.case.compare import Comparison, Mask, compare
+from spvdbg.case.compare import Comparison, compare
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Reference
-from spvdbg.devices.outcome import Finding, Outcome
-from spvdbg.errors import SpvdbgError
-from spvdbg.precision.permission import SATURATION
+from spvdbg.devices.outcome import Finding
+from spvdbg.precision.judgement import Grade
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stages
 from spvdbg.stages.translate import translate
+from spvdbg.stages.widen import translate_widened
 
-# TVM lowers some functions to approximations, such as erf to a polynomial. Those are no fault either.
-_RTOL, _ATOL_PER_RTOL = 2e-5, 0.1
-_NARROW_ROUNDINGS = 4
 _NEAR_THE_LIMIT = 8  # Partial sums that cancel may be this much larger than any result.
+
+Results = Mapping[str, Array]
+"""Under the names of the case's own result buffers."""
 
 
 @dataclass(frozen=True, eq=False)
 class StageRun:
     program: Program
-    values: Mapping[str, Array] = field(repr=False)
-    """Under the names of the case's own result buffers."""
+    values: Results = field(repr=False)
     faults: list[Finding]
 
 
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """From what a function is defined to give, by more than rounding explains."""
+
+    comparison: Comparison | None
+    """None if the results have other types or shapes."""
+    types: tuple[str, str] | None = None
+    """Then these are the definition's, and the others."""
+
+
+class Standard:
+    """A stage that says what is right: its results, each element with the error that Vulkan permits it."""
+
+    def __init__(self, stages: Stages, index: int, buffers: Mapping[str, Buffer], reference: Reference) -> None:
+        self._stages, self._stage, self._buffers, self._reference = stages, stages.stages[index], buffers, reference
+        self._program = translate(stages, self._stage, buffers)
+        try:
+            self._permitted = PermittedError(self._program.case, result_names(self._program), reference)
+        except Undecided as error:
+            raise CannotRun(f"it to the end: {error}") from None
+        self.values = _results_of(stages, self._program, self._permitted.exact)
+
+    def difference(self, values: Results) -> Difference | None:
+        """Raises CannotRun where that can't be told."""
+        if _types(values) != _types(self.values):
+            return Difference(None, (_types(self.values), _types(values)))
+        values = {name: _within_range(each, self.values[name]) for name, each in values.items()}
+        grade = self._permitted.judge(self._as_own(values)).grade
+        if grade <= Grade.PERMITTED:
+            return None
+        if self._program.rounds_by_hand:
+            raise CannotRun("it with the error of rounding to its type of float8")
+        if grade is Grade.DOUBTFUL and self._is_as_accurate(values):
+            return None
+        wrong = {each.buffer: each.wrong for each in self._permitted.comparison(self._as_own(values)).mismatches}
+        masks = dict(zip(self.values, map(wrong.get, result_names(self._program)), strict=True))
+        beyond = {
+            name: np.where(mask, values[name], self.values[name]) for name, mask in masks.items() if mask is not None
+        }
+        return Difference(compare({**self.values, **beyond}, self.values, 0, 0))
+
+    def tolerance(self) -> tuple[float, float] | None:
+        """An rtol and an atol that cover the permitted error, for a case that is to expect these values."""
+        return self._permitted.safe_tolerance(self._permitted.exact, self._permitted.exact)
+
+    def _as_own(self, values: Results) -> Results:
+        return dict(zip(result_names(self._program), values.values(), strict=True))
+
+    def _is_as_accurate(self, values: Results) -> bool:
+        """A long sum's roundings may all go one way, so that the definition is itself further off than is likely.
+
+        Only as much of a difference counts, then, as takes a value further from the true result than the definition's.
+        """
+        if (true := self._true) is None:
+            return False
+        rest = {name: _beyond(each, self.values[name], true[name]) for name, each in values.items()}
+        return self._permitted.judge(self._as_own(rest)).grade <= Grade.PERMITTED
+
+    @cached_property
+    def _true(self) -> Results | None:
+        try:
+            program = translate_widened(self._stages, self._stage, self._buffers)
+        except CannotRun:
+            return None
+        outcome = self._reference.run(program.case, checks=False, kept=result_names(program))
+        return _results_of(self._stages, program, outcome.buffers) if outcome.ok else None
+
+
 class StageOracle:
+    """A pass that loses precision on purpose is nobody's fault: what it leaves is the standard for those after it."""
+
     def __init__(self, stages: Stages, buffers: Mapping[str, Buffer], reference: Reference) -> None:
         self.stages, self._buffers, self._reference = stages, buffers, reference
-        self._names = [each.buffer for each in stages.results]
+        self.lossy = [index for index, each in enumerate(stages.stages) if index and each.is_lossy]
+        self._standards: dict[int, Standard] = {}
+        self._runs: dict[tuple[int, bool], StageRun] = {}
 
     def run(self, index: int, checks: bool = True) -> StageRun:
-        """Raises CannotRun."""
-        stage = self.stages.stages[index]
-        program = translate(self.stages, stage, self._buffers)
-        outcome = self._reference.run(program.case, checks=checks, kept=program.results)
-        if not outcome.ok:
-            raise CannotRun(f"it to the end: {outcome.message}")
-        if not stage.has_barriers and any(each.kind == "divergent-barrier" for each in outcome.faults):
-            raise CannotRun("threads in lock-step through a loop whose length differs between them")
-        return StageRun(program, self._renamed(program, outcome), outcome.faults)
-
-    def _renamed(self, program: Program, outcome: Outcome) -> dict[str, Array]:
-        return {name: outcome.buffers[own] for name, own in zip(self._names, program.results, strict=True)}
+        """Raises CannotRun, as all the methods do."""
+        if (index, checks) not in self._runs:
+            stage = self.stages.stages[index]
+            program = translate(self.stages, stage, self._buffers)
+            outcome = self._reference.run(program.case, checks=checks, kept=result_names(program))
+            if not outcome.ok:
+                raise CannotRun(f"it to the end: {outcome.message}")
+            if not stage.has_barriers and any(each.kind == "divergent-barrier" for each in outcome.faults):
+                raise CannotRun("threads in lock-step through a loop whose length differs between them")
+            values = _results_of(self.stages, program, outcome.buffers)
+            self._runs[index, checks] = StageRun(program, values, outcome.faults)
+        return self._runs[index, checks]
 
     def totals(self, index: int) -> list[float]:
         """For each statement of each kernel, the sum of all that it stores."""
@@ -62,56 +133,64 @@ class StageOracle:
             for each in buffers.get(kernel.log or "", np.zeros(0))[: len(kernel.statements)]
         ]
 
-    @cached_property
-    def definition(self) -> StageRun:
-        return self.run(0)
+    def standard(self, index: int | None = None) -> Standard:
+        """For that stage, or else for the compiled function."""
+        chosen = max((each for each in self.lossy if index is None or each <= index), default=0)
+        if chosen not in self._standards:
+            self._standards[chosen] = Standard(self.stages, chosen, self._buffers, self._reference)
+        return self._standards[chosen]
 
-    @cached_property
-    def tolerance(self) -> tuple[float, float]:
-        rtol = max(_RTOL, _NARROW_ROUNDINGS * self.definition.program.epsilon)
-        floats = (np.abs(each.astype(np.float64)) for each in self.definition.values.values() if is_float(each.dtype))
-        sizes = [float(np.median(finite)) for each in floats if (finite := each[np.isfinite(each) & (each > 0)]).size]
-        return rtol, rtol * _ATOL_PER_RTOL * min(sizes, default=0.0)
-
-    def departure(self, values: Mapping[str, Array]) -> Comparison | None:
-        """How values differ from the definition's, if by more than rounding and the order of a sum explain."""
-        comparison = compare(values, self.definition.values, *self.tolerance)
-        if not comparison.passed:
-            right = self.definition.values
-            values = {
-                name: np.where(self._is_out_of_range(name, values[name]), right[name], values[name]) for name in right
-            }
-            comparison = compare(values, right, *self.tolerance)
-        if comparison.passed:
+    def difference_at(self, index: int, checks: bool = True) -> Difference | None:
+        if index not in self.lossy:
+            return self.standard(index).difference(self.run(index, checks).values)
+        if self.stages.stages[index].approximates:
             return None
-        own = {name: values[theirs] for name, theirs in zip(self.definition.program.results, self._names, strict=True)}
-        try:
-            return None if self._permitted.comparison(own, *self.tolerance).passed else comparison
-        except (Undecided, SpvdbgError):
-            raise CannotRun("it with other roundings, which may explain a difference") from None
+        # The error that its narrower types permit has to cover all that it changes.
+        before, after = self.standard(index - 1).values, self.standard(index).values
+        if [each.shape for each in before.values()] != [each.shape for each in after.values()]:
+            return Difference(None, (_types(before), _types(after)))
+        with np.errstate(all="ignore"):
+            found = self.standard(index).difference(
+                {name: before[name].astype(each.dtype) for name, each in after.items()}
+            )
+        return found and self.standard(index - 1).difference(after)
 
-    def _is_out_of_range(self, name: str, values: Array) -> Mask:
-        """Where the definition overflows, or comes so near that another order of a sum may."""
-        right = self.definition.values[name]
-        overflowed = self._overflowed.get(name, np.zeros(right.shape, bool))
-        if not is_float(right.dtype):
-            return overflowed
-        sizes, limit = np.abs(right.astype(np.float64)), largest_of(right.dtype)
-        is_near = overflowed.any() or sizes[sizes < limit].max(initial=0) > limit / _NEAR_THE_LIMIT
-        return np.asarray(overflowed | (~np.isfinite(values) & is_near))
+    @property
+    def checkpoints(self) -> list[int]:
+        """The stages that the last standard doesn't vouch for."""
+        return [each for index in self.lossy for each in (index - 1, index) if each]
 
-    @cached_property
-    def _overflowed(self) -> dict[str, Mask]:
-        """The definition's infinities and NaNs that come of an overflow, which another order of a sum may avoid."""
-        program, values = self.definition.program, self.definition.values
-        odd = {name: ~np.isfinite(each) for name, each in values.items() if is_float(each.dtype)}
-        if not any(each.any() for each in odd.values()):
-            return {}
-        held = self._reference.perturbed(SATURATION).run(program.case, checks=False, kept=program.results)
-        moved = compare(self._renamed(program, held), values, 0, 0).mismatches if held.ok else ()
-        return {each.buffer: each.wrong & odd[each.buffer] for each in moved if each.buffer in odd}
 
-    @cached_property
-    def _permitted(self) -> PermittedError:
-        program = self.definition.program
-        return PermittedError(program.case, program.results, self._reference)
+def result_names(program: Program) -> list[str]:
+    return [each.buffer for each in program.results]
+
+
+def _results_of(stages: Stages, program: Program, buffers: Results) -> Results:
+    if len(program.results) != len(stages.results):
+        raise CannotRun("a function that gives another number of results")
+    return {theirs.buffer: buffers[own.buffer] for theirs, own in zip(stages.results, program.results, strict=True)}
+
+
+def _types(values: Results) -> str:
+    return ", ".join(f"{each.dtype.name}{list(each.shape)}" for each in values.values())
+
+
+def _within_range(values: Array, right: Array) -> Array:
+    """Without the infinities that another order of a sum may make, where the right results are near the limit."""
+    if not is_float(right.dtype) or np.isfinite(values).all():
+        return values
+    with np.errstate(invalid="ignore"):
+        sizes, limit = np.abs(right.astype(float)), largest_of(right.dtype)
+        is_near = sizes[sizes < limit].max(initial=0) > limit / _NEAR_THE_LIMIT
+    return np.where(np.isfinite(values), values, right) if is_near else values
+
+
+def _beyond(values: Array, defined: Array, true: Array) -> Array:
+    """The defined values, moved by as much as each value is further than they are from the true one."""
+    if not is_float(defined.dtype):
+        return np.where(values == true, defined, values)
+    with np.errstate(all="ignore"):
+        ours, own = np.abs(values.astype(float) - true), np.abs(defined.astype(float) - true)
+        has_overflowed = ~np.isfinite(defined) & np.isfinite(true)
+        moved = (defined.astype(float) + (ours - own)).astype(defined.dtype)
+        return np.where((ours <= own) | has_overflowed, defined, np.where(np.isfinite(moved), moved, values))

@@ -4,16 +4,18 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import TypeVar, get_args
+from dataclasses import replace
+from typing import TypeVar
 
 from spvdbg.case.model import Case
 from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.definitions import Definitions
 from spvdbg.comparison.flagging import deviating, flawed, writes_astray
 from spvdbg.comparison.lockstep import LaunchRun, Lockstep
-from spvdbg.comparison.marks import Deviating, Flagged, Flawed, Mark, MarkedLaunch
+from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, Mark, MarkedLaunch
 from spvdbg.comparison.non_finite import NonFiniteWatch
 from spvdbg.comparison.oracle import DeviceOracle
-from spvdbg.comparison.run import Place, Run
+from spvdbg.comparison.run import Call, Place, Run
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.precision.judgement import Grade
@@ -23,10 +25,10 @@ from spvdbg.rules.violation import Violation
 from spvdbg.spirv.module import Module
 
 _Kind = TypeVar("_Kind", bound=Flagged)
-_BEST_TO_WORST = get_args(Mark)
 # Only a trace can settle a doubtful launch. Those that there is no room to keep for one stay unexplained.
 _BYTES_FOR_DOUBTFUL = 256 << 20
 _NOT_REACHED = "the survey was stopped before it"
+_NOT_COMPARED = "the survey was stopped before its function was compared with its definition"
 _UNFINISHED = "the device never finished it"
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,10 @@ class Survey:
         self._kept: set[object] = set()
         self._room = _BYTES_FOR_DOUBTFUL
         self._may_be_disturbed = False
+        self._definitions = Definitions(reference, self._is_sound)
+        self._waiting: dict[Call, None] = {}
+        self.lossy_passes: dict[str, None] = {}
+        """Those that lose precision on purpose, and have changed a function that was called."""
         self.flagged: list[Flagged] = []
         """For each shader, the first launch that is at fault in each way. In the program's order."""
         self.notes: dict[object, tuple[Place, Finding | Violation]] = {}
@@ -58,27 +64,29 @@ class Survey:
 
     def marks(self, settled: Mapping[int, Mark]) -> dict[int, Mark]:
         """`settled` is what examining some launches has shown."""
-        marks: dict[int, Mark] = {number: "unchecked" for each in self._left_out.values() for number in each}
-        return marks | {number: settled.get(number, each.mark) for number, each in self._launches.items()}
+        marks = {number: settled.get(number, each.mark) for number, each in self._launches.items()}
+        for number in (number for numbers in self._gaps().values() for number in numbers):
+            if marks.get(number) not in ("unexplained", "faulty"):
+                marks[number] = "unchecked"
+        return marks
+
+    def _gaps(self) -> dict[str, list[int]]:
+        waiting = [place.launch for call in self._waiting for place in call.places]
+        gaps = {**self._left_out, _NOT_COMPARED: waiting}
+        return {reason: list(dict.fromkeys(numbers)) for reason, numbers in gaps.items() if numbers}
 
     def unchecked(self) -> dict[str, list[int]]:
         """The numbers of such launches, by the reason."""
-        reasons = defaultdict(list, {reason: list(numbers) for reason, numbers in self._left_out.items()})
+        reasons = defaultdict(list, self._gaps())
         for number, each in self._launches.items():
             if each.mark == "unchecked":
                 reasons[each.reason].append(number)
         return dict(reasons)
 
     def leave_out(self, numbers: Sequence[int], reason: str) -> None:
-        """For launches that the program made, and that no Run has."""
+        """For launches that no Run has, or whose function can't be compared with its definition."""
         if numbers:
             self._left_out[reason] += numbers
-
-    def worsen(self, number: int, mark: Mark, reason: str = "") -> None:
-        """For what another level shows, such as the definition of the function that made the launch."""
-        launch = self._launches[number]
-        if _BEST_TO_WORST.index(mark) > _BEST_TO_WORST.index(launch.mark):
-            launch.mark, launch.reason = mark, reason
 
     def announce(self, places: Sequence[Place], case: Case, names: Mapping[Module, str] | None = None) -> None:
         """Counts a case's launches, as unchecked until a Run has them."""
@@ -89,6 +97,7 @@ class Survey:
     def add(self, run: Run) -> None:
         """If this is interrupted or runs out of time, the launches that it had not reached stay unchecked."""
         self.announce(run.places, run.case, run.kernel_names)
+        self._waiting |= dict.fromkeys(run.calls)
         if recording := run.case.recording:
             self.is_cut_short |= bool(recording.cut_short)
             for what, numbers in recording.gaps.items():
@@ -104,8 +113,29 @@ class Survey:
                 self._deadline.check()
         for place in run.places[reached:]:
             self._launches[place.launch].reason = _UNFINISHED
+        self._compare_calls(run.calls)
         if made := non_finite.first_that_matters(self._deadline):
             self.flagged = sorted([*self.flagged, made], key=lambda each: each.place.launch)
+
+    def _compare_calls(self, calls: Sequence[Call]) -> None:
+        for done, (call, found) in enumerate(self._definitions.compare(calls), 1):
+            log.info("comparing call %s of %s with its definition", f"{done:,}", f"{len(calls):,}")
+            numbers, stages = [each.launch for each in call.places], call.stages
+            self.lossy_passes |= {each.name or "": None for each in stages.stages if each.is_lossy}
+            if isinstance(found, Departing):
+                for number in numbers[-1:] if stages.is_graph else numbers:
+                    self._launches[number].mark = "faulty"
+                if self._is_first([(Departing, call.definition)]):
+                    self.flagged = sorted([found, *self.flagged], key=lambda each: each.place.launch)
+            elif found:
+                self.leave_out(
+                    numbers, f"{stages.entry} can't be compared with its definition: the oracle can't run {found}"
+                )
+            del self._waiting[call]
+            self._deadline.check()
+
+    def _is_sound(self, call: Call) -> bool:
+        return all(self._launches[each.launch].mark in ("right", "permitted") for each in call.places)
 
     def _mark(self, run: Run, each: LaunchRun, violations: Sequence[Violation], reference: Reference) -> None:
         marked, own, shader = self._launches[run.places[each.index].launch], each.on_oracle, each.launch.shader
@@ -121,7 +151,8 @@ class Survey:
         if own.faults or broken:
             ways = {(one.kind, each.grade > Grade.PERMITTED) for one in own.faults} | {one.rule for one in broken}
             if self._is_first([(Flawed, shader, way) for way in ways]):
-                self.flagged.append(flawed(run, each, broken))
+                around = (one for one in run.calls if not one.stages.is_graph and marked.place in one.places)
+                self.flagged.append(replace(flawed(run, each, broken), call=next(around, None) if own.faults else None))
         if own.faults or is_invalid:
             marked.mark = "faulty"
         elif not own.ok or each.on_device.status in ("unsupported", "misfit"):

@@ -92,8 +92,8 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Rung:
-    """A stage, on the case's inputs. The search halves the ladder, so it leaves most of them unrun."""
+class StageState:
+    """A stage, on the case's inputs. The search goes by halves, so it leaves most of them unrun."""
 
     name: str
     state: Literal["right", "wrong", "not run"]
@@ -162,7 +162,7 @@ class Grounds:
     """The device's result for the case as it was, if it gave one."""
     probing: Probing | None = None
     tries: tuple[Try, ...] = ()
-    stages: tuple[Rung, ...] = ()
+    stages: tuple[StageState, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,14 @@ from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.judge import Try
-from spvdbg.comparison.marks import Deviating, Flawed, NonFinite
+from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
 from spvdbg.comparison.minimise import Answer
-from spvdbg.comparison.run import Place
+from spvdbg.comparison.rerun import Rerun, Swaps
+from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo, Status
-from spvdbg.diagnose.diagnosis import Probing
+from spvdbg.diagnose.diagnosis import FaultyKernel, Probing
+from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.examine.suspects import Inspection, Suspect
-from spvdbg.diagnose.ladder import Climb
 from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.precision.permission import Permission
 from spvdbg.trace.overflow import Overflow
@@ -253,7 +254,7 @@ class Examination:
     differential: Differential | None = None
     unexplained_fix: Fix | None = None
     """Edits with which the case passes, found with no oracle to say why."""
-    stages: Climb | None = None
+    stages: StageSearch | None = None
     observed: Observed | None = None
 
 
@@ -277,6 +278,83 @@ class Origin:
     dtype: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class RerunProof:
+    """The user's test, run again with fixed shaders or without a pass."""
+
+    control: Answer
+    """With neither."""
+    rerun: Rerun
+    swaps: Swaps = field(default_factory=dict)
+    disabled_pass: str = ""
+    others: tuple[FaultyKernel, ...] = ()
+    """Kernels that showed as wrong once the earlier ones were fixed."""
+
+    @property
+    def is_proven(self) -> bool:
+        return self.control == "fails" and self.rerun.answer == "passes" and self.rerun.used_all
+
+    def __str__(self) -> str:
+        shaders = "the fixed shader" if len(self.swaps) == 1 else f"the {len(self.swaps)} fixed shaders"
+        change = f"with {self.disabled_pass} disabled" if self.disabled_pass else f"with {shaders}"
+        if self.rerun.answer == "can't tell":
+            return f"None. Run again {change}, the test failed in another way: {self.rerun.complaint}"
+        if not self.rerun.used_all:
+            return f"None. Run again, the test did not compile or launch the same kernels, so {shaders} went unused."
+        if self.rerun.answer == "fails":
+            why = "Another pass may do the same." if self.disabled_pass else "Something else is wrong too."
+            return f"The test still fails {change}. {why}"
+        if self.control != "fails":
+            return "None. Run again with nothing changed, the test doesn't fail as it did."
+        return f"The test passes {change}.\nOtherwise it fails again, on the same random inputs."
+
+
+@dataclass(frozen=True, eq=False)
+class RerunSearch:
+    """With no launch seen, the test has judged edits of its shaders."""
+
+    shader_count: int
+    fix: Fix | None = None
+    proof: RerunProof | None = None
+    is_repeatable: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenFailure:
+    """The test passes while it is recorded, which makes each launch wait for the one before."""
+
+    comes_back: bool
+    overwritten: tuple[Flagged, Place] | None = None
+    """A launch whose scalars another overwrites too soon, if it is enough to wait for such launches."""
+
+
+@dataclass(frozen=True)
+class FailedElsewhere:
+    def __str__(self) -> str:
+        return "Look at the host code and the test."
+
+
+@dataclass(eq=False)
+class OfTest:
+    """What is known of a test that was watched, besides its launches."""
+
+    failure: Literal["assertion", "exception"] | None
+    difference: Comparison | None = None
+    """Between the two sides of a failed NumPy assertion."""
+    function: str = ""
+    """The last that it called."""
+    remarks: list[Note] = field(default_factory=list)
+    passed_when_recorded: bool = False
+    asserted: Part | None = None
+    """The launches that lead to the asserted values, judged as the test judges them."""
+    first_unlike_good: Flagged | None = None
+    unlike_good: Part | None = None
+    """That launch, if nothing else vouches for it."""
+    hidden: HiddenFailure | None = None
+    search: RerunSearch | None = None
+    proof: RerunProof | None = None
+
+
 @dataclass(eq=False)
 class Evidence:
     """It grows as an inquiry goes on, and `decide` can be asked at any point."""
@@ -290,10 +368,13 @@ class Evidence:
     """None where a replay could not show the fault."""
     deviations: dict[Deviating, Deviation | None] = field(default_factory=dict)
     """None where the device is not here."""
+    calls: dict[Call, Part | None] = field(default_factory=dict)
+    """Each with its stages. None where they can't be run."""
     origins: dict[NonFinite, Origin] = field(default_factory=dict)
     unfinished: Part | None = None
     """The launches that were at work when the program ended."""
     hazards: list[Hazard] = field(default_factory=list)
+    test: OfTest | None = None
     probing: Probing | None = None
     tries: list[Try] = field(default_factory=list)
     stopped: Literal["interrupted", "out of time"] | None = None

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from spvdbg.case.model import Case
 from spvdbg.comparison.deadline import Deadline, OutOfTime
+from spvdbg.comparison.definitions import staged_case
 from spvdbg.comparison.good_shader import counterpart, stands_for_any
 from spvdbg.comparison.lockstep import launch_alone
-from spvdbg.comparison.marks import Deviating, Flawed, NonFinite
+from spvdbg.comparison.marks import Departing, Deviating, Flawed, NonFinite
 from spvdbg.comparison.oracle import DeviceOracle
-from spvdbg.comparison.run import Place
+from spvdbg.comparison.run import Call, Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.decide.diagnosis import decide
@@ -23,6 +24,7 @@ from spvdbg.diagnose.examine.origin import origin_in
 from spvdbg.diagnose.probe import Prober
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.spirv.module import Module
+from spvdbg.stages.nodes import CannotRun
 
 
 class Interrupted(KeyboardInterrupt):
@@ -46,8 +48,8 @@ class Inquiry:
     ) -> None:
         """`device` is the one that the program ran on, if it is here. `good` finds a right shader for some launches."""
         self.survey, self.evidence = survey, evidence
-        self._device, self._reference, self._deadline = device, reference.judging(evidence.device), deadline
-        self._good, self._repeats = good, repeats
+        self._device, self.reference, self.deadline = device, reference.judging(evidence.device), deadline
+        self.good, self._repeats = good, repeats
         self._workers = {each.worker for each in (device, reference) if each}
         self._began = Cost(self._runs(), time.monotonic())
 
@@ -64,11 +66,15 @@ class Inquiry:
             raise Interrupted(self._diagnosis()) from interrupt
         return self._diagnosis()
 
+    def about(self, survey: Survey, evidence: Evidence) -> "Inquiry":
+        """Into another run of the same program."""
+        return Inquiry(survey, evidence, self._device, self.reference, self.deadline, self.good, self._repeats)
+
     def examiner(self, case: Case, command: Sequence[str] | None = None) -> CaseExaminer:
         """Where the program's own device is not here, the reference executor stands in for it."""
-        device, good = self._device or self._reference, self._good(case)
+        device, good = self._device or self.reference, self.good(case)
         good = good if good and stands_for_any(case, good) else None
-        return CaseExaminer(self.evidence, device, self._reference, self._deadline, good, command, self._repeats)
+        return CaseExaminer(self.evidence, device, self.reference, self.deadline, good, command, self._repeats)
 
     def examine_part(self, case: Case, places: Sequence[Place]) -> Part:
         examiner = replace(self.examiner(case), numbers=[each.launch for each in places])
@@ -78,27 +84,38 @@ class Inquiry:
     def examine_flagged(self) -> None:
         evidence = self.evidence
         while flagged := worth_examining(self.survey, evidence):
-            self._deadline.check()
+            self.deadline.check()
             match flagged:
                 case Flawed() if any(recorded_violations(flagged.case)):  # A replay gets those right.
                     evidence.flaws[flagged] = None
                 case Flawed():
-                    evidence.flaws[flagged] = self.examine_part(flagged.case, [flagged.place])
+                    part = self._examine_call(flagged.call) if flagged.call else None
+                    evidence.flaws[flagged] = part or self.examine_part(flagged.case, [flagged.place])
+                case Departing():
+                    self._examine_call(flagged.call)
                 case Deviating() if self._device:
-                    examiner = DeviationExaminer(evidence, self._device, self._reference, self._deadline)
+                    examiner = DeviationExaminer(evidence, self._device, self.reference, self.deadline)
                     good = counterpart(flagged.case, self.examiner(flagged.case).good, 0)
                     examiner.examine(flagged, good, self._device.timeout, always_minimal=False)
                 case Deviating():
                     evidence.deviations[flagged] = None
                 case NonFinite():
-                    evidence.origins[flagged] = origin_in(flagged, self._reference)
+                    evidence.origins[flagged] = origin_in(flagged, self.reference)
+
+    def _examine_call(self, call: Call) -> Part | None:
+        if call not in self.evidence.calls:
+            try:
+                self.evidence.calls[call] = self.examine_part(staged_case(call, self.reference), call.places)
+            except CannotRun:
+                self.evidence.calls[call] = None
+        return self.evidence.calls[call]
 
     def _probe(self) -> None:
         """Special values say what the fault does, wherever something can say what the launch should do."""
-        found, reference = decide(self.survey, self.evidence), self._reference
+        found, reference = decide(self.survey, self.evidence), self.reference
         if not self._device or found.index is None or found.latent or not found.grounds.comparison:
             return
-        self._deadline.check()
+        self.deadline.check()
         deviations = (each for each in self.evidence.deviations.values() if each and each.launch == found.launch)
         if found.verdict == "driver-bug" and (deviation := next(deviations, None)):
             prober = Prober(deviation.alone, self._device, DeviceOracle(reference), reference)

@@ -47,9 +47,11 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
     def spvdbg(*words: str) -> tuple[str, ...]:
         return "spvdbg", *words
 
-    match diagnosis.verdict:
-        case "unknown" if not diagnosis.case.launches:
+    if not diagnosis.case.launches:
+        if not diagnosis.coverage.launches:
             yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))
+        return
+    match diagnosis.verdict:
         case "pass":
             yield Advice(
                 "If the result is still wrong, give expected values, or try the device on which it is.",

@@ -46,7 +46,7 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.shader and diagnosis.positions:
         lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
         yield _fenced("text", [f"{each.signed}  ; {each.note}" if each.note else each.signed for each in lines])
-    for heading, text in wording.context(diagnosis):
+    for heading, text in diagnosis.overview.context.items():
         yield f"{_text(heading)}:"
         yield _fenced("text", text.splitlines())
 
@@ -59,9 +59,9 @@ def _next(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _model(diagnosis: Diagnosis) -> Iterator[str]:
-    if rungs := [f"{each.state:6} {each.name}" for each in diagnosis.grounds.stages if each.state != "not run"]:
+    if stages := [f"{each.state:6} {each.name}" for each in diagnosis.grounds.stages if each.state != "not run"]:
         yield f"### Stages that were run, of {len(diagnosis.grounds.stages)}"
-        yield _fenced("text", rungs)
+        yield _fenced("text", stages)
     if faults := wording.other_faults(diagnosis):
         yield "### Also seen"
         yield _items(faults)

@@ -85,7 +85,7 @@ def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         page.paragraph(wording.LATENT, lead=("- ", "dim"), indent=2, hang=2)
     page.gap()
     _edits(page, diagnosis)
-    for heading, text in wording.context(diagnosis):
+    for heading, text in diagnosis.overview.context.items():
         page.gap()
         page.line((f"{heading}:", "bold"))
         for line in text.splitlines():

@@ -56,16 +56,6 @@ def in_the_model(where: Place) -> list[str]:
     return parts
 
 
-def context(diagnosis: Diagnosis) -> list[tuple[str, str]]:
-    """Without what other parts say again. Scripts rely on those entries."""
-    said = {
-        "Kernel": diagnosis.place,
-        "Also wrong": diagnosis.also_seen.kernels,
-        "First NaN or inf": diagnosis.verdict == "overflow",
-    }
-    return [(heading, text) for heading, text in diagnosis.overview.context.items() if not said.get(heading)]
-
-
 def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [

@@ -1,7 +1,9 @@
 """What TIR's operators and casts do to scalars."""
 
+import math
 from collections.abc import Callable
 
+from spvdbg.spirv.types import ENCODINGS
 from spvdbg.stages.dtypes import NarrowFloat, bytes_of, is_float, narrow_float
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.shader import Shader, Value
@@ -28,6 +30,7 @@ OPERATORS = {
     "shift_right": ("", "ShiftRightArithmetic", "ShiftRightLogical", ""),
 }
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+_ENCODING_OF = {dtype: encoding for encoding, dtype in ENCODINGS.items()}
 Operand = Value | float
 
 
@@ -41,7 +44,23 @@ class TirArithmetic(Shader):
                 raise CannotRun(f"{name} on {a.dtype}")
             wide = "int32" if column else "float32"
             return self.cast(self.apply(name, self.cast(a, wide), self.cast(b, wide)), result)
-        return self.op(f"Op{opcode}", result, a, b)
+        found = self.op(f"Op{opcode}", result, a, b)
+        if is_float(a.dtype) and name in ("eq", "ne"):
+            # Vulkan permits any outcome of comparing a NaN, and TIR does not: `x != x` is how it tests for one.
+            for operand in dict.fromkeys((a, b)):
+                found = self.select(self._is_nan(operand), name == "ne", found)
+        return found
+
+    def _is_nan(self, x: Value) -> Value:
+        unsigned = f"uint{8 * bytes_of(x.dtype)}"
+        size, infinity = (self.reinterpreted(each, unsigned) for each in (x, self.like(x, math.inf)))
+        return self.apply("gt", self.apply("shift_left", size, 1), self.apply("shift_left", infinity, 1))
+
+    def loosened(self, x: Value, ulps: int) -> Value:
+        """The same value, which is permitted so many more units in the last place of error."""
+        copy = self.op("OpCopyObject", x.dtype, x)
+        self.editor.require("OpDecorate", copy.id, "FPMaxErrorDecorationINTEL", str(ulps))
+        return copy
 
     def like(self, model: Value, operand: Operand) -> Value:
         return operand if isinstance(operand, Value) else self.constant(model.dtype, operand)
@@ -92,8 +111,14 @@ class TirArithmetic(Shader):
     def cast(self, x: Value, dtype: str) -> Value:
         if x.dtype == dtype:
             return x
+        if x.dtype in _ENCODING_OF:
+            encoded = self.code.value("OpBitcast", self._encoded_type(x.dtype), x.id)
+            return self.cast(self.op("OpFConvert", "float32", encoded), dtype)
         if source := narrow_float(x.dtype):
             return self.cast(self._decoded(x, source), dtype)
+        if dtype in _ENCODING_OF:
+            encoded = self.code.value("OpFConvert", self._encoded_type(dtype), self.cast(x, "float32").id)
+            return self.op("OpBitcast", dtype, encoded)
         if target := narrow_float(dtype):
             return Value(self._encoded(self.cast(x, "float64"), target).id, dtype)
         if dtype == "bool":
@@ -111,6 +136,9 @@ class TirArithmetic(Shader):
         if bytes_of(x.dtype) != bytes_of(dtype) or "bool" in (x.dtype, dtype):
             raise CannotRun(f"{x.dtype} read as {dtype}")
         return Value(x.id, dtype) if self.type(dtype) == self.type(x.dtype) else self.op("OpBitcast", dtype, x)
+
+    def _encoded_type(self, dtype: str) -> int:
+        return self.editor.declare("OpTypeFloat", str(8 * bytes_of(dtype)), _ENCODING_OF[dtype])
 
     def _power_of_two(self, exponent: Value) -> Value:
         return self.reinterpreted(self.apply("shift_left", self.apply("add", exponent, 1023), 52), "float64")
@@ -131,7 +159,7 @@ class TirArithmetic(Shader):
 
     def _encoded(self, x: Value, format_: NarrowFloat) -> Value:
         """To the nearest, and a tie to even. A carry out of the mantissa lands in the exponent, where it belongs."""
-        self.epsilon = max(self.epsilon, 2.0**-format_.mantissa)
+        self.rounds_by_hand = True
         is_finite = self.apply("lt", size := self.glsl("FAbs", x), 2.0**200)
         size = self.select(is_finite, size, 2.0**200)
         exponent = self.apply("sub", self.apply("shift_right", self.reinterpreted(size, "int64"), 52), 1023)

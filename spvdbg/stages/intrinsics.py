@@ -12,6 +12,7 @@ Intrinsic = Callable[..., Value]
 # Of t in erfc(z) = t * exp(-z * z + P(t)), from Numerical Recipes. The relative error is under 1.2e-7.
 _ERFC = (0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807, -0.18628806, 0.09678418, 0.37409196, 1.00002368)
 _ERFC_CONSTANT = -1.26551223
+_ERF_ULPS = 16  # TVM lowers erf to a ratio of two polynomials, with a dozen roundings.
 
 
 def _glsl(name: str) -> Intrinsic:
@@ -45,7 +46,9 @@ def _erf(s: TirArithmetic, x: Value) -> Value:
     terms = (*_ERFC[1:], _ERFC_CONSTANT)
     polynomial = reduce(lambda total, term: s.apply("add", s.apply("mul", total, t), term), terms, s.like(t, _ERFC[0]))
     tail = s.apply("mul", t, s.glsl("Exp", s.apply("sub", polynomial, s.apply("mul", z, z))))
-    return s.cast(s.apply("mul", s.apply("sub", s.like(z, 1), tail), s.glsl("FSign", wide)), x.dtype)
+    size = s.apply("sub", s.like(z, 1), tail)
+    signed = s.select(s.apply("lt", wide, 0), s.op("OpFNegate", "float64", size), size)
+    return s.loosened(s.cast(signed, x.dtype), _ERF_ULPS)
 
 
 def _sigmoid(s: TirArithmetic, x: Value) -> Value:
@@ -80,7 +83,7 @@ _FLOAT_FUNCTIONS: dict[str, Intrinsic] = {
     "log": _LOG,
     "log2": _on("Log2", 0, poles=(0,)),
     "log10": lambda s, x: s.apply("div", _LOG(s, x), math.log(10)),
-    "log1p": lambda s, x: s.cast(_LOG(s, s.apply("add", s.cast(x, "float64"), 1)), x.dtype),
+    "log1p": lambda s, x: _LOG(s, s.apply("add", x, 1)),
     "exp10": lambda s, x: s.glsl("Pow", s.like(x, 10), x),
     "sqrt": _ROOT,
     "rsqrt": lambda s, x: s.apply("div", s.like(x, 1), _ROOT(s, x)),

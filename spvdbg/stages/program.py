@@ -4,7 +4,7 @@ import math
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,13 +75,12 @@ class Program:
         self.stage, self._given, self._logged = stage, buffers, logged
         self._buffers: dict[str, Buffer] = {}
         self.kernels: list[Translated] = []
-        self.results: list[str] = []
-        self.epsilon = 0.0
+        self.results: list[Tensor] = []
+        self.rounds_by_hand = False
         self.clobbers: list[Clobber] = []
         self.was_serialised = False
         """Some threads ran one after another, so a race between them would not show."""
         self._steps = 0
-        self._calls: dict[object, tuple[list[str], list[Translated]]] = {}
 
     @property
     def case(self) -> Case:
@@ -123,23 +122,30 @@ class Program:
         return span_of(self._buffers, buffer)
 
     def call(self, name: str, arguments: Sequence[Argument]) -> None:
-        """A model calls one function on like tensors in every layer. It is translated once."""
-        names = [each.buffer for each in arguments if isinstance(each, Tensor)]
-        kinds = [replace(e, buffer=str(names.index(e.buffer))) if isinstance(e, Tensor) else e for e in arguments]
-        if self._logged or (key := (name, repr(kinds))) not in self._calls:
-            first = len(self.kernels)
-            self._translate_call(name, arguments)
-            self._calls[name, repr(kinds)] = names, self.kernels[first:]
-            return
-        earlier_names, kernels = self._calls[key]
-        renamed = dict(zip(earlier_names, names, strict=True))
-        for each in kernels:
+        """A model calls one function on like tensors in every layer, and for every token. It is translated once."""
+        functions = self.stage.functions
+        function = expect(functions[name], PrimFunc)
+        kernels = tuple((each, functions[each]) for each in _kernels_of(function) if each in functions)
+        given = [each.buffer for each in arguments if isinstance(each, Tensor)]
+        slots = {buffer: f"argument {index}" for index, buffer in enumerate(given)}
+        general: list[Tensor | float | None] = []
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                general.append(replace(argument, buffer=slots[argument.buffer]))
+            else:
+                general.append(argument if isinstance(argument, int | float) else None)
+        call = _translated_call(function, kernels, tuple(general), self.stage.has_barriers, self._logged)
+        names = {slot: buffer for buffer, slot in slots.items()}
+        names |= {own: self.add(own, buffer) for own, buffer in call._buffers.items()}
+        for each in call.kernels:
             self.step()
-            bindings = tuple(renamed.get(view.buffer, view.buffer) for view in each.launch.views)
-            self.kernels.append(each._replace(launch=replace(each.launch, bindings=bindings)))
+            launch = replace(each.launch, bindings=tuple(names[view.buffer] for view in each.launch.views))
+            self.kernels.append(Translated(launch, each.statements, each.log and names[each.log]))
+        self.was_serialised |= call.was_serialised
+        self.rounds_by_hand |= call.rounds_by_hand
 
-    def _translate_call(self, name: str, arguments: Sequence[Argument]) -> None:
-        function, scope = expect(self.stage.functions[name], PrimFunc), HostScope()
+    def translate_call(self, function: PrimFunc, arguments: Sequence[Tensor | float | None]) -> None:
+        scope = HostScope()
         for parameter, argument in zip(function.parameters, arguments, strict=True):
             if isinstance(argument, Tensor):
                 buffer = expect(parameter, BufferVar)
@@ -168,7 +174,7 @@ class Program:
             launch = replace(launch, groups=groups) if groups and not allocate else launch
             if math.prod(launch.groups):
                 self.kernels.append(Translated(launch, kernel.statements, log.name if log else None))
-            self.epsilon = max(self.epsilon, kernel.shader.epsilon)
+            self.rounds_by_hand |= kernel.shader.rounds_by_hand
 
         try:
             if not must_run_serially(body):
@@ -189,6 +195,20 @@ class Program:
         return Allocation(self.allocate(buffer.name, buffer.dtype, (length,)).buffer, "global", buffer.dtype, length)
 
 
+@lru_cache(maxsize=512)
+def _translated_call(
+    function: PrimFunc,
+    kernels: tuple[tuple[str, TvmNode], ...],
+    arguments: tuple[Tensor | float | None, ...],
+    has_barriers: bool,
+    logged: bool,
+) -> Program:
+    """Its only buffers are those that the function allocates."""
+    program = Program(Stage(None, dict(kernels), has_barriers=has_barriers), {}, logged)
+    program.translate_call(function, arguments)
+    return program
+
+
 def typed(dtype: str, shape: tuple[int, ...]) -> Buffer:
     """An unwritten buffer for a tensor of one of TVM's types."""
     scalar, lanes = lanes_of(dtype)
@@ -202,6 +222,11 @@ def kernel_calls(node: TvmNode) -> list[PrimCall]:
 
 def called_kernel(call: PrimCall) -> str:
     return expect(call.operands[0], StringImm).text
+
+
+@lru_cache(maxsize=512)
+def _kernels_of(function: PrimFunc) -> list[str]:
+    return list(dict.fromkeys(map(called_kernel, kernel_calls(function))))
 
 
 def _strides(shape: tuple[int, ...]) -> list[int]:

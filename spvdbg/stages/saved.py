@@ -1,5 +1,6 @@
 """The stages of one function, with the arguments that it was called on: what `stages.bin` holds."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -35,6 +36,16 @@ class Stage:
     """Until TVM has inserted them, a workgroup's threads are meant to run in lock-step."""
     was_skipped: bool = False
     """The pass should have run here, and did not."""
+
+    @property
+    def approximates(self) -> bool:
+        """Its pass puts other formulas in, on purpose. One that only handles what was quantised before does not."""
+        return bool(re.fullmatch(r"FastMathTransform|(?!Fuse).*(?<!de)quanti[sz].*", self.name or "", re.IGNORECASE))
+
+    @property
+    def is_lossy(self) -> bool:
+        """Its pass loses precision on purpose."""
+        return self.name == "ToMixedPrecision" or self.approximates
 
     @property
     def stores(self) -> list[BufferStore]:

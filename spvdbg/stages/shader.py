@@ -39,8 +39,8 @@ class Shader:
         self.editor = Editor(_EMPTY)
         self._variables, self.code = self.editor.after(_EMPTY.positions[4]), self.editor.before(_EMPTY.positions[4] + 1)
         self._types: dict[str, int] = {}
-        self.epsilon = 0.0
-        """Of the coarsest type that it rounds to by hand, which the model of precision doesn't see."""
+        self.rounds_by_hand = False
+        """To a type that SPIR-V lacks, so the permitted error leaves that rounding out."""
 
     def build(self, workgroup_size: tuple[int, ...]) -> Module:
         self.editor.require("OpExecutionMode", _EMPTY.entry_points["main"], "LocalSize", *map(str, workgroup_size))

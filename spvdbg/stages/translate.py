@@ -15,7 +15,7 @@ _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, Recu
 
 
 def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logged: bool = False) -> Program:
-    """`buffers` are those that the arguments name. The program's results pair with `stages.results`."""
+    """`buffers` are those that the arguments name. The program's results pair with `stages.results`, if it is right."""
     program = Program(stage, buffers, logged)
     try:
         entry = stage.functions[stages.entry]
@@ -32,9 +32,7 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         raise CannotRun(f"so large a stage ({error})") from None
     except _MALFORMED as error:
         raise CannotRun(f"a function of a form that it doesn't know ({type(error).__name__}: {error})") from error
-    if [(each.dtype, each.shape) for each in results] != [(each.dtype, each.shape) for each in stages.results]:
-        raise CannotRun("a function whose results have other types or shapes")
-    program.results = [each.buffer for each in results]
+    program.results = results
     return program
 
 

@@ -35,6 +35,7 @@ def ensure_vulkan():
     if not has_real_vulkan():
         tvm.register_global_func("device_api.vulkan", tvm.get_global_func("device_api.cpu"))
         tvm.register_global_func("target.build.vulkan", _build)
+        tvm.runtime.Device.device_name = property(lambda _: _lavapipe().info.name)
 
 
 @cache

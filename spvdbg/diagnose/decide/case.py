@@ -31,7 +31,9 @@ def conclude(examined: Examination) -> Conclusion:
         other_violations=tuple(each for each in inspection.violations if each not in named),
         other_findings=tuple(each for each in inspection.outcome.findings if each not in named),
     )
-    return replace(with_source(found, examined.stages), stages=examined.stages.rungs) if examined.stages else found
+    if search := examined.stages:
+        return replace(with_source(found, search, len(examined.case.launches)), stages=search.states)
+    return found
 
 
 def _unjudged(examined: Examination) -> Conclusion | None:

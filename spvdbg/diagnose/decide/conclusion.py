@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from spvdbg.case.compare import Comparison
 from spvdbg.comparison.fix import Fix
 from spvdbg.devices.outcome import Finding
-from spvdbg.diagnose.diagnosis import Fact, Rung, Source, Verdict
+from spvdbg.diagnose.diagnosis import Fact, Source, StageState, Verdict
 from spvdbg.diagnose.evidence import Examination, Note
 from spvdbg.diagnose.examine.suspects import Suspect
 from spvdbg.rules.violation import Violation
@@ -32,7 +32,7 @@ class Conclusion:
     """Where the evidence allows several launches, and so none is named."""
     comparison: Comparison | None = None
     source: Source | None = None
-    stages: tuple[Rung, ...] = ()
+    stages: tuple[StageState, ...] = ()
     other_violations: tuple[Violation, ...] = ()
     other_findings: tuple[Finding, ...] = ()
 

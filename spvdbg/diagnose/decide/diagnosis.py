@@ -8,6 +8,7 @@ from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
 from spvdbg.diagnose.decide.program import Placed, Standing, conclusions
+from spvdbg.diagnose.decide.test import of_failed_test
 from spvdbg.diagnose.diagnosis import AlsoSeen, Diagnosis, Fact, FaultyKernel, Grounds, Location, Overview, Repair
 from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Unchecked
 from spvdbg.diagnose.examine.suspects import as_sentence
@@ -30,7 +31,11 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     best = next((each for each in everything if each.standing < Standing.FAULTLESS), None)
     best = best or next((each for each in everything if each.standing is Standing.FAULTLESS and not each.places), None)
     best = best or Placed(_faultless(evidence), Standing.FAULTLESS, evidence.case, evidence.device)
-    found = _within_coverage(best.conclusion, marks, survey, evidence)
+    found, test = _within_coverage(best.conclusion, marks, survey, evidence), evidence.test
+    has_no_launch = not (marks or survey.is_cut_short or evidence.stopped or (test and test.search))
+    if test and test.failure and (found.verdict == "pass" or has_no_launch):
+        found = of_failed_test(best.conclusion if marks else Conclusion("pass", ""), bool(marks))
+    later = test.proof.others if test and test.proof else ()
     facts = *_with_special_values(found.facts, evidence), *_limits(best, marks, survey, evidence)
     return Diagnosis(
         found.verdict,
@@ -44,7 +49,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
         found.source,
         Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages),
         Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
-        AlsoSeen(_faulty_kernels([best, *everything]), found.other_violations, found.other_findings),
+        AlsoSeen(_faulty_kernels([best, *everything], later), found.other_violations, found.other_findings),
         Overview(survey.launches),
     )
 
@@ -74,7 +79,8 @@ def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Surve
     if found.is_fault or found.verdict == "unknown" or (is_whole and marks) or is_harmless:
         return found
     summary = "No fault was found, but not every launch could be checked."
-    so_far = Note(f"As far as it was checked: {found.summary}")
+    says_all_is_well = evidence.test and found.launch is None
+    so_far = Note("" if says_all_is_well else f"As far as it was checked: {found.summary}")
     return Conclusion("unknown", summary, (so_far, *found.facts), comparison=found.comparison, stages=found.stages)
 
 
@@ -94,6 +100,8 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
             yield Note(f"No fault, in launch {place.launch}: {as_sentence(note.message)}")
     unchecked = {why: [each for each in all if marks[each] == "unchecked"] for why, all in survey.unchecked().items()}
     yield from [Unchecked(numbers, why) for why, numbers in unchecked.items() if numbers][:MOST_GAPS]
+    if evidence.test:
+        yield from evidence.test.remarks
     if evidence.stopped:
         yield Note(_STOPPED[evidence.stopped])
     if recording := evidence.case.recording:
@@ -109,7 +117,8 @@ def _location(found: Conclusion, about: Placed) -> Location | None:
     return Location(found.launch, about.places[found.launch] if about.places else None, ids, found.positions)
 
 
-def _faulty_kernels(everything: Sequence[Placed]) -> tuple[FaultyKernel, ...]:
+def _faulty_kernels(everything: Sequence[Placed], later: Sequence[FaultyKernel]) -> tuple[FaultyKernel, ...]:
+    """`later` were found in other runs of the program."""
     first: dict[Module, FaultyKernel] = {}
     for each in everything:
         found = each.conclusion
@@ -119,4 +128,6 @@ def _faulty_kernels(everything: Sequence[Placed]) -> tuple[FaultyKernel, ...]:
             place = each.places[found.launch] if each.places else Place(found.launch)
             kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent)
             first.setdefault(launch.shader, kernel)
-    return tuple(sorted(first.values(), key=lambda each: each.place.launch))
+    known = {each.entry for each in first.values()}
+    others = {each.entry: each for each in reversed(later) if each.entry not in known}
+    return tuple(sorted([*first.values(), *others.values()], key=lambda each: each.place.launch))

@@ -7,7 +7,7 @@ from enum import IntEnum
 from spvdbg.case.model import Case
 from spvdbg.comparison.hazard_wording import described
 from spvdbg.comparison.hazards import Hazard
-from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
+from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, NonFinite
 from spvdbg.comparison.playback import cut
 from spvdbg.comparison.run import Place, places_in
 from spvdbg.comparison.survey import Survey
@@ -15,7 +15,15 @@ from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.decide.case import conclude
 from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
 from spvdbg.diagnose.decide.launch import of_deviation, of_flaw, of_non_finite
-from spvdbg.diagnose.evidence import Evidence, Examination, Note, Part
+from spvdbg.diagnose.decide.source import of_departure
+from spvdbg.diagnose.decide.test import (
+    of_asserted,
+    of_faultless_test,
+    of_hidden_failure,
+    of_rerun_search,
+    of_unlike_good,
+)
+from spvdbg.diagnose.evidence import Evidence, Examination, Note, OfTest, Part
 
 
 class Standing(IntEnum):
@@ -59,7 +67,12 @@ def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
     found = [*_of_whole(evidence.whole), *(_of_flagged(each, evidence) for each in survey.flagged)]
     found += [_of_hazard(each, evidence) for each in evidence.hazards]
     found += [_of_unfinished(evidence.unfinished)] if evidence.unfinished else []
+    found += _of_test(evidence.test, survey, evidence) if evidence.test else []
     return sorted(found, key=lambda each: each.order)
+
+
+def has_cause(survey: Survey, evidence: Evidence) -> bool:
+    return any(each.standing <= Standing.CAUSE for each in conclusions(survey, evidence))
 
 
 def worth_examining(survey: Survey, evidence: Evidence) -> Flagged | None:
@@ -100,13 +113,19 @@ def _of_whole(examined: Examination | None) -> Iterator[Placed]:
 
 def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
     case, device, whole = flagged.case, flagged.device, evidence.whole
+    places: Sequence[Place] = [flagged.place]
     is_vouched_for = bool(whole and whole.result.by_command)
     is_vouched_for |= bool(whole and whole.has_own_expectation and whole.result.answer == "passes")
     match flagged:
         case Flawed():
             part = evidence.flaws.get(flagged)
             found, is_examined = _of_flawed(flagged, part), flagged in evidence.flaws
-            device = part.examination.device if part else device
+            if part:
+                case, device, places = part.case, part.examination.device, part.places
+        case Departing():
+            part, is_examined = evidence.calls.get(flagged.call), flagged.call in evidence.calls
+            found = conclude(part.examination) if part else of_departure(flagged)
+            case, places = part.case if part else case, flagged.call.places
         case Deviating():
             deviation, is_examined = evidence.deviations.get(flagged), flagged in evidence.deviations
             found = of_deviation(flagged, deviation, deviation.workaround if deviation else None)
@@ -118,9 +137,11 @@ def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
             found, is_examined = of_non_finite(flagged, evidence.origins.get(flagged)), flagged in evidence.origins
             if is_vouched_for or (whole and flagged.made_by == "liberty"):  # The case's tolerance has judged it.
                 found, is_examined = Conclusion("pass", found.summary), True
+            elif evidence.test and found.verdict == "wrong-codegen":  # Its definition has been asked about that.
+                found = replace(found, verdict="definition-mismatch")
     found = replace(found, latent=True) if is_vouched_for and found.is_fault else found
     standing = Standing.ALSO_SEEN if whole and _has_weighed(whole, flagged) else _standing(found)
-    return Placed(found, standing, case, device, [flagged.place], flagged, is_examined)
+    return Placed(found, standing, case, device, places, flagged, is_examined)
 
 
 def _has_weighed(whole: Examination, flagged: Flagged) -> bool:
@@ -138,7 +159,7 @@ def _of_flawed(flagged: Flawed, part: Part | None) -> Conclusion:
         return of_flaw(flagged)
     found = conclude(part.examination)
     if found.verdict == "pass" or (found.verdict == "unknown" and flagged.violations):
-        return of_flaw(flagged)
+        return replace(of_flaw(flagged), launch=part.places.index(flagged.place))
     # Whether a simulation forgives it says nothing of the real device. What it overwrote is not in its own result.
     is_astray = flagged.may_write_astray and found.verdict == "undefined-behaviour"
     return replace(found, latent=False) if is_astray or not part.is_on_own_device else found
@@ -151,6 +172,24 @@ def _of_unfinished(part: Part) -> Placed:
         summary = f"The device never finished the launches from {first} on, and replaying them shows no fault."
         found = Conclusion("unknown", summary)
     return Placed(found, _standing(found), part.case, part.examination.device, part.places)
+
+
+def _of_test(test: OfTest, survey: Survey, evidence: Evidence) -> Iterator[Placed]:
+    def about(found: Conclusion, part: Part | None = None) -> Placed:
+        case, places = (part.case, part.places) if part else (evidence.case, None)
+        return Placed(found, _standing(found), case, evidence.device, places)
+
+    if test.asserted and (found := of_asserted(test.asserted)):
+        yield about(found, test.asserted)
+    if test.unlike_good:
+        yield about(of_unlike_good(test.unlike_good, test), test.unlike_good)
+    if test.search:
+        yield about(of_rerun_search(test.search))
+    if test.hidden:
+        placed, first = about(of_hidden_failure(test.hidden)), test.hidden.overwritten
+        yield replace(placed, case=first[0].case, places=[first[0].place]) if first else placed
+    case = test.asserted.case if test.asserted else evidence.case
+    yield Placed(of_faultless_test(test, list(survey.lossy_passes)), Standing.FAULTLESS, case, evidence.device)
 
 
 def _of_hazard(hazard: Hazard, evidence: Evidence) -> Placed:

@@ -2,91 +2,113 @@
 
 from dataclasses import replace
 
+from spvdbg.comparison.marks import Departing
 from spvdbg.diagnose.decide.conclusion import Conclusion
 from spvdbg.diagnose.diagnosis import Fact, Verdict
 from spvdbg.diagnose.evidence import Fixed, Note, Result
-from spvdbg.diagnose.ladder import Climb
+from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.symptoms import symptoms
 
+_LEGALISED = Note("Operators are defined by LegalizeOps, so a wrong rule there looks the same.")
 
-def with_source(found: Conclusion, climb: Climb) -> Conclusion:
+
+def of_departure(flagged: Departing) -> Conclusion:
+    """From its values alone. A function's last kernel stands for it, and none for a graph."""
+    stages = flagged.call.stages
+    launch = None if stages.is_graph else len(flagged.case.launches) - 1
+    return Conclusion("wrong-codegen", f"{stages.entry} does not compute what it is defined to.", launch=launch)
+
+
+def with_source(found: Conclusion, search: StageSearch, launches: int) -> Conclusion:
     """`found` is the conclusion on the SPIR-V alone. The stages have nothing to add about a driver or a rule."""
-    if found.verdict == "invalid-launch" and climb.source and climb.source.stage == "pass":  # it wrote the host's code
-        return _accusation(found, climb)
-    if found.verdict == "overflow" and climb.result == "found":  # The definition has no such values.
-        return _accusation(replace(found, verdict="wrong-codegen", ids=(), positions=()), climb)
+    is_wrong = search.result in ("found", "range")
+    is_by_a_pass = bool(search.source and search.source.stage == "pass")  # It may have written the host's code.
+    if found.verdict == "invalid-launch" and is_by_a_pass:
+        return _accusation(found, search, launches)
+    if is_wrong and found.verdict in ("pass", "unknown", "permitted-difference", "overflow"):
+        # The definition gives something else, whatever the case expects.
+        found = Conclusion("wrong-codegen", "", _results(found), comparison=found.comparison)
     if found.verdict not in ("wrong-codegen", "undefined-behaviour"):
         return found
-    if climb.result == "agrees":
-        return _definition_mismatch(found, climb) if found.verdict == "wrong-codegen" else found
-    if climb.result == "found":
-        return _accusation(found, climb)
-    gap = Note(f"The stages say no more, because the oracle can't run {climb.obstacle}.")
-    if climb.result == "unchecked" and found.verdict == "wrong-codegen":
-        summary = f"{climb.stages.entry} does not give the expected values, and its stages could not be checked."
-        return unaccused(found, summary, gap)
-    if climb.result == "unchecked":
+    if search.result == "agrees":
+        return _definition_mismatch(found, search) if found.verdict == "wrong-codegen" else found
+    if search.result == "found":
+        return _accusation(found, search, launches)
+    gap = Note(f"The stages say no more, because the oracle can't run {search.obstacle}.")
+    if search.result == "unchecked" and found.verdict == "wrong-codegen":
+        summary = f"{search.stages.entry} does not give the expected values, and its stages could not be checked."
+        return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), gap))
+    if search.result == "unchecked":
         return replace(found, facts=(*found.facts, gap))
-    span = f"right {_after(climb, climb.last_right)}, and wrong {_after(climb, climb.first_wrong)}"
-    placed = _unplaced(found) if climb.stages.is_graph else found
-    return replace(placed, summary=f"{climb.stages.entry} is {span}.", facts=(*_results(found), gap))
-
-
-def unaccused(found: Conclusion, summary: str, note: Note) -> Conclusion:
-    return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), note))
+    span = f"right {_after(search, search.last_right)}, and wrong {_after(search, search.first_wrong)}"
+    placed = _placed(found, search, launches)
+    return replace(placed, summary=f"{search.stages.entry} is {span}.", facts=(*_results(found), gap))
 
 
 def _results(found: Conclusion) -> tuple[Fact, ...]:
-    return tuple(each for each in found.facts if isinstance(each, Result))
+    return tuple(each for each in found.facts if isinstance(each, Result) and each.answer == "fails")
 
 
 def _unplaced(found: Conclusion) -> Conclusion:
     return replace(found, launch=None, ids=(), positions=(), fix=None, candidates=())
 
 
-def _after(climb: Climb, index: int | None) -> str:
+def _placed(found: Conclusion, search: StageSearch, launches: int) -> Conclusion:
+    """Where nothing else singles a kernel out, a function's last stands for it."""
+    if search.stages.is_graph and not search.fault:
+        return _unplaced(found)
+    return found if found.launch is not None else replace(found, launch=launches - 1, candidates=())
+
+
+def _after(search: StageSearch, index: int | None) -> str:
     if not index:
         return "as it is defined"
-    stages = climb.stages.stages
+    stages = search.stages.stages
     return "in SPIR-V" if index == len(stages) else f"after {stages[index].name or 'the code between two passes'}"
 
 
-def _definition_mismatch(found: Conclusion, climb: Climb) -> Conclusion:
-    summary = f"{climb.stages.entry} computes what it is defined to, and the expected values are something else."
-    agreed = Note("Its definition, run through none of TVM's passes, gives what the SPIR-V and the device give.")
-    legalised = Note(
-        "Operators are defined by LegalizeOps, so a wrong rule there looks the same." * climb.stages.is_graph
-    )
-    facts = *_results(found), *map(Note, symptoms(found.comparison) if found.comparison else ()), agreed, legalised
-    return replace(_unplaced(found), verdict="definition-mismatch", summary=summary, facts=facts, source=climb.source)
+def _definition_mismatch(found: Conclusion, search: StageSearch) -> Conclusion:
+    summary = f"{search.stages.entry} computes what it is defined to, and the expected values are something else."
+    facts = [*_results(found), *map(Note, symptoms(found.comparison) if found.comparison else ())]
+    facts.append(Note("Its definition, run through none of TVM's passes, gives what the SPIR-V and the device give."))
+    if search.stages.is_graph:
+        facts.append(_LEGALISED)
+    found = replace(_unplaced(found), source=search.source)
+    return replace(found, verdict="definition-mismatch", summary=summary, facts=tuple(facts))
 
 
-def _accusation(found: Conclusion, climb: Climb) -> Conclusion:
-    source, entry = climb.source, climb.stages.entry
-    assert source and climb.first_wrong is not None
-    verdict: Verdict = "undefined-behaviour" if climb.fault else "wrong-codegen"
+def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclusion:
+    source, entry = search.source, search.stages.entry
+    assert source and search.first_wrong is not None
+    verdict: Verdict = "undefined-behaviour" if search.fault else "wrong-codegen"
     culprit = source.pass_name or ("The SPIR-V generator" if source.stage == "codegen" else "Code outside the passes")
     if source.stage == "definition":
         summary = f"{entry} has undefined behaviour as it is defined."
-    elif source.stage == "pass" and climb.stages.stages[climb.first_wrong].was_skipped:
+    elif source.stage == "pass" and search.stages.stages[search.first_wrong].was_skipped:
         summary = f"{culprit} did not run, which leaves {entry} without the barriers that it needs."
     else:
-        summary = f"{culprit} {'brings undefined behaviour into' if climb.fault else 'miscompiles'} {entry}."
-    facts: list[Fact] = [*map(Note, climb.notes)]
-    if climb.difference and climb.difference.mismatches:
-        wrong, at = climb.difference.mismatches[0], climb.difference.mismatches[0].first
-        element = f"{wrong.buffer}{list(at)} is {wrong.expected[at]!s} as defined, and {wrong.got[at]!s}"
-        share = f"{wrong.count:,} of {wrong.wrong.size:,} elements differ"
-        facts.append(Note(f"{element} {_after(climb, climb.first_wrong)}. {share}."))
+        summary = f"{culprit} {'brings undefined behaviour into' if search.fault else 'miscompiles'} {entry}."
+    facts: list[Fact] = [Note(str(search.clobber or "")), _difference(search)]
     if not source.is_located:
         facts.append(Note("No one statement could be singled out, so the function's last is shown."))
-    if climb.last_right is not None:
+    if search.last_right is not None:
         facts.append(Note("On the same inputs, the stage before is right."))
     if found.verdict != "wrong-codegen":
         facts += [Note(f"As it is launched: {found.summary}"), *found.facts]
     else:
         facts += [*_results(found), *(each for each in found.facts if isinstance(each, Fixed))]
-    placed = _unplaced(found) if climb.stages.is_graph and not climb.fault else found
-    if placed.candidates:  # The function is at fault, and its last kernel stands for it.
-        placed = replace(placed, launch=placed.candidates[-1], candidates=())
+    placed = replace(_placed(found, search, launches), latent=found.latent and not search.difference)
     return replace(placed, verdict=verdict, summary=summary, facts=tuple(facts), source=source)
+
+
+def _difference(search: StageSearch) -> Note:
+    difference, after = search.difference, _after(search, search.first_wrong)
+    if difference and difference.types:
+        return Note(f"The result is {difference.types[0]} as defined, and {difference.types[1]} {after}.")
+    if not (difference and difference.comparison and difference.comparison.mismatches):
+        return Note("")
+    wrong = difference.comparison.mismatches[0]
+    at, share = wrong.first, f"{wrong.count:,} of {wrong.wrong.size:,} elements differ"
+    return Note(
+        f"{wrong.buffer}{list(at)} is {wrong.expected[at]!s} as defined, and {wrong.got[at]!s} {after}. {share}."
+    )

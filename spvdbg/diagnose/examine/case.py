@@ -21,8 +21,8 @@ from spvdbg.diagnose.examine.differential import Comparer
 from spvdbg.diagnose.examine.open_choices import failing_subgroup_sizes, fragment_findings
 from spvdbg.diagnose.examine.proof import Prover, fix_by_good_shader
 from spvdbg.diagnose.examine.short_launch import short_launches
+from spvdbg.diagnose.examine.stages.search import first_wrong_stage
 from spvdbg.diagnose.examine.suspects import Inspection, bearing_suspects
-from spvdbg.diagnose.ladder import climb
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.modelled import unmodelled
 from spvdbg.spirv.module import Module
@@ -48,7 +48,9 @@ class CaseExaminer:
 
     def examine(self, given: Case, survey: Survey | None = None) -> Examination:
         """A `survey` is given the case's Run on the device, as soon as it is known how long to wait for that."""
-        stages = climb(given, self.reference) if given.stages else None
+        stages = first_wrong_stage(given, self.reference) if given.stages else None
+        if survey and stages and stages.result == "unchecked":
+            survey.leave_out(range(len(given.launches)), f"the oracle can't run {stages.obstacle}")
         examiner = replace(self, good=self.good or (stages.good if stages else None))
         return replace(examiner._examine(given, survey), stages=stages)
 

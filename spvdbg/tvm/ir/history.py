@@ -32,6 +32,7 @@ class History:
         self._built, self.target, self._events = built, target, events
         self.convert = IrConverter()
         self._graph_versions: dict[str, list[Version]] = {}
+        self._standards: dict[str, tuple[Stage, ...]] = {}
 
     @cached_property
     def _modules(self) -> list[Version]:
@@ -73,11 +74,16 @@ class History:
         host = self.convert(self._modules[-1].functions[function])
         return host, kernel_calls(host)
 
-    def definition(self, function: str) -> Stage:
-        if self.has_graph(function):
-            return self._graph_stage(function, 0)
-        first = self._lifetime(function)[0]
-        return Stage(first.name, {function: self.convert(first.functions[function])})
+    def standards(self, function: str) -> tuple[Stage, ...]:
+        """Its definition, and each pass that loses precision on purpose with the stage before it."""
+        if function not in self._standards:
+            is_graph = self.has_graph(function)
+            versions = self.graph_versions(function) if is_graph else self.versions_of(function)
+            lossy = [at for at, each in enumerate(versions) if at and Stage(each.name, {}).is_lossy]
+            indices = sorted({0, *lossy, *(at - 1 for at in lossy)})
+            stages = (self._graph_stage(function, at) if is_graph else self.stage_of(versions[at]) for at in indices)
+            self._standards[function] = tuple(stages)
+        return self._standards[function]
 
     def last_graph(self, entry: str) -> Stage:
         return self._graph_stage(entry, len(self.graph_versions(entry)) - 1)
@@ -149,7 +155,8 @@ class History:
         """TIR functions stay as they were defined, since they have stages of their own."""
         kept = self.graph_versions(entry)
         is_legal = any(each.name == "LegalizeOps" for each in kept[: index + 1])
-        last = [kept[index], *takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :] * (not is_legal))][-1]
+        defining = () if is_legal else takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :])
+        last = [kept[index], *defining][-1]
         functions = last.functions if is_legal or last.name == "LegalizeOps" else _legalised(last.functions, entry)
         defined = self._defined(functions) if is_legal else functions.__getitem__
         called = {entry: self.convert(functions[entry])}

@@ -3,14 +3,26 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from spvdbg.diagnose.diagnosis import Place
-from spvdbg.stages.nodes import Bind, BufferVar, GlobalVar, RelaxCall, RelaxFunction, Seq, TupleGetItem, Var, expect
+from spvdbg.comparison.run import Place
+from spvdbg.stages.nodes import (
+    Bind,
+    BufferVar,
+    CannotRun,
+    GlobalVar,
+    RelaxCall,
+    RelaxFunction,
+    Seq,
+    TupleGetItem,
+    Var,
+    expect,
+)
+from spvdbg.tvm import registry
 from spvdbg.tvm.ir.history import History
-from spvdbg.tvm.watching.launch_log import RecordedCall, RecordedLaunch, Snapshot
+from spvdbg.tvm.watching.kernel import CompiledKernel
+from spvdbg.tvm.watching.launch_log import RecordedLaunch, Snapshot, VmCall
 
 _LAYER = re.compile(r"(?:.*[._])?([A-Za-z]+[._]\d+)[._][A-Za-z]")  # model.layers.3.mlp.weight, or blocks_3_bias
 
@@ -27,21 +39,19 @@ class Places:
 
     def __init__(self) -> None:
         self._names: dict[tuple[History, str], _Names] = {}
-        self._call: RecordedCall | None = None
+        self._functions: dict[tuple[CompiledKernel, str], tuple[_Names, str]] = {}
+        self._call: VmCall | None = None
         self._weights: dict[int, str] = {}
         self._last_read: tuple[str, ...] = ()
         self._counts: Counter[str] = Counter()
 
     def of(self, launch: RecordedLaunch) -> Place:
-        call, history = launch.call, launch.kernel.history
+        call = launch.vm_call
         if call is None:
             return Place(launch.generation)
-        names, function = _Names({}, {}), ""
-        with suppress(Exception):  # A TVM whose IR has another shape costs only the names.
-            if history and history.has_graph(call.function):
-                if (key := (history, call.function)) not in self._names:
-                    self._names[key] = _names_in(*key)
-                names, function = self._names[key], history.hosts.get(launch.kernel.name, "")
+        if (key := (launch.kernel, call.function)) not in self._functions:
+            self._functions[key] = self._named(launch.kernel, call.function)
+        names, function = self._functions[key]
         if call is not self._call:
             self._call, self._last_read, self._counts = call, (), Counter()
             given = ((handle, names.weights.get(path)) for path, handle in _handles(call.arguments, ()))
@@ -52,6 +62,17 @@ class Places:
         binding = "".join(names.bindings.get(function, [])[self._counts[function] - 1 :][:1])
         layer = _layer_of(self._last_read[0]) if self._last_read else ""
         return Place(launch.generation, call.function, call.index, layer, binding, self._last_read, bool(read))
+
+    def _named(self, kernel: CompiledKernel, entry: str) -> tuple[_Names, str]:
+        """The names in the graph, and the kernel's function."""
+        try:
+            if (history := kernel.history) and history.has_graph(entry):
+                if (history, entry) not in self._names:
+                    self._names[history, entry] = _names_in(history, entry)
+                return self._names[history, entry], history.hosts.get(kernel.name, "")
+        except (CannotRun, *registry.UNKNOWN_LAYOUT):
+            pass  # That costs only the names.
+        return _Names({}, {}), ""
 
 
 def _layer_of(weight: str) -> str:

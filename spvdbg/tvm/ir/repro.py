@@ -11,12 +11,12 @@ from typing import Any
 
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Source
+from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.saved import decode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm import registry
 from spvdbg.tvm.convert import kind_of
 from spvdbg.tvm.ir import passes
-from spvdbg.tvm.ir.calls import FunctionCall
 from spvdbg.tvm.ir.history import History, Version, by_name, module_of, script_of
 
 _RULES = ", ".join(f"dlight.gpu.{each}()" for each in ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback"))
@@ -48,14 +48,21 @@ with tvm.target.Target({target!r}):
 _CHECK = """print(script := result.script())
 
 assert hashlib.sha256(script.encode()).hexdigest()[:16] != "{digest}", "{name} is still wrong"
-print("That is no longer the result that was found wrong. See whether the statement is mended.")
+print("That is no longer the result that was found wrong. See whether the statement is fixed.")
 """
 
 
-def reproducer(call: FunctionCall, source: Source, case: Case) -> str | None:
+def reproducer(history: History, source: Source, case: Case) -> str | None:
     """None unless, when it is run here, it shows the fault. `case` holds the call's stages."""
-    history = call.history
-    versions = history.graph_versions(call.function) if call.of_vm else history.versions_of(call.function)
+    try:
+        return _reproducer(history, source, case)
+    except (CannotRun, *registry.UNKNOWN_LAYOUT):  # TVM can't print or rewrite every function.
+        return None
+
+
+def _reproducer(history: History, source: Source, case: Case) -> str | None:
+    is_graph = history.has_graph(source.function)
+    versions = history.graph_versions(source.function) if is_graph else history.versions_of(source.function)
     if source.pass_name is None or source.index is None or versions[source.index].was_skipped:
         return None
     before, after = versions[source.index - 1], versions[source.index]
@@ -65,12 +72,12 @@ def reproducer(call: FunctionCall, source: Source, case: Case) -> str | None:
         return _settled(source.statement) in (_settled(str(each)) for each in program.statements)
 
     def is_as_it_was(functions: dict[str, Any]) -> bool:
-        names = [call.function] if call.of_vm else after.functions
+        names = [source.function] if is_graph else after.functions
         return all(_settled(script_of(functions[each])) == _settled(script_of(after.functions[each])) for each in names)
 
     shrunk = None if source.store is None else _with_one_store(history, before, source.store)
-    return (shrunk and _written(call, source, shrunk, has_the_statement)) or _written(
-        call, source, before, is_as_it_was
+    return (shrunk and _written(history, source, shrunk, has_the_statement)) or _written(
+        history, source, before, is_as_it_was
     )
 
 
@@ -120,18 +127,18 @@ def _with_one_store(history: History, version: Version, index: int) -> Version |
 
 
 def _written(
-    call: FunctionCall, source: Source, before: Version, is_wrong: Callable[[dict[str, Any]], bool]
+    history: History, source: Source, before: Version, is_wrong: Callable[[dict[str, Any]], bool]
 ) -> str | None:
     name, variables = source.pass_name or "", dict[str, Any]()
     owner, _, short = name.rpartition(".")
-    shown = [f"before  {source.before}"] * bool(source.before) + [f"after   {source.statement}"]
+    shown = [f"{label:8}{each}" for label, each in (("before", source.before), ("after", source.statement)) if each]
     text = _TEMPLATE.format(
         name=name,
-        function=call.function,
+        function=source.function,
         version=registry.import_tvm().__version__,
         shown="\n".join(f"    {each}" for each in shown).replace('"', "'"),
-        script=_parsable(module_of(before.functions, call.function).script()).strip(),
-        target=json.loads(str(call.history.target)),
+        script=_parsable(module_of(before.functions, source.function).script()).strip(),
+        target=json.loads(str(history.target)),
         call=_CALLS.get(name, f"tvm.{owner or 'relax'}.transform.{short}()"),
     )
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from spvdbg.errors import SpvdbgError
+from spvdbg.limits import DEFAULT_TIME_LIMIT
 from spvdbg.tvm import registry
 from spvdbg.tvm.shaders import binary
 from spvdbg.tvm.shaders.good import read_good
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from spvdbg.tvm.testing.assertions import DeviceAssertions
 
 Test = TypeVar("Test", bound=Callable[..., Any])
-DEFAULT_TIME_LIMIT = 3600.0
 _LONGEST_NAME = 100
+listeners: "list[Callable[[Diagnosis], None]]" = []
+"""Each is told every diagnosis, also that of a test which passes its check."""
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,20 @@ def wrap(test: Test, options: Options) -> Test:
             functools.partial(test, *arguments, **keywords),
             _surroundings(test, [*arguments, *keywords.values()]),
         )
-        run, diagnosis = run_recorded(call, list(surroundings), identity, folder, options)
+        try:
+            run, diagnosis = run_recorded(call, list(surroundings), identity, folder, options)
+        except KeyboardInterrupt as interrupt:
+            if known := getattr(interrupt, "diagnosis", None):
+                with _uncaptured():
+                    print(f"\nspvdbg: {_as_text(known)}", file=sys.stderr)
+            raise
+        if diagnosis:
+            for listener in listeners:
+                listener(diagnosis)
         if run.error:
             raise run.error
-        if diagnosis and diagnosis.verdict == "unknown" and not diagnosis.faulty:
-            if run.recording.launch_count:
+        if diagnosis and diagnosis.verdict == "unknown" and not diagnosis.also_seen.kernels:
+            if run.log.launch_count:
                 warnings.warn(f"spvdbg: {_as_text(diagnosis)}", stacklevel=2)
         elif diagnosis and diagnosis.verdict != "pass":
             error = AssertionError(f"The test passes, but spvdbg's check finds a fault: {diagnosis.summary}")
@@ -175,6 +186,8 @@ def run_recorded(
         assertions, diagnosis = _device_assertions(repeatable) if options.assertions else None, None
         with _showing_progress() if options.check else nullcontext():
             run = repeatable.run(assertions, thorough=options.check)
+        if run.interrupt and not options.check:
+            raise run.interrupt
         try:
             if run.error or options.check:
                 diagnosis = _diagnosed(repeatable, run, assertions, identity, folder, options)
@@ -190,14 +203,14 @@ def run_recorded(
             warnings.warn(
                 "\n".join(["spvdbg: the test passes, but with undefined behaviour:", *overruns]), stacklevel=3
             )
-        if assertions and not run.error and (assertions.total or run.recording.gaps):
-            unchecked = [f"Some launches had no assertions: {gap}." for gap in run.recording.gaps]
+        if assertions and not run.error and (assertions.total or run.log.gaps):
+            unchecked = [f"Some launches had no assertions: {gap}." for gap in run.log.gaps]
             warnings.warn("\n".join(["spvdbg:", *assertions.lines, *unchecked]), stacklevel=3)
     return run, diagnosis
 
 
 def _overruns(run: Attempt) -> list[str]:
-    builds = dict.fromkeys(each.kernel.build for each in run.recording.launches)
+    builds = dict.fromkeys(each.kernel.build for each in run.log.launches)
     try:
         return [overrun for build in builds if build for overrun in build.overruns]
     except registry.UNKNOWN_LAYOUT:  # Nobody asked for this check, and nothing is claimed from it.
@@ -230,25 +243,30 @@ def _diagnosed(
     folder: Path,
     options: Options,
 ) -> "Diagnosis":
-    from spvdbg.tvm.testing.explain import explain
+    from spvdbg.tvm.testing.explain import Explainer
     from spvdbg.tvm.testing.results import choose_folder, write_results
 
     with _showing_progress():
-        explanation = explain(test, run, assertions)
+        explanation = Explainer(test, run, assertions).explain()
     found = explanation.diagnosis
-    if not run.error and found.verdict in ("pass", "unknown") and not (found.faulty or options.whole):
+    if not run.error and found.verdict in ("pass", "unknown") and not (found.also_seen.kernels or options.whole):
         return found
     try:
         return write_results(explanation, identity, choose_folder(folder, identity, options.substitute))
     except (SpvdbgError, OSError) as error:
-        return replace(found, context={**found.context, "Nothing was written": str(error)})
+        context = {**found.overview.context, "Nothing was written": str(error)}
+        return replace(found, overview=replace(found.overview, context=context))
 
 
 def _showing_progress() -> AbstractContextManager[None]:
     from spvdbg.report.progress import showing_progress
 
+    return showing_progress(_uncaptured)
+
+
+def _uncaptured() -> AbstractContextManager[object]:
     plugin = sys.modules.get("spvdbg.tvm.pytest_plugin")
-    return showing_progress(plugin.uncaptured if plugin else nullcontext)
+    return plugin.uncaptured() if plugin else nullcontext()
 
 
 def _as_text(diagnosis: "Diagnosis") -> str:

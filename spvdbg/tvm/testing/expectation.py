@@ -1,14 +1,16 @@
 """What a failed NumPy assertion wanted, and which launch's output it was looking at."""
 
 import traceback
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import FrameType
 
 import numpy as np
 
 from spvdbg.case.arrays import Array, is_float
-from spvdbg.tvm.testing.repeatable import Attempt
+from spvdbg.case.buffers import Buffer, linked
+from spvdbg.case.compare import Comparison, compare
+from spvdbg.case.model import Case
 from spvdbg.tvm.watching.launch_log import RecordedLaunch
 from spvdbg.tvm.watching.replay import Replays
 
@@ -21,6 +23,11 @@ class Assertion:
     rtol: float
     atol: float
 
+    @property
+    def difference(self) -> Comparison:
+        first, second = ({"result": each.astype(float)} for each in self.sides)
+        return compare(first, second, self.rtol, self.atol)
+
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
@@ -31,6 +38,18 @@ class Expectation:
     values: Array
     rtol: float
     atol: float
+
+    def within(self, case: Case, names: Mapping[int, str]) -> Case:
+        """The case, expecting this. `names` are those of its buffers, by handle."""
+        values, buffer = self.values, case.buffers[name := names[self.handle]]
+        if buffer.memory is None and values.nbytes == buffer.nbytes:
+            compared = Buffer.of(buffer.contents().reshape(-1).view(values.dtype).reshape(values.shape))
+        else:  # The test looked at a part of the buffer.
+            memory = buffer.memory or name
+            name = f"{memory}[{self.start}:{self.start + values.size}]"
+            compared = Buffer(values.dtype.name, values.shape, memory=memory, offset=self.start * values.itemsize)
+        buffers = linked({**case.buffers, name: compared})
+        return replace(case, buffers=buffers, expected={name: values}, rtol=self.rtol, atol=self.atol)
 
 
 def frames_of(error: BaseException) -> list[FrameType]:
@@ -49,11 +68,9 @@ def failed_assertion(error: BaseException) -> Assertion | None:
     return None
 
 
-def expectation_of(run: Attempt, replays: Replays) -> Expectation | None:
+def expectation_of(assertion: Assertion, launches: Sequence[RecordedLaunch], replays: Replays) -> Expectation | None:
     """The last launch that wrote the very values of one side. The other side is then what it should have written."""
-    if run.error is None or (assertion := failed_assertion(run.error)) is None:
-        return None
-    for launch in reversed(run.recording.with_contents):
+    for launch in reversed(launches):
         found = list(_expectations(assertion, launch, replays)) if launch.finished else []
         if found:
             return found[0] if len(found) == 1 else None

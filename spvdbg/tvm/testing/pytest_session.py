@@ -10,7 +10,7 @@ import pytest
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.plain import printable
-from spvdbg.tvm.testing.decorator import Options, install_hooks, wrap
+from spvdbg.tvm.testing.decorator import Options, install_hooks, listeners, wrap
 
 _NOT_DIAGNOSED = {"cause": "not diagnosed", "summary": "The note on each failure says why.", "folder": ""}
 
@@ -20,6 +20,13 @@ class Debugging:
         out = config.invocation_params.dir / "spvdbg-out"
         self._options = Options(config.getoption("spvdbg_device"), out=out, check=config.getoption("spvdbg_check"))
         self._failures: dict[str, list[tuple[str, dict[str, str]]]] = defaultdict(list)
+        self._diagnoses: list[Any] = []
+        """Of the test at hand."""
+        self._coverages: list[list[int]] = []
+        listeners.append(self._diagnoses.append)
+
+    def pytest_unconfigure(self) -> None:
+        listeners.remove(self._diagnoses.append)
 
     def pytest_sessionstart(self) -> None:
         """Hooks go in before collection, so that kernels compiled on import are seen too."""
@@ -51,12 +58,15 @@ class Debugging:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
+        # As plain data on the report, which pytest-xdist carries back from its workers.
+        report.spvdbg_coverages = [list(each.coverage) for each in self._diagnoses]
+        self._diagnoses.clear()
         if report.failed and call.when == "call" and call.excinfo:
-            # As plain data on the report, which pytest-xdist carries back from its workers.
             diagnosis = getattr(call.excinfo.value, "spvdbg_diagnosis", None)
             report.spvdbg = _brief(diagnosis) if diagnosis else _NOT_DIAGNOSED
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._coverages += getattr(report, "spvdbg_coverages", ())
         if brief := getattr(report, "spvdbg", None):
             self._failures[brief["cause"]].append((report.nodeid, brief))
 
@@ -71,6 +81,11 @@ class Debugging:
                     (test, each["folder"]) for test, each in failures if each["summary"] == summary
                 ):
                     terminalreporter.line(printable(f"    {test}  {folder}".rstrip()))
+        if self._coverages:
+            from spvdbg.comparison.marks import Coverage
+
+            total = Coverage(*map(sum, zip(*self._coverages, strict=True)))
+            terminalreporter.line(f"spvdbg: {total}")
 
 
 def _can_wrap(test: Any) -> bool:
@@ -87,5 +102,5 @@ def _is_expected_to_fail(item: pytest.Item) -> bool:
 def _brief(diagnosis: Any) -> dict[str, str]:
     from spvdbg.tvm.testing.results import cause_of, shown_path
 
-    folder = shown_path(diagnosis.folder) if diagnosis.folder else ""
+    folder = shown_path(diagnosis.saving.folder) if diagnosis.saving.folder else ""
     return {"cause": cause_of(diagnosis), "summary": diagnosis.summary, "folder": folder}

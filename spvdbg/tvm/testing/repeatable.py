@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spvdbg.case.arrays import Array
+from spvdbg.comparison.deadline import Deadline
 from spvdbg.tvm import registry
 from spvdbg.tvm.shaders import postproc
 from spvdbg.tvm.shaders.good import Good
@@ -29,7 +30,7 @@ from spvdbg.tvm.watching.recorder import Copying, Recorder, Snapshots
 if TYPE_CHECKING:  # A passing test doesn't pay for these imports.
     from spvdbg.comparison.minimise import Answer
     from spvdbg.devices.device import Device, Reference
-    from spvdbg.tvm.testing.survey import Survey
+    from spvdbg.tvm.testing.handover import Handover
     from spvdbg.tvm.watching.replay import Replays
 
 Watch = Callable[[RecordedLaunch, Snapshots], None]
@@ -39,13 +40,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Attempt:
-    recording: LaunchLog
+    log: LaunchLog
     substitutes: Substitutes
     cut_short: bool
     intermediates: Sequence[tuple[str, Array]]
-    survey: "Survey | None"
+    handover: "Handover | None"
+    """If all its buffers were to be recorded."""
     value: Any = None
     error: BaseException | None = None
+    interrupt: KeyboardInterrupt | None = None
+    """Ctrl-C is kept here if there is a handover, so that what that has found can be told."""
 
     def release_variables(self) -> None:
         """A traceback keeps the test's weights alive, and its session with an RPC server. NumPy's own are needed."""
@@ -84,14 +88,14 @@ class RepeatableTest:
     call: Callable[[], Any]
     surroundings: Sequence[object]
     """The test's arguments and globals, among which may be random generators."""
-    journal_folder: Path
+    crash_folder: Path
     substitutes: Sequence[Substitute] = ()
     device: str | None = None
     """Where launches run, if not on TVM's own device."""
     budget: int = DEFAULT_BUDGET
     good: Good = field(default_factory=Good)
     time_limit: float = math.inf
-    """Seconds, from the end of the first run."""
+    """Seconds, from when there is first something to check."""
     whole: bool = False
     """Keep every launch."""
     may_reuse_builds: bool = field(default=True, init=False)
@@ -104,7 +108,8 @@ class RepeatableTest:
         self._failure: object = None
         self._first: Attempt | None = None
         self._control: Attempt | None = None
-        self._builds, self._deadline, self._seconds = Builds(), math.inf, 0.0
+        self._builds, self._seconds = Builds(), 0.0
+        self.deadline = Deadline(self.time_limit)
         # An unknown device is refused now, not in the middle of the test.
         self._devices = {
             key: _opened(name) for key, name in ((_CHOSEN, self.device), (_GOOD, self.good.device)) if name
@@ -113,9 +118,6 @@ class RepeatableTest:
     def close(self) -> None:
         for device in self._devices.values():
             device.close()
-
-    def is_late(self) -> bool:
-        return time.monotonic() > self._deadline
 
     @cached_property
     def replays(self) -> "Replays":
@@ -136,66 +138,55 @@ class RepeatableTest:
             self._devices[key].worker.revive()
         return self._devices[key]
 
-    def reference_for(self, launch: RecordedLaunch) -> "Reference":
-        return shared_reference().judging(self.device_of(launch).info)
+    def new_handover(self, intermediates: Sequence[tuple[str, Array]]) -> "Handover":
+        from spvdbg.tvm.testing.handover import Handover
 
-    def surveyed(self, run: Attempt) -> "Survey":
-        """With the launches that were still in the ring when the run ended."""
-        if run.survey is None or not run.survey.firsts:
-            run.survey = self._new_survey(run.intermediates, run.recording.launch_count)
-        if launches := run.recording.hand_over():
-            run.survey.take(launches)
-        return run.survey
-
-    def _new_survey(self, intermediates: Sequence[tuple[str, Array]], total: int) -> "Survey":
-        from spvdbg.tvm.testing.survey import Survey
-
-        return Survey(self, intermediates, self.is_late, total)
+        return Handover(self, shared_reference(), intermediates, bool(self.good.shaders or self.good.device))
 
     def run(self, watch: Watch | None = None, thorough: bool = False) -> Attempt:
         __tracebackhide__ = True
-        started = time.monotonic()
-        self._deadline = started + self.time_limit if thorough else math.inf
         self._first = self._run(self.substitutes, Copying.ALL if watch or thorough else Copying.QUICK, watch)
         self._failure = self._first.error and _fingerprint(self._first.error)
-        self._deadline = min(self._deadline, time.monotonic() + self.time_limit)
+        if self._first.handover is None:
+            self.deadline = Deadline(self.time_limit)
         return self._first
 
     def rerun(
-        self, mended: Sequence[Substitute] = (), copying: Copying = Copying.QUICK, rebuild: bool = False
+        self, fixed: Sequence[Substitute] = (), copying: Copying = Copying.QUICK, rebuild: bool = False
     ) -> Attempt:
         """From the state that the first run began in, as far as that is in spvdbg's reach."""
         after = Randomness(self.surroundings)
         self._randomness.restore()
         for each in self._patches:
             each.undo_later_ones()
-        if self._first and self._first.recording.launch_count > RING_LAUNCHES:  # A model's weights must not pile up.
+        if self._first and self._first.log.launch_count > RING_LAUNCHES:  # A model's weights must not pile up.
             self._first.release_variables()
             gc.collect()
         log.info("running the test again, which first took %.0f s", self._seconds)
         try:
             with registry.replaced(postproc.CALLBACK, self._callback):
-                run = self._run([*self.substitutes, *mended], copying, rebuild=rebuild)
+                run = self._run([*self.substitutes, *fixed], copying, rebuild=rebuild)
         finally:
             after.restore()
         run.release_variables()
         return run
 
-    def scrub(self, mended: Sequence[Substitute]) -> Attempt:
+    def scrub(self, fixed: Sequence[Substitute]) -> Attempt:
         """A run on other random inputs, so that no right result is left in memory for the next run to pass with."""
         state, self._randomness = self._randomness, Randomness(self.surroundings)
         try:
-            return self.rerun(mended)
+            return self.rerun(fixed)
         finally:
             self._randomness = state
 
-    def control(self) -> Attempt:
+    def control(self, copying: Copying = Copying.QUICK) -> Attempt:
         """The test once more, unchanged. Ask before any run that may pass: see `scrub`."""
         if self._control is None:
-            self._control = self.rerun(copying=Copying.ALL)
-            if self.answer(self._control) == "can't tell" and self._has_reused:  # The test may look at its own build.
+            self._control = self.rerun(copying=copying)
+            is_otherwise = self.answer(self._control) == "can't tell" and not self._control.interrupt
+            if is_otherwise and self._has_reused:  # The test may look at its own build.
                 self.may_reuse_builds = False
-                self._control = self.rerun(copying=Copying.ALL)
+                self._control = self.rerun(copying=copying)
         return self._control
 
     def answer(self, run: Attempt) -> "Answer":
@@ -210,31 +201,41 @@ class RepeatableTest:
         __tracebackhide__ = True
         self.runs += 1
         elsewhere = partial(self.replays.run_on, self._devices[_CHOSEN]) if self.device else None
-        copying, survey, first = Copying.ALL if elsewhere else copying, None, self._first
-        if copying is Copying.ALL:
-            survey = self._new_survey(*((first.intermediates, first.recording.launch_count) if first else ((), 0)))
+        copying, first = Copying.ALL if elsewhere else copying, self._first
+        handover = self.new_handover(first.intermediates if first else ()) if copying is Copying.ALL else None
         recorder = Recorder(
-            LaunchLog(self.budget, survey.take_unnoticed if survey else None, self.whole and bool(survey)),
+            LaunchLog(self.budget, handover.take_unnoticed if handover else None, self.whole and bool(handover)),
             Substitutes(substitutes),
-            CrashLog(self.journal_folder),
+            CrashLog(self.crash_folder),
             Builds(self._builds if self.may_reuse_builds and not rebuild else None) if first else self._builds,
             copying,
             lambda launch: self.replays.writes(launch),
-            self.is_late,
+            lambda: bool(handover and handover.stopped_by) or self.deadline.left < 0,
             elsewhere,
             watch,
         )
-        value, failure, started = None, None, time.monotonic()
-        with closing(recorder.journal), self._randomness.repeated_seeds(), hooks.observing(recorder):
+        value, failure, interrupt, started = None, None, None, time.monotonic()
+        with closing(recorder.crash_log), self._randomness.repeated_seeds(), hooks.observing(recorder):
             try:
                 value = self.call()
+            except KeyboardInterrupt as error:
+                if handover is None:
+                    raise
+                interrupt = error
             except BaseException as error:
-                if not is_failure(error) and (self.runs == 1 or isinstance(error, KeyboardInterrupt)):
+                if not is_failure(error) and self.runs == 1:
                     raise
                 failure = error
         self._seconds, self._has_reused = self._seconds or time.monotonic() - started, recorder.builds.reused > 0
         return Attempt(
-            recorder.recording, recorder.substitutes, recorder.cut_short, recorder.intermediates, survey, value, failure
+            recorder.log,
+            recorder.substitutes,
+            recorder.cut_short,
+            recorder.intermediates,
+            handover,
+            value,
+            failure,
+            interrupt,
         )
 
 

@@ -8,30 +8,24 @@ from pathlib import Path
 
 from spvdbg.case.model import Case
 from spvdbg.case.writer import write_case
-from spvdbg.devices.outcome import DeviceInfo
-from spvdbg.diagnose.diagnosis import Diagnosis, Verdict
+from spvdbg.diagnose.diagnosis import Diagnosis, Saving
+from spvdbg.diagnose.evidence import FailedElsewhere
 from spvdbg.report.folder import write_diagnosis
 from spvdbg.tvm.shaders import binary
 from spvdbg.tvm.shaders.substitutes import ShaderSource, Substitute, write_substitutes
 from spvdbg.tvm.watching.launch_log import LaunchLog
 
-OUTSIDE = "The test failed for a reason outside its shaders"
 _TEST_FILE = "test.txt"
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
     diagnosis: Diagnosis
-    recording: LaunchLog
-    mended: Sequence[Substitute] = ()
+    log: LaunchLog
+    fixed: Sequence[Substitute] = ()
     repro: str | None = None
     program: Case | None = None
     """Every launch, if that was asked for."""
-
-
-def bare_diagnosis(verdict: Verdict, summary: str) -> Diagnosis:
-    """For a test that gave no launch to make a case of."""
-    return Diagnosis(verdict, summary, DeviceInfo("the test's own device", "gpu", "unknown", 1), Case({}, ()))
 
 
 def choose_folder(folder: Path, identity: str, substitute: ShaderSource | None) -> Path:
@@ -49,43 +43,45 @@ def choose_folder(folder: Path, identity: str, substitute: ShaderSource | None) 
 
 
 def write_results(explanation: Explanation, identity: str, folder: Path) -> Diagnosis:
-    recording, diagnosis = explanation.recording, explanation.diagnosis
+    log, diagnosis = explanation.log, explanation.diagnosis
 
     def add_files(staging: Path) -> None:
         (staging / _TEST_FILE).write_text(f"{identity}\n", encoding="utf-8")
-        if recording.launches:
-            (staging / "launches.jsonl").write_bytes("".join(map(recording.json_line, recording.launches)).encode())
-        for shader, name in recording.shaders.items():
+        if log.launches:
+            (staging / "launches.jsonl").write_bytes("".join(map(log.json_line, log.launches)).encode())
+        for shader, name in log.shaders.items():
             (staging / "shaders").mkdir(exist_ok=True)
             (staging / "shaders" / name).write_bytes(shader)
         if explanation.repro:
             (staging / "repro.py").write_text(explanation.repro, encoding="utf-8")
         if explanation.program:
             write_case(explanation.program, staging / "program")
-        if explanation.mended:
-            write_substitutes(explanation.mended, staging / "fixed")
+        if explanation.fixed:
+            write_substitutes(explanation.fixed, staging / "fixed")
 
-    if explanation.mended:
-        keep = f"Copy {shown_path(folder / 'fixed')} into your project,\nand use @spvdbg.debug(substitute=THE_COPY)."
-        diagnosis = replace(diagnosis, context={**diagnosis.context, "Workaround": keep})
+    context, replay = dict(diagnosis.overview.context), tuple[str, ...]()
+    if explanation.fixed:
+        copy = f"Copy {shown_path(folder / 'fixed')} into your project,"
+        context["Workaround"] = f"{copy}\nand use @spvdbg.debug(substitute=THE_COPY)."
     if explanation.repro:
-        diagnosis = replace(diagnosis, context={**diagnosis.context, "Reproducer": shown_path(folder / "repro.py")})
+        context["Reproducer"] = shown_path(folder / "repro.py")
     if with_case := bool(diagnosis.case.launches):
-        device = "--device", diagnosis.device.name
-        diagnosis = replace(diagnosis, replay=("spvdbg", "bisect", shown_path(folder / "case"), *device))
+        replay = "spvdbg", "bisect", shown_path(folder / "case"), "--device", diagnosis.device.name
+    saving = Saving(replay, has_reproducer=bool(explanation.repro))
+    diagnosis = replace(diagnosis, overview=replace(diagnosis.overview, context=context), saving=saving)
     return write_diagnosis(diagnosis, folder, with_case=with_case, extra=add_files)
 
 
 def cause_of(diagnosis: Diagnosis) -> str:
     """The same for tests that fail for one reason, whatever their kernels' names and ids."""
-    if diagnosis.summary.startswith(OUTSIDE):
+    if any(isinstance(each, FailedElsewhere) for each in diagnosis.grounds.facts):
         return "outside the shaders"
     if diagnosis.source and diagnosis.source.pass_name:
         return f"{diagnosis.verdict}, {diagnosis.source.pass_name}"
     shader = diagnosis.shader
     opcodes = sorted({shader.instructions[position].opcode for position in diagnosis.positions[:1]}) if shader else []
-    fixes = sorted({edit.kind for _, edit in diagnosis.edits})
-    return ", ".join([diagnosis.verdict + " (latent)" * diagnosis.latent, *(fixes or opcodes)])
+    fixes = sorted({edit.kind for _, edit in diagnosis.repair.edits})
+    return ", ".join([f"{diagnosis.verdict} (latent)" if diagnosis.latent else diagnosis.verdict, *(fixes or opcodes)])
 
 
 def shown_path(path: Path) -> str:

@@ -61,6 +61,14 @@ class CompiledKernel:
     def history(self) -> "History | None":
         return self.build.history if self.build else None
 
+    @cached_property
+    def is_of_graph(self) -> bool:
+        """Whether it was built as part of a Relax function."""
+        try:
+            return bool(self.history and self.history.has_graphs)
+        except registry.UNKNOWN_LAYOUT:  # Then its own function is unchecked.
+            return False
+
     @classmethod
     def from_tir(cls, prim_func: Any, shader: bytes, module: Any, relink: Callable[[bytes], Any]) -> "CompiledKernel":
         types = [parameter.ty for parameter in prim_func.params]

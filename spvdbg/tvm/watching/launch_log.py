@@ -4,15 +4,12 @@ import json
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.tvm.watching.callsite import CallSite
 from spvdbg.tvm.watching.kernel import CompiledKernel
-
-if TYPE_CHECKING:
-    from spvdbg.diagnose.diagnosis import Place
 
 RING_LAUNCHES = 1024
 DEFAULT_BUDGET = 1 << 30
@@ -41,14 +38,15 @@ class RecordedLaunch:
     """The scalars, then the launch extents."""
     site: CallSite | None
     device_id: int
-    starts_call: bool
-    """It is the first launch of a call of a TIR function."""
+    host_call: "HostCall"
+    vm_call: "VmCall | None"
     buffers: dict[int, Snapshot] | None = None
     """By handle, so a buffer that is bound twice is here once. None if the contents weren't kept."""
     finished: bool = False
-    call: "RecordedCall | None" = None
-    place: "Place | None" = None
-    """Once it has been surveyed."""
+
+    @property
+    def starts_call(self) -> bool:
+        return self.generation == self.host_call.first
 
     @property
     def changed_bytes(self) -> int:
@@ -72,18 +70,30 @@ class RecordedLaunch:
         return f"launch {self.generation}, {self.kernel.name}"
 
 
+@dataclass(eq=False, slots=True)
+class HostCall:
+    """Of a TIR function."""
+
+    first: int
+    """The generation of its first launch."""
+    size: int = 0
+    """How many launches it has made."""
+
+
 @dataclass(eq=False)
-class RecordedCall:
+class VmCall:
     """Of a function of the Relax VM."""
 
     function: str
     index: int
     """How many calls of the VM the test had made before it."""
-    arguments: list[Any]
-    """Snapshots, numbers, and lists of them. A string names one that can't be kept."""
+    arguments: list[Any] = field(default_factory=list)
+    """Snapshots, numbers, and lists of them."""
     results: list[Snapshot] | None = None
-    """With no contents: the launches have those. None until it has returned."""
-    launches: list[RecordedLaunch] = field(default_factory=list, repr=False)
+    """None until it has returned."""
+    size: int = 0
+    obstacle: str = ""
+    """What it is, if its arguments or results could not be kept."""
 
 
 class LaunchLog:
@@ -100,7 +110,7 @@ class LaunchLog:
         self.launches: deque[RecordedLaunch] = deque()
         self.launch_count = 0
         self.shaders: dict[bytes, str] = {}
-        """Every shader compiled or launched, and its file in the journal."""
+        """Every shader compiled or launched, and its file in the crash log."""
         self.gaps: dict[str, None] = {}
         """Why some launches have no contents."""
         self.held_bytes = 0
@@ -113,17 +123,20 @@ class LaunchLog:
         return [launch for launch in self.launches if launch.buffers is not None]
 
     def add(self, launch: RecordedLaunch) -> None:
+        """The launches of a call are handed over together if the budget allows, so that the call can be compared."""
+        is_between_calls = launch.starts_call and not (launch.vm_call and launch.vm_call.size)
+        is_due = is_between_calls and (len(self.waiting) >= RING_LAUNCHES or 2 * self.held_bytes > self._budget)
+        if self._check and self.waiting and not self._is_whole and (is_due or self.held_bytes > self._budget):
+            self._check(checked := self.hand_over())
+            for each in checked:
+                each.buffers, each.vm_call = None, None
         if not self._is_whole and len(self.launches) == RING_LAUNCHES:
-            self.held_bytes -= self.launches.popleft().changed_bytes
-        is_over_budget = not self._is_whole and self.held_bytes > self._budget
-        # The kernels of one function go together, so that its call can be checked.
-        is_due = (is_over_budget and self.waiting) or len(self.waiting) >= RING_LAUNCHES
-        if self._check and is_due and (launch.starts_call or len(self.waiting) >= 2 * RING_LAUNCHES):
-            self._check(self.hand_over())
-            if is_over_budget:
-                self._drop_contents()
+            self.launches.popleft()
         self.launches.append(launch)
         self.launch_count += 1
+        launch.host_call.size += 1
+        if launch.vm_call:
+            launch.vm_call.size += 1
 
     def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
         launch.buffers = buffers
@@ -131,15 +144,8 @@ class LaunchLog:
         self.waiting.append(launch)
 
     def hand_over(self) -> list[RecordedLaunch]:
-        launches, self.waiting = self.waiting, []
+        launches, self.waiting, self.held_bytes = self.waiting, [], 0
         return launches
-
-    def _drop_contents(self) -> None:
-        """Of copies, since the check may have kept a launch for itself."""
-        for call in {each.call for each in self.launches if each.call and each.call.results is None}:
-            call.arguments, call.launches = ["more results than the budget holds"], []
-        self.launches = deque(replace(each, buffers=None, call=None) for each in self.launches)
-        self.held_bytes = 0
 
     def json_line(self, launch: RecordedLaunch) -> str:
         """A loop repeats its launches, and encoding one takes longer than launching a small kernel."""

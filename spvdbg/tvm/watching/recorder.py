@@ -1,7 +1,7 @@
 """Carries out a test's launches, and writes them into a LaunchLog."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -19,7 +19,7 @@ from spvdbg.tvm.watching.callsite import call_site, local_values
 from spvdbg.tvm.watching.contents import Contents
 from spvdbg.tvm.watching.crash_log import CrashLog
 from spvdbg.tvm.watching.kernel import CompiledKernel
-from spvdbg.tvm.watching.launch_log import LaunchLog, RecordedCall, RecordedLaunch, Snapshot
+from spvdbg.tvm.watching.launch_log import HostCall, LaunchLog, RecordedLaunch, Snapshot, VmCall
 
 QUICK_LAUNCHES = 4
 QUICK_BYTES = 2 << 20
@@ -33,16 +33,18 @@ class Copying(Enum):
     NONE = auto()
     SCALARS = auto()
     """None either, but a launch that has its scalars in TVM's one uniform buffer is waited for."""
-    FIRSTS = auto()
-    """Those of each kernel's first launch."""
     ALL = auto()
+
+
+class _Opaque(Exception):
+    """An object of TVM's, such as a KV cache, whose contents can't be read."""
 
 
 @dataclass
 class Recorder:
-    recording: LaunchLog
+    log: LaunchLog
     substitutes: Substitutes
-    journal: CrashLog
+    crash_log: CrashLog
     builds: Builds
     copying: Copying
     writes: Callable[[RecordedLaunch], Collection[int]]
@@ -56,13 +58,14 @@ class Recorder:
     """Copying all would keep more."""
     intermediates: list[tuple[str, Array]] = field(default_factory=list)
     _copied: int = 0
-    _call: RecordedCall | None = None
+    _host_call: HostCall = field(default_factory=lambda: HostCall(0))
+    _call: VmCall | None = None
     _call_count: int = 0
     _kernels: dict[CompiledKernel, CompiledKernel] = field(default_factory=dict)
     _allocations: dict[int, memory.Extent] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._is_thorough = self.copying in (Copying.FIRSTS, Copying.ALL)
+        self._is_thorough = self.copying is Copying.ALL
         self.cut_short = self.copying in (Copying.NONE, Copying.SCALARS)
         self._contents = Contents(uses_files=self._is_thorough)
 
@@ -84,42 +87,50 @@ class Recorder:
         self.cut_short |= not self._is_thorough
 
         def recorded(*arguments: Any) -> Any:
-            call = RecordedCall(name, self._call_count, ["arguments that could not be read"])
-            with suppress(Exception):
-                if self.copying is Copying.ALL and not self.cut_short:
-                    call.arguments = [self._argument(each) for each in arguments]
+            call = VmCall(name, self._call_count)
+            with self._reading(call):
+                call.arguments = [] if self.cut_short else [self._value(each) for each in arguments]
             self._call, self._call_count = call, self._call_count + 1
             try:
                 result = function(*arguments)
             finally:
                 self._call = None
-            with suppress(Exception):
-                call.results = list(_described(result))
+            with self._reading(call):
+                call.results = None if self.cut_short else list(map(self._value, _tensors_in(result)))
             return result
 
         return recorded if self._is_thorough else function
 
-    def _argument(self, argument: Any) -> Any:
-        if memory.is_tensor(argument):
-            ((handle, extent),) = memory.tensor_extents([argument]).items() or [(0, None)]
+    @contextmanager
+    def _reading(self, call: VmCall) -> Iterator[None]:
+        try:
+            yield
+        except _Opaque as error:
+            call.obstacle = f"a function that is given {error}"
+        except (OSError, *registry.UNKNOWN_LAYOUT) as error:
+            call.obstacle = f"a call whose tensors could not be read ({error})"
+
+    def _value(self, value: Any) -> Any:
+        if memory.is_tensor(value):
+            ((handle, extent),) = memory.tensor_extents([value]).items() or [(0, None)]
             if extent and extent.shape is not None:
-                contents = self._contents.read(handle, extent.size, argument.device.index, is_input=True)
+                contents = self._contents.read(handle, extent.size, value.device.index, is_input=True)
             else:
-                contents = np.frombuffer(argument.numpy().tobytes(), np.uint8)
-            return Snapshot("", handle, str(argument.dtype), tuple(argument.shape), contents, contents)
-        if isinstance(argument, Sequence) and not isinstance(argument, str):
-            members = [self._argument(each) for each in argument]
-            return next((each for each in members if isinstance(each, str)), members)
-        return argument if isinstance(argument, int | float) else f"a {type(argument).__name__}"
+                contents = np.frombuffer(value.numpy().tobytes(), np.uint8)
+            return Snapshot("", handle, str(value.dtype), tuple(value.shape), contents, contents)
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            return [self._value(each) for each in value]
+        if not isinstance(value, int | float):
+            raise _Opaque(f"a {type(value).__name__}")
+        return value
 
     def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
-        is_first = kernel not in self._kernels
         launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id, starts_call)
         if self.copying is Copying.QUICK:  # Waiting would hide a hazard on the uniform buffer.
             self.cut_short |= launch.generation >= QUICK_LAUNCHES or kernel.scalars_in_uniform_buffer
         elif not self.elsewhere and self.is_late():
             self.cut_short = True
-        if not self.cut_short and (is_first or self.copying is not Copying.FIRSTS):
+        if not self.cut_short:
             self._launch_with_contents(launch, arguments)
             return
         launch.kernel.function(*arguments)
@@ -130,14 +141,14 @@ class Recorder:
         self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool
     ) -> RecordedLaunch:
         handles, numbers = kernel.handles(arguments), tuple(arguments[kernel.buffer_count :])
+        generation = self.log.launch_count
+        if starts_call:
+            self._host_call = HostCall(generation)
         launch = RecordedLaunch(
-            self.recording.launch_count, kernel, handles, numbers, call_site(), device_id, starts_call
+            generation, kernel, handles, numbers, call_site(), device_id, self._host_call, self._call
         )
-        self.recording.add(launch)
-        if self._call:
-            launch.call = self._call
-            self._call.launches.append(launch)
-        self.journal.add_launch(self.recording.json_line(launch))
+        self.log.add(launch)
+        self.crash_log.add_launch(self.log.json_line(launch))
         return launch
 
     def _launch_with_contents(self, launch: RecordedLaunch, arguments: Sequence[Any]) -> None:
@@ -160,7 +171,7 @@ class Recorder:
                 launch.finished = True
         finally:  # A launch that breaks the device is the one most worth having.
             if buffers is not None:
-                self.recording.keep(launch, buffers)
+                self.log.keep(launch, buffers)
 
     def _meet(self, kernel: CompiledKernel) -> CompiledKernel:
         """A kernel that was compiled before this run, as by a fixture, gets its substitute now."""
@@ -170,10 +181,10 @@ class Recorder:
         return swapped
 
     def _note(self, shader: bytes) -> bytes:
-        shaders = self.recording.shaders
+        shaders = self.log.shaders
         if shader not in shaders:
             shaders[shader] = binary.file_name(shader, shaders.values())
-            self.journal.add_shader(shaders[shader], shader)
+            self.crash_log.add_shader(shaders[shader], shader)
         return shader
 
     @contextmanager
@@ -182,7 +193,7 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            self.recording.gaps[f"their buffers could not be read ({error})"] = None
+            self.log.gaps[f"their buffers could not be read ({error})"] = None
 
     def _read(self, launch: RecordedLaunch, written: Collection[int]) -> Snapshots | None:
         extents, buffers = self._extents(launch), {}
@@ -230,10 +241,9 @@ class Recorder:
         return size
 
 
-def _described(result: Any) -> Iterator[Snapshot]:
+def _tensors_in(result: Any) -> Iterator[Any]:
     if memory.is_tensor(result):
-        handle, nothing = next(iter(memory.tensor_extents([result])), 0), np.empty(0, np.uint8)
-        yield Snapshot("", handle, str(result.dtype), tuple(result.shape), nothing, nothing)
+        yield result
     elif isinstance(result, Sequence) and not isinstance(result, str):
         for each in result:
-            yield from _described(each)
+            yield from _tensors_in(each)

@@ -107,9 +107,12 @@ class Replays:
         return {handle: outcome.buffers[names[handle]].tobytes() for handle in self.writes(launch)}
 
     def writes(self, launch: RecordedLaunch) -> list[int]:
+        return [launch.handles[slot] for slot in self.written_slots(launch)]
+
+    def written_slots(self, launch: RecordedLaunch) -> list[int]:
         bindings = reflect(self.module(launch.kernel.shader), launch.kernel.name).bindings
         slots = {each.binding for each in bindings if each.written}
-        return [handle for slot, handle in enumerate(launch.handles) if slot in slots]
+        return [slot for slot in range(len(launch.handles)) if slot in slots]
 
     def array(self, launch: RecordedLaunch, buffer: Snapshot, contents: Array) -> Array:
         scalar = re.sub(r"x\d+$", "", buffer.dtype or self._stored_dtype(launch, buffer.handle))
@@ -138,7 +141,8 @@ class _CaseBuilder:
         self._memories: Names = {}
         self._latest: dict[int, Array] = {}
         self._name_counts: dict[str, int] = {}
-        self._sizes: list[dict[str, int]] = []
+        self._parts: list[dict[str, Buffer]] = []
+        """For each launch, how much of each memory it is given, and as what type."""
         self.outcomes: list[StepOutcome] = []
         """What each launch did in the test."""
 
@@ -146,21 +150,19 @@ class _CaseBuilder:
     def case(self) -> Case:
         """The VM puts tensors of several sizes in one storage. The smaller are ranges of the largest."""
         launches = []
-        for launch, sizes in zip(self._launches, self._sizes, strict=True):
-            launches.append(
-                replace(launch, bindings=tuple(self._range(v.buffer, sizes[v.buffer]) for v in launch.views))
-            )
-        last = {name: size for sizes in self._sizes for name, size in sizes.items()}
+        for launch, parts in zip(self._launches, self._parts, strict=True):
+            bindings = tuple(self._range(each.buffer, parts[each.buffer]) for each in launch.views)
+            launches.append(replace(launch, bindings=bindings))
+        last = {name: part for parts in self._parts for name, part in parts.items()}
         self.names |= {handle: self._range(name, last[name]) for handle, name in self._memories.items()}
         return Case(linked(self._buffers), tuple(launches), enabled=_ENABLED)
 
-    def _range(self, memory: str, size: int) -> str:
+    def _range(self, memory: str, part: Buffer) -> str:
         whole = self._buffers[memory]
-        if size == whole.nbytes:
+        if (part.nbytes, part.dtype) == (whole.nbytes, whole.dtype):
             return memory
-        dtype = whole.dtype if size % whole.numpy_dtype.itemsize == 0 else "uint8"
-        length = size // numpy_dtype(dtype).itemsize
-        self._buffers[name := f"{memory}[:{length}]"] = Buffer(dtype, (length,), memory=memory)
+        name = f"{memory}[:{part.size}]" if part.dtype == whole.dtype else f"{memory}[:{part.size}]-{part.dtype}"
+        self._buffers[name] = Buffer(part.dtype, (part.size,), memory=memory)
         return name
 
     def add(self, launch: RecordedLaunch, buffers: Mapping[int, Snapshot]) -> None:
@@ -170,10 +172,13 @@ class _CaseBuilder:
             self._latest[handle] = np.concatenate([buffer.after, rest]) if rest.size else buffer.after
         kernel, index = launch.kernel, len(self._launches)
         bindings, scalars = [self._memories[handle] for handle in launch.handles], kernel.pack(launch.scalars)
-        self._sizes.append({self._memories[handle]: len(each.before) for handle, each in buffers.items()})
+        arrays = {handle: self._replays.array(launch, each, each.before) for handle, each in buffers.items()}
+        self._parts.append(
+            {self._memories[handle]: Buffer(each.dtype.name, each.shape) for handle, each in arrays.items()}
+        )
         if kernel.scalars_in_uniform_buffer:
             bindings.append(self._new_buffer("scalars", np.frombuffer(scalars, np.uint32)))
-            self._sizes[-1][bindings[-1]], scalars = len(scalars), b""
+            self._parts[-1][bindings[-1]], scalars = self._buffers[bindings[-1]], b""
         shader = self._replays.module(kernel.shader)
         self._launches.append(Launch(shader, kernel.name, launch.groups, tuple(bindings), scalars))
         changes = tuple(
@@ -181,7 +186,8 @@ class _CaseBuilder:
             for handle, each in buffers.items()
             if each.after is not each.before
         )
-        self.outcomes.append(StepOutcome(index, index, changes=changes))
+        unfinished = StepOutcome(index, index, "crash", "the launch did not finish in the test")
+        self.outcomes.append(StepOutcome(index, index, changes=changes) if launch.finished else unfinished)
 
     def _bind(self, launch: RecordedLaunch, buffer: Snapshot) -> None:
         """A handle is reused after a free, and the host may write between launches: only the bytes tell."""

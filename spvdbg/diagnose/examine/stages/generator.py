@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Source
-from spvdbg.diagnose.statement import showing
+from spvdbg.diagnose.examine.stages.statement import showing
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.module import Module
 from spvdbg.stages.program import Program, Translated

@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 
 import spvdbg
 from spvdbg.comparison.stage_oracle import StageOracle
-from spvdbg.diagnose.ladder import climb
+from spvdbg.diagnose.examine.stages.search import first_wrong_stage
 from spvdbg.report.html import report_page
 from spvdbg.report.text import as_text
 from spvdbg.stages.overrun import certain_overruns
@@ -33,12 +33,12 @@ MIRRORED = X[:, ::-1]
 def compiled(history, entry, inputs, right, reference):
     stages, buffers = saved(history, entry, inputs, right)
     program = translate(stages, stages.stages[-1], buffers)
-    stages = replace(stages, results=(replace(stages.results[0], buffer=program.results[0]),))
+    stages = replace(stages, results=(replace(stages.results[0], buffer=program.results[0].buffer),))
     if not stages.is_graph:
         stages = replace(stages, arguments=(*stages.arguments[:-1], *stages.results))
     case = replace(program.case, buffers=buffers | dict(program.case.buffers), stages=encode(stages))
-    assert StageOracle(stages, case.buffers, reference).definition
-    return replace(case, expected={program.results[0]: right}, rtol=1e-4, atol=1e-5)
+    assert StageOracle(stages, case.buffers, reference).run(0)
+    return replace(case, expected={program.results[0].buffer: right}, rtol=1e-4, atol=1e-5)
 
 
 def mirror(length=16):
@@ -160,13 +160,13 @@ def test_barriers_that_were_never_inserted(reference):
 def test_an_overrun_is_traced_to_the_author_s_line(reference):
     found = diagnosis_of(reference, mirror(32))
     assert (found.verdict, found.source.stage) == ("undefined-behaviour", "definition")
-    assert found.source.line.startswith("test_ladder.py:")
+    assert found.source.line.startswith("test_stage_search.py:")
 
 
-def test_the_generator_s_instruction_is_found_and_mended(reference):
+def test_the_generator_s_instruction_is_found_and_fixed(reference):
     case = compiled(history_of(mirror()), "mirror", [X], MIRRORED * 3 - 1, reference)
     shader = case.launches[0].shader
-    found = climb(case.with_shader(shader, rewritten(shader, "OpFMul", "OpFDiv")), reference)
+    found = first_wrong_stage(case.with_shader(shader, rewritten(shader, "OpFMul", "OpFDiv")), reference)
     assert (found.source.stage, found.source.statement[:5]) == ("codegen", "tile[")
     assert [each.opcode for _, each in found.good.find("OpFMul", "OpFDiv")] == ["OpFMul"]
 
@@ -230,7 +230,7 @@ def test_a_dynamic_kernel_declares_its_sizes():
 def test_an_overrun_that_is_certain_needs_no_run():
     assert not list(certain_overruns(IrConverter()(mirror())))
     found = next(certain_overruns(IrConverter()(mirror(32))))
-    assert "lane reaches 31, and that axis of x has 16 elements" in found and found.startswith("test_ladder.py:")
+    assert "lane reaches 31, and that axis of x has 16 elements" in found and found.startswith("test_stage_search.py:")
 
 
 def test_a_sum_that_overflows_only_in_another_order_accuses_no_pass(reference):
@@ -242,5 +242,5 @@ def test_a_sum_that_overflows_only_in_another_order_accuses_no_pass(reference):
     values, right = np.array([40_000, -40_000, 40_000, -20_000], "float16"), np.array([20_000], "float16")
     stages, buffers = saved(history_of(total), "total", [values], right)
     oracle, name = StageOracle(stages, buffers, reference), stages.results[0].buffer
-    assert oracle.departure({name: np.array([np.inf], "float16")}) is None
-    assert oracle.departure({name: right / 2}) is not None
+    assert oracle.standard().difference({name: np.array([np.inf], "float16")}) is None
+    assert oracle.standard().difference({name: right / 2}) is not None

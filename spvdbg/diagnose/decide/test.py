@@ -1,0 +1,99 @@
+"""The conclusions that rest on the user's test: its assertion, and what it does when it is run again."""
+
+from dataclasses import replace
+
+from spvdbg.diagnose.decide.case import conclude
+from spvdbg.diagnose.decide.conclusion import Conclusion
+from spvdbg.diagnose.diagnosis import Fact, Source
+from spvdbg.diagnose.evidence import FailedElsewhere, HiddenFailure, Note, OfTest, Part, RerunSearch
+from spvdbg.diagnose.symptoms import symptoms
+from spvdbg.rules.lint import lint_module
+
+_FAULTLESS = "Every function computes what it is defined to, and the device gets every launch right."
+_WENT_AWAY = "The failure went away under recording"
+_UNSEEN = Note("The launches could not be seen, so the test itself judged each try, and there is no case to replay.")
+_MOST_EDITS_SAID = 5
+
+
+def of_faultless_test(test: OfTest, lossy_passes: list[str]) -> Conclusion:
+    """For when no launch and no call is at fault. It stands only if all of them were checked."""
+    facts: list[Fact] = [
+        Note(f"{each} loses precision on purpose, so what it left was taken as the definition.")
+        for each in lossy_passes
+    ]
+    if test.failure != "assertion":
+        return Conclusion("pass", _FAULTLESS, tuple(facts))
+    if difference := test.difference:
+        facts.append(Note(f"Taking the assertion's first argument for the result, {difference}."))
+        facts += map(Note, symptoms(difference))
+    if first := test.first_unlike_good:
+        launch = f"launch {first.place.launch}, {first.launch.entry}"
+        facts.append(Note(f"The first to differ from the good build is {launch}: look at its definition."))
+    summary = f"{_FAULTLESS} What the test asserts is something else, or allows too little for rounding."
+    return Conclusion("definition-mismatch", summary, tuple(facts), source=Source("definition", None, test.function))
+
+
+def of_failed_test(found: Conclusion, has_launches: bool) -> Conclusion:
+    """In place of `pass`, which a test that failed is never told."""
+    why = found.summary if has_launches else "spvdbg saw it launch no Vulkan kernel."
+    summary = f"The test failed for a reason outside its shaders. {why}"
+    return Conclusion("unknown", summary, (*found.facts, FailedElsewhere()))
+
+
+def of_asserted(part: Part) -> Conclusion | None:
+    """That the values are not those expected accuses no kernel. Their definitions have been asked about that."""
+    found = conclude(part.examination)
+    return None if found.verdict in ("pass", "unknown", "wrong-codegen", "definition-mismatch") else found
+
+
+def of_unlike_good(part: Part, test: OfTest) -> Conclusion:
+    found = conclude(part.examination)
+    if found.verdict != "wrong-codegen" or (test.proof and test.proof.is_proven):
+        return found
+    entry = part.case.launches[0].entry
+    summary = f"{entry} gives other results than the good one, which may only be launched in another way."
+    return replace(found, verdict="unknown", summary=summary)
+
+
+def of_hidden_failure(hidden: HiddenFailure) -> Conclusion:
+    if not hidden.comes_back:
+        return Conclusion("unknown", f"{_WENT_AWAY}, and did not come back without it: the test fails only at times.")
+    if hidden.overwritten is None:
+        summary = f"{_WENT_AWAY}, which waits for each launch, and came back without it."
+        return Conclusion("unknown", f"{summary} Look for a hazard between launches, or with the host's copies.")
+    first, second = hidden.overwritten
+    summary = (
+        "TVM has one uniform buffer for the scalars that push constants can't hold. It writes those of launch "
+        f"{second.launch} over those of launch {first.place.launch}, which may not have run yet."
+    )
+    facts = (
+        Note("The test passes if only such launches are waited for. Without that, it fails again."),
+        Note(f"{_WENT_AWAY}, so the saved case is right by itself."),
+        Note("To work round it, call device.sync() after each launch of over 16 scalars."),
+    )
+    return Conclusion("invalid-launch", summary, facts, 0)
+
+
+def of_rerun_search(search: RerunSearch) -> Conclusion:
+    """With no inputs for the reference executor, only a broken static rule can say whose fault it is."""
+    if not search.is_repeatable:
+        summary = "The test doesn't fail in the same way when it is run again, so it can't judge a search."
+        return Conclusion("unknown", summary, (_UNSEEN,))
+    if not (search.fix and search.proof):
+        return Conclusion("unknown", "No equivalent rewrite of its shaders makes the test pass.", (_UNSEEN,))
+    if search.proof.control != "fails":
+        summary = (
+            "Once a rewritten shader had passed, the original passed too. It may leave its output unwritten, with the "
+            "last run's result in it. Give the test an output of zeros, or inputs without a fixed seed."
+        )
+        return Conclusion("unknown", summary, (_UNSEEN,))
+    fix, launches = search.fix, search.fix.original.launches
+    edits = (Note(f"In {launches[at].entry}: {edit.description}.") for at, edit in fix.edits[:_MOST_EDITS_SAID])
+    first, facts = launches[index := fix.edits[0][0]], (*edits, _UNSEEN)
+    if broken := [each for each in lint_module(first.shader) if {each.position} == set(fix.positions(index))]:
+        return Conclusion("invalid-module", f"{first.entry} breaks {broken[0].rule}: {broken[0].message}", facts)
+    summary = (
+        f"Rewriting {first.entry} without changing its meaning fixes the test. So the driver gets the shader "
+        "wrong, or the shader relies on what Vulkan leaves open: a test with a local device can tell which."
+    )
+    return Conclusion("unknown", summary, facts)

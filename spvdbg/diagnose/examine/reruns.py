@@ -1,0 +1,92 @@
+"""What running the test again can show: that a fix works, which shader to fix, or that recording hides a fault."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.fix import find_fixes, is_acceptable
+from spvdbg.comparison.marks import Flagged
+from spvdbg.comparison.rerun import RerunJudge, Rerunnable, swaps_between
+from spvdbg.comparison.run import Place
+from spvdbg.comparison.survey import Survey
+from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
+from spvdbg.diagnose.evidence import HiddenFailure, RerunProof, RerunSearch
+from spvdbg.rewrite.edit import apply_edits
+from spvdbg.rewrite.workarounds.catalogue import INSTRUCTION_REWRITES, WORKAROUNDS
+from spvdbg.spirv.module import Module
+
+_MANY_LAUNCHES = 32
+_MOST_ROUNDS = 8
+# These only optimise. Without any other, TVM may hand the test's own process a shader that crashes the driver.
+_OPTIONAL_PASSES = frozenset(
+    {
+        *("tirx.CommonSubexprElim", "tirx.UnrollLoop", "tirx.RemoveNoOp", "tirx.NarrowDataType", "tirx.StmtSimplify"),
+        *("s_tir.HoistIfThenElse", "s_tir.RenormalizeSplitPattern", "s_tir.LoopPartition"),
+        *("AdjustMatmulOrder", "ReorderTakeAfterMatmul", "CombineParallelMatmul", "ExpandMatmulOfSum", "FoldConstant"),
+        *("ReorderPermuteDimsAfterConcat", "EliminateCommonSubexpr", "DataflowUseInplaceCalls", "ConvertLayout"),
+        *("CanonicalizeBindings", "FuseOps", "RewriteDataflowReshape", "StaticPlanBlockMemory", "FuseTransposeMatmul"),
+    }
+)
+
+
+def prove_by_rerunning(
+    test: Rerunnable,
+    found: Diagnosis,
+    shaders: Sequence[Module],
+    diagnose: Callable[[Survey], Diagnosis],
+    deadline: Deadline,
+) -> RerunProof | None:
+    """Does the test pass without the pass that is blamed, or with the fixed shaders? `shaders` are all of its own."""
+    proof, name = None, found.source.pass_name if found.source else None
+    if name in _OPTIONAL_PASSES and name and not found.latent:
+        control = test.control().answer
+        deadline.check()
+        proof = RerunProof(control, test.without_pass(name), disabled_pass=name)
+    if (proof and proof.is_proven) or not (found.mended and swaps_between(found.case, found.mended)):
+        return proof
+    control, swaps, others = test.control().answer, dict[Module, Module](), list[FaultyKernel]()
+    # A wrong kernel feeds garbage to the next, which may hide a fault there. So fix one, run again, and repeat.
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        assert found.mended
+        swaps |= dict(_fixed_alike(found, shaders)) or swaps_between(found.case, found.mended)
+        deadline.check()
+        rerun = test.with_shaders(swaps)
+        if rerun.answer != "fails" or not rounds_left:
+            break
+        found = diagnose(test.surveyed(swaps))
+        others += found.also_seen.kernels
+        # TVM never generates a shader that was fixed before, so a second fix of one has nothing to replace.
+        fresh = swaps_between(found.case, found.mended) if found.mended and not found.latent else {}
+        if not fresh or not fresh.keys().isdisjoint(swaps.values()):
+            break
+    return RerunProof(control, rerun, swaps, others=tuple(others))
+
+
+def _fixed_alike(found: Diagnosis, shaders: Sequence[Module]) -> Iterator[tuple[Module, Module]]:
+    """A driver that gets an instruction wrong does so in many of a model's kernels, and each run of a model is dear."""
+    kinds = {edit.kind for _, edit in found.repair.edits}
+    is_model = found.coverage.launches > _MANY_LAUNCHES
+    if is_model and found.verdict == "driver-bug" and len(kinds) == 1 and kinds <= INSTRUCTION_REWRITES:
+        finder = WORKAROUNDS[kinds.pop()]
+        for shader in shaders:
+            if (edits := list(finder(shader, next(iter(shader.entry_points))))) and is_acceptable(shader, edits):
+                yield shader, apply_edits(shader, edits)
+
+
+def search_by_rerunning(test: Rerunnable, shaders: Sequence[Module], deadline: Deadline) -> RerunSearch:
+    """For a test whose launches can't be seen, as on a remote device."""
+    if test.control().answer != "fails":
+        return RerunSearch(len(shaders), is_repeatable=False)
+    judge = RerunJudge(test, shaders)
+    judge.deadline = deadline
+    if (fix := next(find_fixes(judge), None)) is None:
+        return RerunSearch(len(shaders))
+    control, swaps = test.with_shaders({}).answer, swaps_between(fix.original, fix.fixed)
+    return RerunSearch(len(shaders), fix, RerunProof(control, test.with_shaders(swaps), swaps))
+
+
+def hidden_failure(test: Rerunnable, overwritten: tuple[Flagged, Place] | None) -> HiddenFailure:
+    """`overwritten` is a launch whose scalars lie in a shared buffer, and the next to put others there."""
+    if test.unrecorded().answer != "fails":
+        return HiddenFailure(comes_back=False)
+    is_the_cause = overwritten and test.unrecorded(waits_for_scalars=True).answer == "passes"
+    return HiddenFailure(True, overwritten if is_the_cause else None)

@@ -1,0 +1,65 @@
+"""Takes a test that was watched through the one pipeline. Its launches and calls are in the inquiry's Survey."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from spvdbg.case.model import Case
+from spvdbg.comparison.marks import Flagged
+from spvdbg.comparison.rerun import Rerunnable
+from spvdbg.comparison.run import Place
+from spvdbg.comparison.survey import Survey
+from spvdbg.devices.device import Device
+from spvdbg.diagnose.decide.diagnosis import decide
+from spvdbg.diagnose.decide.program import has_cause
+from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.evidence import Evidence, OfTest
+from spvdbg.diagnose.examine.good_build import Sample, first_unlike_the_good
+from spvdbg.diagnose.examine.reruns import hidden_failure, prove_by_rerunning
+from spvdbg.diagnose.inquiry import Inquiry
+from spvdbg.spirv.module import Module
+
+
+class Watched(Protocol):
+    """What else was kept of the run that was surveyed."""
+
+    @property
+    def shaders(self) -> Sequence[Module]: ...
+
+    @property
+    def samples(self) -> Sequence[Sample]:
+        """Each kernel's first launches, if there is a good build or device to compare them with."""
+
+    def asserted(self) -> tuple[Case, Sequence[Place]] | None:
+        """The launches that lead to the values of a failed assertion, as a case that expects what the test does."""
+
+    def overwritten_scalars(self) -> tuple[Flagged, Place] | None: ...
+
+
+def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched, good_device: Device | None) -> None:
+    survey, evidence = inquiry.survey, inquiry.evidence
+    seen = evidence.test
+    assert seen
+    inquiry.examine_flagged()
+    if not has_cause(survey, evidence):
+        _compare_with_the_good(inquiry, seen, watched, good_device)
+    if seen.passed_when_recorded and not has_cause(survey, evidence):
+        seen.hidden = hidden_failure(test, watched.overwritten_scalars())
+        return
+    if not (has_cause(survey, evidence) or seen.unlike_good) and (asserted := watched.asserted()):
+        seen.asserted = inquiry.examine_part(*asserted)
+
+    def diagnose(other: Survey) -> Diagnosis:
+        later = inquiry.about(other, Evidence(evidence.case, evidence.device))
+        later.examine_flagged()
+        return decide(other, later.evidence)
+
+    if seen.failure:
+        seen.proof = prove_by_rerunning(test, decide(survey, evidence), watched.shaders, diagnose, inquiry.deadline)
+
+
+def _compare_with_the_good(inquiry: Inquiry, seen: OfTest, watched: Watched, good_device: Device | None) -> None:
+    """A kernel that is known to compute what it is defined to can only have been defined differently."""
+    if found := first_unlike_the_good(watched.samples, inquiry.good, good_device, inquiry.reference):
+        seen.first_unlike_good = found
+        if inquiry.survey.marks({})[found.place.launch] == "unchecked":
+            seen.unlike_good = inquiry.examine_part(found.case, [found.place])

@@ -1,0 +1,182 @@
+"""Hands one run of a test to a Survey, as Runs with their Calls, and keeps what else a diagnosis may ask for."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, pairwise
+from typing import Protocol
+
+from spvdbg.case.arrays import Array
+from spvdbg.case.model import Case
+from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.definitions import with_stages
+from spvdbg.comparison.marks import Flagged
+from spvdbg.comparison.run import Call, Place, Run
+from spvdbg.comparison.survey import Survey
+from spvdbg.devices.device import Device, Reference
+from spvdbg.diagnose.examine.good_build import Sample
+from spvdbg.spirv.module import Module
+from spvdbg.stages.nodes import CannotRun
+from spvdbg.tvm.ir.calls import CallBuilder, NoDefinition
+from spvdbg.tvm.ir.places import Places
+from spvdbg.tvm.testing.expectation import Assertion, expectation_of
+from spvdbg.tvm.testing.overview import Measures
+from spvdbg.tvm.watching import hooks
+from spvdbg.tvm.watching.callsite import CallSite
+from spvdbg.tvm.watching.kernel import CompiledKernel
+from spvdbg.tvm.watching.launch_log import LaunchLog, RecordedLaunch
+from spvdbg.tvm.watching.replay import Replays
+
+_SAMPLES_PER_KERNEL = 4
+# To examine more launches as one case would take many runs of a model, and could only tell rounding from a mismatch.
+_MOST_ASSERTED = 200
+_NO_VM_CALL = 'its graph is compared only if the test itself looks the function up, as `vm["main"]`'
+
+
+class Surroundings(Protocol):
+    deadline: Deadline
+
+    @property
+    def replays(self) -> Replays: ...
+
+    def device_of(self, launch: RecordedLaunch) -> Device: ...
+
+
+class Handover:
+    def __init__(
+        self, test: Surroundings, reference: Reference, expected: Sequence[tuple[str, Array]], keeps_samples: bool
+    ) -> None:
+        """`expected` are the intermediate results of the test's own reference."""
+        self._test, self._replays, self._keeps_samples = test, test.replays, keeps_samples
+        self._placing, self._counts = Places(), Counter[CompiledKernel]()
+        self._places: dict[int, Place] = {}
+        self._launches: Sequence[RecordedLaunch] = ()
+        """All that the test made, if they came at one time."""
+        self._overwritten: tuple[Flagged, Place] | None = None
+        self.survey, self.measures = Survey(reference, test.deadline), Measures(self._replays, expected)
+        self.origins: dict[int, tuple[CompiledKernel, CallSite | None]] = {}
+        """By each launch's number."""
+        self.samples: list[Sample] = []
+        self.last_function = ""
+        self.assertion: Assertion | None = None
+        self.stopped_by: BaseException | None = None
+
+    @property
+    def shaders(self) -> list[Module]:
+        return list(dict.fromkeys(self._replays.module(each.shader) for each in self._counts))
+
+    def take_unnoticed(self, launches: Sequence[RecordedLaunch]) -> None:
+        """In the middle of the test, where trouble must not become the test's failure. `finish` raises it."""
+        try:
+            if self.stopped_by is None:
+                self._take(launches)
+        except Exception as error:
+            self.stopped_by = error
+        except KeyboardInterrupt as interrupt:
+            self.stopped_by = interrupt
+            raise
+
+    def finish(self, log: LaunchLog, total: int = 0) -> None:
+        """`total` is how many launches another run of the test has made, for if this one was stopped."""
+        why = "; ".join(log.gaps) or "their buffers were not recorded"
+        try:
+            if self.stopped_by:
+                raise self.stopped_by
+            self._test.deadline.check()
+            launches = log.hand_over()
+            self._launches = launches if len(launches) == log.launch_count else ()
+            self._take(launches)
+            total = 0
+        except BaseException:
+            why = "spvdbg was stopped before it"
+            raise
+        finally:
+            counted = {each.place.launch for each in self.survey.launches}
+            self.survey.leave_out([each for each in range(max(total, log.launch_count)) if each not in counted], why)
+            self.survey.is_cut_short |= bool(hooks.unwatched)
+
+    def _take(self, launches: Sequence[RecordedLaunch]) -> None:
+        for launch in launches:
+            self._places[launch.generation] = self._placing.of(launch)
+            self.origins[launch.generation] = launch.kernel, launch.site
+            self.measures.take(launch)
+            self._counts[launch.kernel] += 1
+            if self._keeps_samples and launch.finished and self._counts[launch.kernel] <= _SAMPLES_PER_KERNEL:
+                self.samples.append(self._alone(launch))
+        sharing = pairwise(each for each in launches if each.kernel.scalars_in_uniform_buffer)
+        pairs = (
+            (self._alone(one), self._places[other.generation]) for one, other in sharing if one.scalars != other.scalars
+        )
+        self._overwritten = self._overwritten or next(pairs, None)
+        for device, group in groupby(launches, self._test.device_of):
+            own = list(group)
+            case, outcomes = self._replays.as_recorded(own)
+            run = Run(case, device.info, outcomes, self._places_of(own), results=self._results(own, case))
+            self.survey.add(replace(run, calls=list(self._calls(own))))
+
+    def _places_of(self, launches: Sequence[RecordedLaunch]) -> list[Place]:
+        return [self._places[each.generation] for each in launches]
+
+    def _alone(self, launch: RecordedLaunch) -> Sample:
+        case, names = self._replays.alone(launch)
+        got = {names[handle]: each for handle, each in self._replays.written(launch).items()}
+        return Sample(self._places[launch.generation], self._test.device_of(launch).info, case, got)
+
+    def _results(self, launches: Sequence[RecordedLaunch], case: Case) -> list[tuple[int, str]] | None:
+        """What the VM gave back. A result's storage may have served earlier tensors of the call."""
+        last: dict[object, tuple[int, str]] = {}
+        for index, launch in enumerate(launches):
+            if not (call := launch.vm_call) or call.results is None:
+                return None
+            for slot in self._replays.written_slots(launch):
+                if any(each.handle == launch.handles[slot] for each in call.results):
+                    last[call, launch.handles[slot]] = index, case.launches[index].views[slot].buffer
+        return list(last.values())
+
+    def _calls(self, launches: Sequence[RecordedLaunch]) -> Iterator[Call]:
+        for vm_call, group in groupby(launches, lambda each: each.vm_call):
+            within = list(group)
+            for _, own in groupby(within, lambda each: each.host_call):
+                yield from self._call(list(own), is_graph=False)
+            if vm_call:
+                yield from self._call(within, is_graph=True)
+            else:
+                self.survey.leave_out([each.generation for each in within if each.kernel.is_of_graph], _NO_VM_CALL)
+
+    def _call(self, launches: Sequence[RecordedLaunch], is_graph: bool) -> Iterator[Call]:
+        try:
+            call = self._built(launches, is_graph)[0]
+        except NoDefinition as reason:
+            self.survey.leave_out([each.generation for each in launches], str(reason))
+        else:
+            self.last_function = call.stages.entry
+            yield call
+
+    def _built(self, launches: Sequence[RecordedLaunch], is_graph: bool) -> tuple[Call, dict[int, str]]:
+        builder = CallBuilder(launches, self._places_of(launches), self._replays)
+        device = self._test.device_of(launches[0]).info
+        return builder.build(device, launches[0].vm_call if is_graph else None), builder.names
+
+    def overwritten_scalars(self) -> tuple[Flagged, Place] | None:
+        return self._overwritten
+
+    def asserted(self) -> tuple[Case, Sequence[Place]] | None:
+        """With the stages of the call that those launches lie in, if there is one."""
+        if not (self.assertion and (expectation := expectation_of(self.assertion, self._launches, self._replays))):
+            return None
+        feeding, last = self._replays.feeding(expectation.launch, self._launches), expectation.launch
+        is_graph = any(each.host_call is not last.host_call for each in feeding)
+        around = [
+            each
+            for each in self._launches
+            if (each.vm_call is last.vm_call if is_graph else each.host_call is last.host_call)
+        ]
+        if len(feeding) > _MOST_ASSERTED:
+            return None
+        if set(feeding) <= set(around) and (last.vm_call or not is_graph):
+            try:
+                call, names = self._built(around, is_graph)
+                return expectation.within(with_stages(call), names), call.places
+            except (NoDefinition, CannotRun):
+                pass  # The survey has said so.
+        return expectation.within(*self._replays.chained(feeding)), self._places_of(feeding)
