@@ -29,4 +29,4 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     if close := difflib.get_close_matches(word, known, n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"The choices are: {', '.join(known[:20])}{', ...' * (len(known) > 20)}."
+    return f"The choices are: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."

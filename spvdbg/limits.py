@@ -8,11 +8,11 @@ from spvdbg.errors import SpvdbgError
 class Limit(NamedTuple):
     most: int
     unit: str
-    remedy: str
+    fix: str
 
     def check(self, amount: int, subject: object) -> None:
         if amount > self.most:
-            raise SpvdbgError(f"{subject} has {amount:,} {self.unit}, and the limit is {self.most:,}. {self.remedy}")
+            raise SpvdbgError(f"{subject} has {amount:,} {self.unit}, and the limit is {self.most:,}. {self.fix}")
 
 
 SHADER_BYTES = Limit(16 << 20, "bytes", "Split the kernel, or unroll it less.")

@@ -10,7 +10,7 @@ from spvdbg.case.reader import load_case
 from spvdbg.report.trace import trace_page
 from spvdbg.trace import paging
 from spvdbg.trace.difference import first_difference
-from spvdbg.trace.recorder import Plan, recording_shader
+from spvdbg.trace.recorder import TracePlan, recording_shader
 from spvdbg.trace.sites import all_sites
 from tests.miscompiler import Miscompiler, swapping
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, spvdbg_json, unwritten
@@ -48,7 +48,8 @@ def test_recording_shader_is_valid(target, optimise, replay):
     module = glsl(EVERYTHING, target, optimise)
     buffers = frozenset(each.result for _, each in module.find("OpVariable"))
     assert (
-        recording_shader(module, "main", 4, Plan(all_sites(module, "main"), buffers, replay)).module.complaint is None
+        recording_shader(module, "main", 4, TracePlan(all_sites(module, "main"), buffers, replay)).module.complaint
+        is None
     )
 
 

@@ -71,11 +71,11 @@ class HexValue(_Entry):
     hex: str
 
 
-class _Step(_Entry, tag_field="step"):
+class _TaggedStep(_Entry, tag_field="step"):
     pass
 
 
-class LaunchStep(_Step, tag="launch"):
+class LaunchStep(_TaggedStep, tag="launch"):
     shader: str
     entry: str
     groups: tuple[_Count, _Count, _Count]
@@ -89,7 +89,7 @@ class LaunchStep(_Step, tag="launch"):
     varying_subgroups: bool = False
 
 
-class CopyStep(_Step, tag="copy"):
+class CopyStep(_TaggedStep, tag="copy"):
     source: str
     target: str
     size: _Count | None = None
@@ -97,7 +97,7 @@ class CopyStep(_Step, tag="copy"):
     target_offset: _Count = 0
 
 
-class FillStep(_Step, tag="fill"):
+class FillStep(_TaggedStep, tag="fill"):
     target: str
     offset: _Count = 0
     size: _Count | None = None
@@ -105,7 +105,7 @@ class FillStep(_Step, tag="fill"):
     word: _Word | None = None
 
 
-class HostWriteStep(_Step, tag="host-write"):
+class HostWriteStep(_TaggedStep, tag="host-write"):
     target: str
     offset: _Count = 0
     values: list[int | float] | None = None
@@ -115,7 +115,7 @@ class HostWriteStep(_Step, tag="host-write"):
     part: tuple[_Count, _Count] | None = None
 
 
-class BarrierStep(_Step, tag="barrier"):
+class BarrierStep(_TaggedStep, tag="barrier"):
     source_stages: _Flags = Barrier.source_stages
     source_access: _Flags = Barrier.source_access
     target_stages: _Flags = Barrier.target_stages
@@ -211,7 +211,7 @@ def parse_manifest(data: bytes, source: object) -> Manifest:
         at = re.search(r"byte (\d+)", str(error))
         line = text.encode()[: int(at[1]) if at else None].count(b"\n") + 1
         raise SpvdbgError(
-            f"{source}, line {line}: {error}. Mend the JSON: it allows no comments, single quotes or trailing commas."
+            f"{source}, line {line}: {error}. Fix the JSON: it allows no comments, single quotes or trailing commas."
         ) from None
 
 

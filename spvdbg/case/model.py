@@ -153,6 +153,7 @@ class Case:
         for step in reversed(self.steps):
             index -= isinstance(step, Launch)
             if not touching.isdisjoint(step.writes):
-                feeding += [index] * isinstance(step, Launch)
+                if isinstance(step, Launch):
+                    feeding.append(index)
                 need(name for name in step.reads if name not in trusting)
         return feeding[::-1]

@@ -79,7 +79,7 @@ class StepReader:
     def _views(self, entry: LaunchStep, subject: str) -> tuple[View, ...]:
         views, taken = [], {(0, binding, 0) for binding in range(len(entry.bindings))}
         for each in entry.views:
-            place = f"set {each.set}, binding {each.binding}" + f", element {each.element}" * bool(each.element)
+            place = f"set {each.set}, binding {each.binding}" + (f", element {each.element}" if each.element else "")
             if (each.set, each.binding, each.element) in taken:
                 raise SpvdbgError(f"{subject} gives {place} twice. Keep one: `bindings` takes set 0 from binding 0 up.")
             taken.add((each.set, each.binding, each.element))

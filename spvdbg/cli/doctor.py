@@ -64,7 +64,8 @@ def _explain_log(log: Path, as_json: bool) -> int:
         print("No known signature is in this log. `spvdbg doctor` checks the set-up.")
     else:
         for index, match in enumerate(matches):
-            print(end="\n" * bool(index))
+            if index:
+                print()
             _print_match(match)
     return 1 if matches else 0
 

@@ -37,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
         trip = round_trip(shader, arguments.entry, edited)
     except RoundTripFailed as error:
         _keep(error.stages, stages, None if edited else file)
-        where = f"It is in {file}" if file else f"Copy {stages / GLSL_STAGE}, mend the copy and give it as --glsl"
+        where = f"It is in {file}" if file else f"Copy {stages / GLSL_STAGE}, fix the copy and give it as --glsl"
         raise SpvdbgError(f"{error} {where}.") from None
     _keep(trip.stages, stages, None if edited else file)
     with replacing(arguments.out) as draft:

@@ -8,7 +8,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import SIGNAL, Barrier
 from spvdbg.comparison.hazards import Hazard
-from spvdbg.rules.ordering.accesses import TRANSFER, Access, queues_of
+from spvdbg.rules.ordering.accesses import TRANSFER, StepAccess, queues_of
 from spvdbg.rules.ordering.conflicts import Conflict
 
 _MOST_BARRIERS_SHOWN = 3
@@ -47,7 +47,7 @@ def _of_transfer(transfer: InvalidTransfer) -> tuple[str, list[str]]:
     return summary, [f"{excess:,} bytes lie past the buffer. Correct the offset or the size, or enlarge the buffer."]
 
 
-def _named(access: Access, case: Case) -> str:
+def _named(access: StepAccess, case: Case) -> str:
     assert case.recording
     if access.use.queue == HOST:
         return "the host"
@@ -101,7 +101,7 @@ def _advice(conflict: Conflict) -> str:
     return f"{why}Add a barrier from {source} to {target} that covers those bytes."
 
 
-def _coverage(barrier: Barrier, case: Case, access: Access) -> str:
+def _coverage(barrier: Barrier, case: Case, access: StepAccess) -> str:
     start, spans = case.span(access.buffer).start, (case.span(name) for name in barrier.buffers)
     if span := next((each for each in spans if each.overlaps(access.span)), None):
         low, high = max(span.start, access.span.start), min(span.stop, access.span.stop)

@@ -17,7 +17,7 @@ from spvdbg.comparison.playback import Playback
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
-from spvdbg.rules.ordering.accesses import COMPUTE, Access, narrowed, possible_accesses
+from spvdbg.rules.ordering.accesses import COMPUTE, StepAccess, narrowed, possible_accesses
 from spvdbg.rules.ordering.conflicts import Conflict, conflicts, contested_steps
 
 
@@ -49,13 +49,13 @@ def hazards(case: Case, reference: Reference) -> Iterator[Hazard]:
     yield from sorted(_confirmed(case, _real_accesses(case, reference), reference), key=lambda each: each.last)
 
 
-def _real_accesses(case: Case, reference: Reference) -> list[Access]:
+def _real_accesses(case: Case, reference: Reference) -> list[StepAccess]:
     """Those that may be in a conflict, going by their ranges, each cut down to the bytes that it really touches."""
     possible = possible_accesses(case)
     contested = contested_steps(case, possible)
     possible = [each for each in possible if each.step in contested]
     touched = footprints(case, {each.step for each in possible if each.use.stage == COMPUTE}, reference)
-    real: list[Access] = []
+    real: list[StepAccess] = []
     for each in possible:
         if each.use.stage == COMPUTE:
             real += narrowed(each, _launch_of(case, each).shader, touched.get(each.step, ()))
@@ -64,7 +64,7 @@ def _real_accesses(case: Case, reference: Reference) -> list[Access]:
     return real
 
 
-def _confirmed(case: Case, accesses: Sequence[Access], reference: Reference) -> Iterator[Hazard]:
+def _confirmed(case: Case, accesses: Sequence[StepAccess], reference: Reference) -> Iterator[Hazard]:
     """A shader's read counts only if it affects the launch, which is seen on the inputs that it had."""
     settled: set[Hashable] = set()
     earlier_reads: dict[int, list[Conflict]] = defaultdict(list)
@@ -92,7 +92,7 @@ def _confirmed(case: Case, accesses: Sequence[Access], reference: Reference) -> 
             yield from first_of_each(_loads(case, playback.advance_to(step), reads, reference))
 
 
-def _launch_of(case: Case, access: Access) -> Launch:
+def _launch_of(case: Case, access: StepAccess) -> Launch:
     launch = case.steps[access.step]
     assert isinstance(launch, Launch)
     return launch

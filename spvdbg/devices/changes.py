@@ -77,7 +77,7 @@ class Start:
         return None if buffer.unwritten is None else raw(buffer.unwritten) - np.uint8(1)
 
 
-class Journal:
+class ChangeLog:
     """The changes so far, in at most about twice the room of the memories that they are to."""
 
     def __init__(self, case: Case, start: Callable[[str], Array | None]) -> None:

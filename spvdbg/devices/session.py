@@ -9,7 +9,7 @@ import numpy as np
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite, Launch
-from spvdbg.devices.changes import Change, Journal, Start, in_memory
+from spvdbg.devices.changes import Change, ChangeLog, Start, in_memory
 from spvdbg.devices.outcome import Outcome, RunOptions, StepOutcome
 from spvdbg.devices.stepper import BATCH_BYTES, Final, Lead, Report
 from spvdbg.devices.unwritten import never_written, unwritten_elements
@@ -40,8 +40,8 @@ class Session:
 
     def _rewind(self) -> None:
         self._at = 0
-        self._changes = Journal(self._case, self._start.contents)
-        self._written = Journal(self._case, self._start.written)
+        self._changes = ChangeLog(self._case, self._start.contents)
+        self._written = ChangeLog(self._case, self._start.written)
 
     def stream(self, watched: Watched | None) -> Generator[StepOutcome, None, None]:
         try:

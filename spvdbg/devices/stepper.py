@@ -189,7 +189,7 @@ def _batch(reports: Iterator[Report]) -> Iterator[Report]:
             return
 
 
-class _Snapshot(NamedTuple):
+class _SavedSpans(NamedTuple):
     contents: list[tuple[Span, Array]]
     records: list[tuple[Span, Array, Array]]
     """Each as it goes on, and as it was."""
@@ -239,13 +239,13 @@ class _Stepper:
         yield from map(self.take, range(steps.start, last))
         yield self.observe(last, since=snapshot)
 
-    def _snapshot(self, spans: list[Span], with_contents: bool = True) -> _Snapshot:
-        return _Snapshot(
+    def _snapshot(self, spans: list[Span], with_contents: bool = True) -> _SavedSpans:
+        return _SavedSpans(
             [(span, self.machine.read(span).copy()) for span in spans if with_contents],
             [(span, record, record.copy()) for span in spans if (record := self._record(span)) is not None],
         )
 
-    def observe(self, index: int, lead: Lead | None = None, since: _Snapshot | None = None) -> Report:
+    def observe(self, index: int, lead: Lead | None = None, since: _SavedSpans | None = None) -> Report:
         step = self._case.steps[index]
         before, records = since or self._snapshot(self._targets(step), not isinstance(step, HostWrite))
         if isinstance(step, HostWrite):

@@ -47,7 +47,7 @@ class Memories:
             name = label
             while name in self._buffers or name.startswith("memory"):
                 self._counts[label] += 1
-                name = f"{'_' * label.startswith('memory')}{label}.{self._counts[label]}"
+                name = f"{'_' if label.startswith('memory') else ''}{label}.{self._counts[label]}"
             self._ranges[span, dtype] = name
             self._buffers[name] = Buffer(dtype, (size // width,), memory=span.memory, offset=span.start)
         return self._ranges[span, dtype]

@@ -38,7 +38,7 @@ def record(command: Sequence[str], folder: Path, selection: Selection, *, replac
         if has_journals(folder):
             _save_earlier(journals)
         journals.start()
-        program = _Program(journals)
+        program = _RecordedProcess(journals)
         try:
             with handling_signals(program.pass_on):
                 status = program.run(command, environment)
@@ -80,7 +80,7 @@ def _saved(journals: Journals, status: int, folder: Path) -> Case:
         ) from None
 
 
-class _Program:
+class _RecordedProcess:
     def __init__(self, journals: Journals) -> None:
         self._journals = journals
         self._process: subprocess.Popen[bytes] | None = None

@@ -194,7 +194,7 @@ def _refuse_undefined(findings: Iterable[Finding]) -> None:
     for finding in findings:
         raise SpvdbgError(
             f"Launch {finding.launch} has undefined behaviour ({finding.message.rstrip('.')}), "
-            "so no driver is bound to get it right. Run `spvdbg bisect`, and reduce the mended case if it still fails."
+            "so no driver is bound to get it right. Run `spvdbg bisect`, and reduce the fixed case if it still fails."
         )
 
 

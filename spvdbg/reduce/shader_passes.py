@@ -6,7 +6,7 @@ from spvdbg.reduce.edits import integer_constants, optimised
 from spvdbg.rewrite.edit import Edit, remove, set_operand
 from spvdbg.rewrite.instrument.instrumenter import is_numeric
 from spvdbg.rewrite.operation import rewrites, transforms
-from spvdbg.spirv.analysis.flow import Block, Function, flow_of
+from spvdbg.spirv.analysis.flow import BasicBlock, Function, flow_of
 from spvdbg.spirv.analysis.pointers import accessed, is_write
 from spvdbg.spirv.editor import Editor, width_capability
 from spvdbg.spirv.instruction import Instruction
@@ -175,7 +175,7 @@ def _unloop(editor: Editor, position: int) -> None:
     _take_first_values(editor, function, header)
 
 
-def _take_first_values(editor: Editor, function: Function, header: Block) -> None:
+def _take_first_values(editor: Editor, function: Function, header: BasicBlock) -> None:
     for position in range(header.start, header.end):
         if (phi := editor.module.instructions[position]).opcode == "OpPhi":
             for value, parent in zip(phi.ids[::2], phi.ids[1::2], strict=True):

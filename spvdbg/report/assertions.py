@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from spvdbg.report.terminal import Page
 from spvdbg.report.wording import counted
-from spvdbg.trace.assertions import Assertions, Failure
+from spvdbg.trace.assertions import Assertions, FailedAssertion
 
 _PLACES_SHOWN = 5
 _FIELDS = ("kind", "launch", "entry", "instruction", "id", "variable", "index", "length", "workgroup", "invocation")
@@ -15,7 +15,7 @@ def assertions_text(assertions: Assertions, where: Callable[[int], str] | None =
     """`where` says which line of the user's program made a launch."""
     if not assertions:
         return "No assertion failed."
-    places: dict[tuple[int, int, str], list[Failure]] = defaultdict(list)
+    places: dict[tuple[int, int, str], list[FailedAssertion]] = defaultdict(list)
     for failure in assertions.failures:
         places[failure.launch, failure.position, failure.kind].append(failure)
     page = Page(80)
@@ -31,7 +31,7 @@ def assertions_text(assertions: Assertions, where: Callable[[int], str] | None =
     return str(page)
 
 
-def _describe(failure: Failure, where: Callable[[int], str] | None) -> Iterator[str]:
+def _describe(failure: FailedAssertion, where: Callable[[int], str] | None) -> Iterator[str]:
     if where and (line := where(failure.launch)):
         yield f"Launched at {line}"
     yield failure.instruction

@@ -16,7 +16,7 @@ _LISTED = 5
 _CHUNK = 1 << 20
 
 
-class Element(NamedTuple):
+class ShownElement(NamedTuple):
     rank: str
     name: str
     got: str
@@ -24,7 +24,7 @@ class Element(NamedTuple):
     difference: str
 
 
-def notable_elements(mismatch: Mismatch) -> list[Element]:
+def notable_elements(mismatch: Mismatch) -> list[ShownElement]:
     wrong, got, expected = (each.reshape(-1) for each in (mismatch.wrong, mismatch.got, mismatch.expected))
     first: list[int] = []
     worst: list[tuple[float, int]] = []
@@ -34,12 +34,12 @@ def notable_elements(mismatch: Mismatch) -> list[Element]:
         first += at[: _LISTED - len(first)].tolist()
         worst += [(-float(gaps[each]), int(at[each])) for each in _largest(gaps)]
 
-    def element(rank: str, at: int) -> Element:
+    def element(rank: str, at: int) -> ShownElement:
         index = [int(each) for each in np.unravel_index(at, mismatch.wrong.shape)]
         if is_poison(got[at : at + 1])[0]:
-            return Element(rank, f"{mismatch.buffer}{index}", "never written", str(expected[at]), "")
+            return ShownElement(rank, f"{mismatch.buffer}{index}", "never written", str(expected[at]), "")
         gap = f"{got[at].item() - expected[at].item():+.4g}"
-        return Element(rank, f"{mismatch.buffer}{index}", str(got[at]), str(expected[at]), gap)
+        return ShownElement(rank, f"{mismatch.buffer}{index}", str(got[at]), str(expected[at]), gap)
 
     others = [at for _, at in sorted(worst)[:_LISTED] if at not in first]
     return [*(element("first", at) for at in first), *(element("worst", at) for at in others)]

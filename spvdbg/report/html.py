@@ -16,7 +16,7 @@ from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report import wording
 from spvdbg.report.advice import next_steps, portable_replay
-from spvdbg.report.elements import Element, notable_elements, read_out
+from spvdbg.report.elements import ShownElement, notable_elements, read_out
 from spvdbg.report.environment import environment
 from spvdbg.report.heatmap import HeatMap, heat_map
 from spvdbg.report.layers import plots
@@ -37,7 +37,7 @@ _MOST_DIFFS = 8
 class Picture(NamedTuple):
     mismatch: Mismatch
     map: HeatMap
-    elements: list[Element]
+    elements: list[ShownElement]
     read_out: Markup
 
 

@@ -31,7 +31,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-class _Unknown(Exception):
+class _UnknownIndex(Exception):
     """The index depends on data, or on something that isn't modelled here."""
 
 
@@ -42,7 +42,7 @@ def workgroup_starts(case: Case, buffer: str) -> Array | None:
         if launch is None or not 1 < math.prod(launch.groups) <= _MOST_WORKGROUPS:
             return None
         starts = distinct(_FirstInvocations(launch).first_store(buffer) // case.buffers[buffer].numpy_dtype.itemsize)
-    except (_Unknown, SpvdbgError):
+    except (_UnknownIndex, SpvdbgError):
         return None
     starts = starts[(starts >= 0) & (starts < case.buffers[buffer].size)]
     return starts if starts.size > 1 else None
@@ -68,7 +68,7 @@ class _FirstInvocations:
         chain = shader.definition(self._first_store_to(variable).id_at(0))
         block = shader.pointee(variable)
         if chain.opcode not in ACCESS_CHAINS or len(chain.ids) != 3 or len(block.parts) != 1:
-            raise _Unknown
+            raise _UnknownIndex
         with np.errstate(all="ignore"):
             return self._value(chain.id_at(2), 0) * (shader.decoration_number(block.element.id, "ArrayStride") or 0)
 
@@ -76,11 +76,11 @@ class _FirstInvocations:
         for position in accesses(self._shader, variable):
             if self._shader.instructions[position].opcode == "OpStore":
                 return self._shader.instructions[position]
-        raise _Unknown
+        raise _UnknownIndex
 
     def _value(self, id_: int, depth: int) -> Array:
         if depth > _DEEPEST:
-            raise _Unknown
+            raise _UnknownIndex
         if id_ not in self._known:
             self._known[id_] = self._compute(self._shader.definition(id_), depth + 1)
         return self._known[id_]
@@ -96,20 +96,20 @@ class _FirstInvocations:
         if each.opcode == "OpCompositeExtract" and shader.definition(each.id_at(0)).opcode == "OpLoad":
             return self._input(shader.definition(each.id_at(0)).id_at(0), int(each.literal_at(1)))
         if each.opcode != "OpLoad":
-            raise _Unknown
+            raise _UnknownIndex
         pointer = shader.definition(each.id_at(0))
         if pointer.opcode == "OpVariable":
             return self._value(self._first_store_to(each.id_at(0)).id_at(1), depth)
         if pointer.opcode in ACCESS_CHAINS and len(pointer.ids) == 2:
             return self._input(pointer.id_at(0), shader.constant(pointer.id_at(1)))
-        raise _Unknown
+        raise _UnknownIndex
 
     def _input(self, variable: int, member: float | None) -> Array:
         """A component of a built-in, or a push constant."""
         interface, built_in = self._launch.interface, self._shader.decoration(variable, "BuiltIn")
         is_pushed = interface.variables.get(variable) == "PushConstant"
         if not isinstance(member, int) or not 0 <= member < (len(interface.push_constants) if is_pushed else 3):
-            raise _Unknown
+            raise _UnknownIndex
         if is_pushed:
             slot = interface.push_constants[member]
             data = self._launch.push_constants[slot.offset :][: min(slot.size, 8)]
@@ -121,5 +121,5 @@ class _FirstInvocations:
             ("NumWorkgroups",): np.array(self._launch.groups[member]),
         }
         if built_in not in values:
-            raise _Unknown
+            raise _UnknownIndex
         return np.asarray(values[built_in])

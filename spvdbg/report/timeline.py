@@ -22,7 +22,7 @@ _NEARBY = 50
 _LEAST_ERROR = 1e-8
 
 
-class Kernel(NamedTuple):
+class KernelRow(NamedTuple):
     name: str
     launches: int
     first: int
@@ -45,7 +45,7 @@ class Timeline(NamedTuple):
     start: int
     """The read-out's."""
     data: str
-    kernels: list[Kernel]
+    kernels: list[KernelRow]
     nearby: list[tuple[MarkedLaunch, str]]
 
 
@@ -123,13 +123,13 @@ def _data(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> str:
     return json.dumps(columns, separators=(",", ":"))
 
 
-def _kernels(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> list[Kernel]:
+def _kernels(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> list[KernelRow]:
     """The faulty ones first."""
     launches = defaultdict(list)
     for each in marked:
         launches[each.entry].append(each)
     rows = (
-        Kernel(
+        KernelRow(
             name,
             len(own),
             own[0].place.launch,

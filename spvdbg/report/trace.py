@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from spvdbg.report.terminal import Page
-from spvdbg.trace.result import Source, Step, Trace
+from spvdbg.trace.result import InputElements, Step, Trace
 
 
 def trace_page(trace: Trace, width: int = 80) -> Page:
@@ -46,7 +46,7 @@ def _listing(page: Page, trace: Trace) -> None:
     page.gap()
 
 
-def _source(source: Source) -> str:
+def _source(source: InputElements) -> str:
     elements = source.first if source.count == 1 else f"{source.count:,} elements, {source.first} to {source.last}"
     return f"From {elements}" + ("." if source.written_by is None else f", which launch {source.written_by} wrote.")
 

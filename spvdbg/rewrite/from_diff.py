@@ -119,7 +119,7 @@ def _summary(instructions: list[Instruction]) -> str:
     if len(instructions) == 1:
         return str(instructions[0])
     opcodes = [opcode for opcode, _ in groupby(each.opcode for each in instructions)]
-    return f"{len(instructions)} instructions ({', '.join(opcodes[:3])}{', ...' * (len(opcodes) > 3)})"
+    return f"{len(instructions)} instructions ({', '.join(opcodes[:3])}{', ...' if len(opcodes) > 3 else ''})"
 
 
 def _sweep(difference: Diff) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ from spvdbg.spirv.module import Module
 from spvdbg.spirv.synchronisation import ORDERS, STORAGE_CLASSES, Scope, Semantics, Synchronisation, synchronisations
 
 
-class _Rule(NamedTuple):
+class _SemanticsRule(NamedTuple):
     vuid: str
     complaint: str
     is_broken: Callable[[int, Synchronisation], object]
@@ -23,48 +23,50 @@ def _has(semantics: int, *any_of: Semantics) -> bool:
 
 
 _SEMANTICS_RULES = (
-    _Rule("MemorySemantics-10866", "is SequentiallyConsistent", lambda it, _: it & Semantics.SequentiallyConsistent),
-    _Rule("MemorySemantics-10865", "has several memory orders", lambda it, _: (it & ORDERS).bit_count() > 1),
-    _Rule(
+    _SemanticsRule(
+        "MemorySemantics-10866", "is SequentiallyConsistent", lambda it, _: it & Semantics.SequentiallyConsistent
+    ),
+    _SemanticsRule("MemorySemantics-10865", "has several memory orders", lambda it, _: (it & ORDERS).bit_count() > 1),
+    _SemanticsRule(
         "MemorySemantics-10867",
         "acquires, which a store can't",
         lambda it, at: (
             at.instruction.opcode == "OpAtomicStore" and _has(it, Semantics.Acquire, Semantics.AcquireRelease)
         ),
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10868",
         "releases, which a load can't",
         lambda it, at: (
             at.instruction.opcode == "OpAtomicLoad" and _has(it, Semantics.Release, Semantics.AcquireRelease)
         ),
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10869",
         "has no memory order",
         lambda it, at: at.instruction.opcode == "OpMemoryBarrier" and not it & ORDERS,
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10870",
         "has a memory order and no storage class",
         lambda it, _: it & ORDERS and not it & STORAGE_CLASSES,
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10871",
         "has a storage class and no memory order",
         lambda it, _: it & STORAGE_CLASSES and not it & ORDERS,
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10872",
         "has MakeAvailable and does not release",
         lambda it, _: it & Semantics.MakeAvailable and not _has(it, Semantics.Release, Semantics.AcquireRelease),
     ),
-    _Rule(
+    _SemanticsRule(
         "MemorySemantics-10873",
         "has MakeVisible and does not acquire",
         lambda it, _: it & Semantics.MakeVisible and not _has(it, Semantics.Acquire, Semantics.AcquireRelease),
     ),
-    _Rule(
+    _SemanticsRule(
         "None-04641",
         "has a memory order at Invocation scope",
         lambda it, at: it & ORDERS and at.memory_scope and at.memory_scope.value == Scope.Invocation,

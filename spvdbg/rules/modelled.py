@@ -165,7 +165,8 @@ def _declared(module: Module) -> Iterator[tuple[str, str]]:
             case "OpMemoryModel", (str(addressing), str(memory)):
                 yield from (("addressing model", addressing), ("memory model", memory))
             case "OpExecutionMode" | "OpExecutionModeId", (function, str(name), *_):
-                yield from [("execution mode", name)] * (function in module.entry_points.values())
+                if function in module.entry_points.values():
+                    yield "execution mode", name
             case ("OpDecorate", (_, "BuiltIn", str(name))) | ("OpMemberDecorate", (_, _, "BuiltIn", str(name))):
                 yield "built-in", name
             case "OpDecorate" | "OpDecorateId" | "OpDecorateString", (_, str(name), *_):

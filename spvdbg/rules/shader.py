@@ -101,7 +101,9 @@ def undeclared_widths(module: Module) -> Iterator[Violation]:
 
 
 def header(module: Module) -> Iterator[Violation]:
-    problems = [f"The header's reserved word is {module.schema}, and must be 0."] * bool(module.schema)
+    problems = []
+    if module.schema:
+        problems.append(f"The header's reserved word is {module.schema}, and must be 0.")
     if module.stated_bound < module.bound:
         problems.append(f"The header's bound on ids is {module.stated_bound}, but %{module.bound - 1} is used.")
     for each in problems:

@@ -14,7 +14,7 @@ from spvdbg.display import Displayed
 from spvdbg.errors import MalformedModule
 from spvdbg.spirv.folding import folded
 from spvdbg.spirv.instruction import Instruction, Operand, parse_listing, unquote
-from spvdbg.spirv.types import ENCODINGS, Kind, Tile, Type
+from spvdbg.spirv.types import ENCODINGS, Kind, TileShape, Type
 from spvdbg.toolchain import spirv_tools
 from spvdbg.toolchain.spirv_tools import Version
 
@@ -264,7 +264,7 @@ class Module(Displayed):
                 )
             case "OpTypeCooperativeMatrixKHR" | "OpTypeCooperativeMatrixNV", (int(element), int(), int(), int(), *_):
                 scope, rows, columns, *use = (self._count(each, depth) for each in declared.ids[1:])
-                tile = Tile(rows, columns, scope, use[0] if use else None)
+                tile = TileShape(rows, columns, scope, use[0] if use else None)
                 return replace(holding("cooperative-matrix", [element]), tile=tile)
             case "OpTypeTensorLayoutNV" | "OpTypeTensorViewNV", (int(count), *_):
                 rank, integer = self._count(count, depth), self.type_of(count).id

@@ -93,7 +93,7 @@ def _assemble(text: str, version: Version, source: str) -> Module:
     except ToolFailed as error:
         problem = re.sub(r"^error: (\d+): (\d+): ", r"line \1, column \2: ", error.complaint)
         raise SpvdbgError(
-            f"{source} does not assemble: {problem} Mend that line, or use the .spv file. {_UPGRADE}"
+            f"{source} does not assemble: {problem} Fix that line, or use the .spv file. {_UPGRADE}"
         ) from None
     written = re.findall(r"^[ \t]*%(\w+)[ \t]*=", text, re.MULTILINE)
     spellings = {}

@@ -47,4 +47,4 @@ def _float_literal(value: bytes) -> str:
         return float.hex(number)
     # As spirv-dis spells them: with the exponent just past the type's largest.
     fraction = int.from_bytes(value, "little") % (1 << fraction_bits) << 52 - fraction_bits
-    return f"{'-' * (value[-1] >> 7)}0x1{f'.{fraction:013x}' if fraction else ''}p+{1 << exponent_bits - 1}"
+    return f"{'-' if value[-1] >> 7 else ''}0x1{f'.{fraction:013x}' if fraction else ''}p+{1 << exponent_bits - 1}"

@@ -42,7 +42,7 @@ STORAGE_CLASSES = Semantics.UniformMemory | Semantics.WorkgroupMemory | Semantic
 _UNSCOPED = ("OpGroupNonUniformQuadAllKHR", "OpGroupNonUniformQuadAnyKHR", "OpGroupNonUniformPartition")
 
 
-class Constant(NamedTuple):
+class ConstantOperand(NamedTuple):
     operand: int
     """Its index in the instruction."""
     value: int | None
@@ -52,9 +52,9 @@ class Constant(NamedTuple):
 class Synchronisation(NamedTuple):
     position: int
     instruction: Instruction
-    execution_scope: Constant | None = None
-    memory_scope: Constant | None = None
-    semantics: tuple[Constant, ...] = ()
+    execution_scope: ConstantOperand | None = None
+    memory_scope: ConstantOperand | None = None
+    semantics: tuple[ConstantOperand, ...] = ()
     """A compare-exchange has two: for when the values are equal, and for when they aren't."""
     storage: str = ""
     """The storage class that an atomic works on."""
@@ -71,7 +71,8 @@ def synchronisations(module: Module) -> tuple[Synchronisation, ...]:
             memory_scope, semantics = _constants(module, each, 0, 1)
             found.append(Synchronisation(at, each, None, memory_scope, (semantics,)))
         elif each.opcode.startswith("OpAtomic"):
-            memory_scope, *both = _constants(module, each, 1, 2, *[3] * ("CompareExchange" in each.opcode))
+            operands = (1, 2, 3) if "CompareExchange" in each.opcode else (1, 2)
+            memory_scope, *both = _constants(module, each, *operands)
             storage = module.type_of(each.id_at(0)).storage
             found.append(Synchronisation(at, each, None, memory_scope, tuple(both), storage))
         elif each.opcode.startswith("OpGroupNonUniform") and not each.opcode.startswith(_UNSCOPED):
@@ -79,6 +80,8 @@ def synchronisations(module: Module) -> tuple[Synchronisation, ...]:
     return tuple(found)
 
 
-def _constants(module: Module, instruction: Instruction, *operands: int) -> list[Constant]:
+def _constants(module: Module, instruction: Instruction, *operands: int) -> list[ConstantOperand]:
     values = (module.constant(instruction.id_at(each)) for each in operands)
-    return [Constant(at, value if type(value) is int else None) for at, value in zip(operands, values, strict=True)]
+    return [
+        ConstantOperand(at, value if type(value) is int else None) for at, value in zip(operands, values, strict=True)
+    ]

@@ -23,7 +23,7 @@ Kind = Literal[
 ENCODINGS = {"BFloat16KHR": "bfloat16", "Float8E4M3EXT": "float8_e4m3fn", "Float8E5M2EXT": "float8_e5m2"}
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     """The shape of a cooperative matrix."""
 
     rows: int
@@ -51,7 +51,7 @@ class Type:
     """Size with no padding, and 4 bytes for a bool."""
     encoding: str = ""
     """NumPy's name for an encoded float."""
-    tile: Tile | None = None
+    tile: TileShape | None = None
 
     @property
     def element(self) -> "Type":

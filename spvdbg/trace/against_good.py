@@ -20,11 +20,11 @@ from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import reflect
 from spvdbg.trace import paging
 from spvdbg.trace.element import Element
-from spvdbg.trace.page import Moment, Page, decode
+from spvdbg.trace.page import Moment, TracePage, decode
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
-from spvdbg.trace.recorder import EPOCH, LOW, TAG, Plan
+from spvdbg.trace.recorder import EPOCH, LOW, TAG, TracePlan
 from spvdbg.trace.result import Step, Trace
-from spvdbg.trace.sites import Site, all_sites, watched_type
+from spvdbg.trace.sites import TraceSite, all_sites, watched_type
 
 _SIDES = ("this shader", "good shader")
 _MOST_POSITIONS = 5
@@ -70,7 +70,7 @@ def _trace_launch(case: Case, good: Module, device: Device) -> Trace | None:
     group = writer.workgroup if writer else (0, 0, 0)
     alone = all(can_run_alone(each.launches[0]) for each in (case, other))
     watches = [
-        Watch(each, device, Plan(tuple(sites)), group, alone)
+        Watch(each, device, TracePlan(tuple(sites)), group, alone)
         for each, sites in ((case, pairs), (other, pairs.values()))
     ]
     if not (step := first_step(*watches)):
@@ -85,7 +85,7 @@ def _trace_launch(case: Case, good: Module, device: Device) -> Trace | None:
     )
 
 
-def _paired_sites(difference: Diff, entry: str, good_entry: str) -> dict[Site, Site]:
+def _paired_sites(difference: Diff, entry: str, good_entry: str) -> dict[TraceSite, TraceSite]:
     partner = {row.old_position: row.new_position for row in difference.rows if row.section == "code"}
     theirs, pairs = set(all_sites(difference.b, good_entry)), {}
     for site in all_sites(difference.a, entry):
@@ -101,7 +101,7 @@ def _paired_sites(difference: Diff, entry: str, good_entry: str) -> dict[Site, S
 class _Numbered(NamedTuple):
     """A page's events, each with a key that the same execution of the same site has in the other shader."""
 
-    page: Page
+    page: TracePage
     keys: Array
     invocations: Array
     indices: Array
@@ -157,7 +157,7 @@ def _first_of_each_site(left: _Numbered, right: _Numbered) -> Iterator[tuple[Mom
             )
 
 
-def _has_effect(page: Page, site: Site, differing: set[int]) -> bool:
+def _has_effect(page: TracePage, site: TraceSite, differing: set[int]) -> bool:
     """Whether a difference reaches an access or a branch. Two shaders may get to one value by different steps."""
     if site.kind != "value":
         return True

@@ -6,7 +6,7 @@ from spvdbg.case.steps import Launch
 from spvdbg.rewrite.instrument.instrumenter import body_of
 from spvdbg.spirv.analysis.pointers import accessed, is_write
 from spvdbg.spirv.analysis.slicer import Slicer, Via
-from spvdbg.trace.sites import Site, sites_at
+from spvdbg.trace.sites import TraceSite, sites_at
 
 
 class Dataflow(Slicer):
@@ -36,7 +36,7 @@ class Dataflow(Slicer):
             and each.opcode != "OpFunction"
         ]
 
-    def sites_behind(self, *stores: int) -> tuple[Site, ...]:
+    def sites_behind(self, *stores: int) -> tuple[TraceSite, ...]:
         sliced = self.backward(stores, Via.VALUE | Via.MEMORY)
         positions = [each for each in sliced if each in self._body]
         return tuple(sorted({site for position in positions for site in self._sites(position, position in stores)}))
@@ -47,7 +47,7 @@ class Dataflow(Slicer):
         read = filter(None, (accessed(self.module, each) for each in accesses if each.opcode != "OpStore"))
         return {write for pointer in read if pointer.is_shared for write in self.writes_to(pointer.root)}
 
-    def _sites(self, position: int, is_goal: bool) -> Iterator[Site]:
+    def _sites(self, position: int, is_goal: bool) -> Iterator[TraceSite]:
         # What a store writes is recorded where it is computed, and saying so twice would only shorten the trace.
         yield from (site for site in sites_at(self.module, position) if is_goal or site.kind != "operand")
-        yield from (Site(way, "visit") for way in self.ways_in(position))
+        yield from (TraceSite(way, "visit") for way in self.ways_in(position))

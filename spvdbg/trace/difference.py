@@ -24,10 +24,10 @@ from spvdbg.trace.element import Element
 from spvdbg.trace.narrowing import MOST_SITES, Narrowing
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
 from spvdbg.trace.products import first_wrong_product
-from spvdbg.trace.recorder import Plan
+from spvdbg.trace.recorder import TracePlan
 from spvdbg.trace.replay import Difference, Replayed, replay, replaying
 from spvdbg.trace.result import Result, Trace
-from spvdbg.trace.sites import Site, all_sites, has_unseen_stores, sites_at
+from spvdbg.trace.sites import TraceSite, all_sites, has_unseen_stores, sites_at
 
 _MOST_REFINEMENTS = 16
 _MOST_ROUNDS, _LONG_SHADER = 8, 4 * MOST_SITES
@@ -138,11 +138,11 @@ class _Hunt:
         return Trace("vanished", summary, info, notes=(*notes, "`spvdbg bisect` and `spvdbg reduce` need none."))
 
     def _narrow(
-        self, workgroup: Triple, sites: tuple[Site, ...], store: int
-    ) -> tuple[tuple[Site, ...], Replayed | None]:
+        self, workgroup: Triple, sites: tuple[TraceSite, ...], store: int
+    ) -> tuple[tuple[TraceSite, ...], Replayed | None]:
         """In rounds, from the store of the wrong element. Gives the last that showed something, with its sites."""
         narrowing, focus = Narrowing(self.case.launches[0].specialised, sites), [store]
-        best: tuple[tuple[Site, ...], Replayed | None] = sites, None
+        best: tuple[tuple[TraceSite, ...], Replayed | None] = sites, None
         for round_ in range(_MOST_ROUNDS):
             sample, is_all = narrowing.sample(focus)
             log.info("tracing %d values", len(sample))
@@ -164,8 +164,10 @@ class _Hunt:
                 focus = narrowing.branches
         return best
 
-    def _conclude(self, workgroup: Triple, sites: tuple[Site, ...], seen: Replayed, setbacks: tuple[str, ...]) -> Trace:
-        notes = setbacks + ("The workgroup runs too long to be traced to its end.",) * (not seen.complete)
+    def _conclude(
+        self, workgroup: Triple, sites: tuple[TraceSite, ...], seen: Replayed, setbacks: tuple[str, ...]
+    ) -> Trace:
+        notes = setbacks if seen.complete else (*setbacks, "The workgroup runs too long to be traced to its end.")
         if (first := seen.first) is None:
             summary = f"{self.element.name(self.case)} differs, though nothing that was recorded does."
             return Trace("unknown", summary, self.device.info, notes=notes)
@@ -185,10 +187,10 @@ class _Hunt:
         found = Trace(result, summary, self.device.info, steps=(first.step,), notes=notes)
         return replace(found, kind=first.kind, permission=first.permission, is_certain=first.is_certain)
 
-    def _watch(self, workgroup: Triple, sites: tuple[Site, ...], exact: bool = False) -> Replayed | None:
+    def _watch(self, workgroup: Triple, sites: tuple[TraceSite, ...], exact: bool = False) -> Replayed | None:
         """None if the fault doesn't show while these sites are recorded."""
         for alone in (True, False) if can_run_alone(self.case.launches[0]) else (False,):
-            watch = Watch(self.case, self.device, Plan(sites), workgroup, alone)
+            watch = Watch(self.case, self.device, TracePlan(sites), workgroup, alone)
             pages, again = watch.pages(), replaying(watch, self.reference)
             with ThreadPoolExecutor(1) as meanwhile:
                 meanwhile.submit(again.page, 0, 1)  # so that both sides compile at once
@@ -205,7 +207,7 @@ class _Hunt:
         got, right = (each[name].reshape(-1)[flat : flat + 1] for each in (ours, theirs))
         return bool(wrong_elements(got, right, self.case.rtol, self.case.atol).any())
 
-    def _refine(self, workgroup: Triple, sites: tuple[Site, ...], first: Difference) -> Difference:
+    def _refine(self, workgroup: Triple, sites: tuple[TraceSite, ...], first: Difference) -> Difference:
         """Records the operands of the first wrong value too, one at a time, for as long as the fault stays."""
         module = self.case.launches[0].shader
         waiting = _inputs(module, first.step.position)
@@ -221,7 +223,7 @@ class _Hunt:
         return first
 
 
-def _levels(module: Module, entry: str) -> Iterator[tuple[str, tuple[Site, ...]]]:
+def _levels(module: Module, entry: str) -> Iterator[tuple[str, tuple[TraceSite, ...]]]:
     """Ever lighter. Recording a value gives it another use, which can keep a driver from the faulty optimisation."""
     sites = all_sites(module, entry)
     yield "all values", tuple(each for each in sites if not _is_fixed_address(module, each))
@@ -232,7 +234,7 @@ def _levels(module: Module, entry: str) -> Iterator[tuple[str, tuple[Site, ...]]
     yield _LIGHTEST, tuple(site for site in written if is_write(module.instructions[site.position]))
 
 
-def _is_fixed_address(module: Module, site: Site) -> bool:
+def _is_fixed_address(module: Module, site: TraceSite) -> bool:
     """In the invocation's own memory. These are a good share of all sites, and can't differ."""
     pointer = accessed(module, module.instructions[site.position]) if site.kind == "address" else None
     return bool(

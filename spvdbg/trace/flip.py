@@ -5,9 +5,9 @@ import numpy as np
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
 from spvdbg.trace.element import Element
-from spvdbg.trace.page import Page
+from spvdbg.trace.page import TracePage
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
-from spvdbg.trace.recorder import Plan
+from spvdbg.trace.recorder import TracePlan
 from spvdbg.trace.result import Step
 from spvdbg.trace.sites import all_sites, watched_type
 
@@ -24,14 +24,14 @@ def first_flip(alone: Case, element: Element, reference: Reference) -> Step | No
         return None
     for only in writer.invocation, None:
         watch = Watch(
-            alone, reference, Plan(sites), writer.workgroup, can_run_alone(launch), only=only, with_errors=True
+            alone, reference, TracePlan(sites), writer.workgroup, can_run_alone(launch), only=only, with_errors=True
         )
         if step := next(filter(None, map(_first_on, watch.pages())), None):
             return step
     return None
 
 
-def _first_on(page: Page) -> Step | None:
+def _first_on(page: TracePage) -> Step | None:
     may_flip = np.zeros(page.tags.shape, bool)
     for tag in np.unique(page.tags[page.tags > 0]):
         invocations, turns = np.nonzero(page.tags == tag)

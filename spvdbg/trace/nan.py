@@ -11,9 +11,9 @@ from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.devices.device import Device, finished
 from spvdbg.trace.assertions import run_with_assertions
 from spvdbg.trace.dataflow import Dataflow
-from spvdbg.trace.page import Page, decode
+from spvdbg.trace.page import TracePage, decode
 from spvdbg.trace.paging import Watch, can_run_alone
-from spvdbg.trace.recorder import Plan
+from spvdbg.trace.recorder import TracePlan
 from spvdbg.trace.result import Step, Trace
 from spvdbg.trace.sites import watched_type
 
@@ -25,7 +25,7 @@ def first_nan(case: Case, device: Device) -> Trace:
         return _no_nan(case, device)
     failure = assertions.failures[0]
     alone = launch_alone(case, failure.launch, device)
-    plan = Plan(Dataflow(alone.launches[0]).sites_behind(failure.position))
+    plan = TracePlan(Dataflow(alone.launches[0]).sites_behind(failure.position))
     found = Trace("vanished", "", device.info, failure.launch, failure.entry, failure.workgroup, notes=(str(failure),))
     for by_itself in (True, False) if can_run_alone(alone.launches[0]) else (False,):
         if step := _first_on(Watch(alone, device, plan, failure.workgroup, by_itself).pages()):
@@ -46,7 +46,7 @@ def _no_nan(case: Case, device: Device) -> Trace:
     return Trace("pass", "No NaN is stored to any buffer.", device.info)
 
 
-def _first_on(pages: Iterable[Page]) -> Step | None:
+def _first_on(pages: Iterable[TracePage]) -> Step | None:
     first: tuple[int, Step] | None = None
     for page in pages:
         types = [None, *(watched_type(page.module, site) for site in page.sites)]

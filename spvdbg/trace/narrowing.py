@@ -7,26 +7,26 @@ something between it and the nearest recorded values that were right, so a few s
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
-from spvdbg.spirv.analysis.pointers import Pointer, accessed, is_write
+from spvdbg.spirv.analysis.pointers import PointerPath, accessed, is_write
 from spvdbg.spirv.analysis.slicer import Slicer, Via
 from spvdbg.spirv.module import Module
 from spvdbg.trace.replay import Difference
-from spvdbg.trace.sites import Site
+from spvdbg.trace.sites import TraceSite
 
 MOST_SITES = 96
 """For one round. A shader with a few times as many is still recorded whole."""
 
 
 class Narrowing:
-    def __init__(self, module: Module, sites: Sequence[Site]) -> None:
+    def __init__(self, module: Module, sites: Sequence[TraceSite]) -> None:
         self._module, self._slicer = module, Slicer(module)
-        self._sites: dict[int, list[Site]] = defaultdict(list)
+        self._sites: dict[int, list[TraceSite]] = defaultdict(list)
         for site in sites:
             self._sites[site.position].append(site)
         self.branches = [at for at, _ in module.find("OpBranchConditional", "OpSwitch") if at in self._sites]
         self._cleared: set[int] = set()
 
-    def sample(self, focus: Sequence[int]) -> tuple[tuple[Site, ...], bool]:
+    def sample(self, focus: Sequence[int]) -> tuple[tuple[TraceSite, ...], bool]:
         """Sites among those that these instructions depend on, and whether they are all that aren't yet cleared."""
         own = {*focus, *(each for at in focus[:1] for each in self.inputs(at))}
         suspects = [each for each in self._cone(focus) if each not in own]
@@ -38,10 +38,10 @@ class Narrowing:
         positions = sorted({*_spread(sorted(own), MOST_SITES), *focus[:1], *chosen})
         return tuple(site for at in positions for site in self._sites.get(at, ())), len(chosen) == len(suspects)
 
-    def clear(self, sites: Iterable[Site], besides: int | None) -> None:
+    def clear(self, sites: Iterable[TraceSite], besides: int | None) -> None:
         self._cleared |= {each.position for each in sites} - {besides}
 
-    def is_closed(self, difference: Difference, sample: Sequence[Site]) -> bool:
+    def is_closed(self, difference: Difference, sample: Sequence[TraceSite]) -> bool:
         """Whether all that could have caused it was recorded too."""
         causes = self.branches if difference.kind == "path" else self.inputs(difference.step.position)
         return {each.position for each in sample}.issuperset(causes)
@@ -77,7 +77,7 @@ class Narrowing:
                     sources.append(at)
         return sources
 
-    def _are_apart(self, one: Pointer, other: Pointer) -> bool:
+    def _are_apart(self, one: PointerPath, other: PointerPath) -> bool:
         pairs = (
             (self._module.constant(a.id), self._module.constant(b.id))
             for a, b in zip(one.indices, other.indices, strict=False)

@@ -10,7 +10,7 @@ from spvdbg.devices.device import Device
 from spvdbg.trace.element import Element
 from spvdbg.trace.origin import last_write, walk_back
 from spvdbg.trace.result import Step
-from spvdbg.trace.walk import Event, Walk
+from spvdbg.trace.walk import TracedEvent, Walk
 
 _MOVES = ("OpLoad", "OpStore", "OpPhi", "OpSelect", "OpCopy", "OpComposite", "OpVector", "OpFunctionCall", "OpAtomic")
 _MOST_LAUNCHES_BACK = 32
@@ -48,12 +48,12 @@ def _is(values: Array | None, test: Callable[[Array], Array]) -> bool:
     return values is not None and values.dtype.kind == "f" and bool(test(values).any())
 
 
-def _holds(event: Event, test: Callable[[Array], Array]) -> bool:
+def _holds(event: TracedEvent, test: Callable[[Array], Array]) -> bool:
     page, at = event
     return page.site(at).kind == "value" and _is(page.read(page.site(at).position, "value", at), test)
 
 
-def _makes(event: Event, test: Callable[[Array], Array]) -> bool:
+def _makes(event: TracedEvent, test: Callable[[Array], Array]) -> bool:
     page, at = event
     instruction = page.module.instructions[page.site(at).position]
     if instruction.opcode.startswith(_MOVES) and instruction.opcode != "OpVectorTimesScalar":

@@ -11,12 +11,12 @@ from spvdbg.devices.device import Device, finished
 from spvdbg.trace import paging
 from spvdbg.trace.dataflow import Dataflow
 from spvdbg.trace.element import Element
-from spvdbg.trace.page import Page, spelled
-from spvdbg.trace.paging import Watch, Writer, can_run_alone, find_writer, seeking, writer_on
-from spvdbg.trace.recorder import Plan
+from spvdbg.trace.page import TracePage, spelled
+from spvdbg.trace.paging import LastWrite, Watch, can_run_alone, find_writer, seeking, writer_on
+from spvdbg.trace.recorder import TracePlan
 from spvdbg.trace.result import Trace
 from spvdbg.trace.sites import has_unseen_stores
-from spvdbg.trace.walk import Event, Walk
+from spvdbg.trace.walk import TracedEvent, Walk
 
 
 class Written(NamedTuple):
@@ -26,7 +26,10 @@ class Written(NamedTuple):
     alone: Case
     element: Element
     """In the buffer that the launch knows it by."""
-    writer: Writer
+    writer: LastWrite
+
+
+_CUT_SHORT = "The computation is longer than the trace: earlier steps and their inputs are missing."
 
 
 def origin_of(case: Case, device: Device, element: Element) -> Trace:
@@ -52,7 +55,7 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
         sources=tuple(
             replace(each, written_by=_last_writer(case, written.launch, each.buffer)) for each in walk.sources()
         ),
-        notes=("The computation is longer than the trace: earlier steps and their inputs are missing.",) * walk.is_cut,
+        notes=(_CUT_SHORT,) if walk.is_cut else (),
     )
 
 
@@ -75,7 +78,7 @@ def _last_writer(case: Case, before: int, buffer: str) -> int | None:
 def walk_back(written: Written, device: Device) -> Walk | None:
     _, case, element, writer = written
     flow = Dataflow(case.launches[0])
-    watch = seeking(case, device, element, Plan(flow.sites_behind(writer.position)))
+    watch = seeking(case, device, element, TracePlan(flow.sites_behind(writer.position)))
     watch = replace(watch, workgroup=writer.workgroup, alone=can_run_alone(case.launches[0]))
     own = crowd = watch.page(0, watch.room(paging.FIRST_PAGE_EVENTS))
     last = writer_on(own)
@@ -85,13 +88,15 @@ def walk_back(written: Written, device: Device) -> Walk | None:
         # The writer gets a page to itself. Of the others, only what they put in shared memory matters.
         room = min(last.events_before, paging.PAGE_EVENTS)
         own = replace(watch, only=last.invocation).page(last.events_before - room, room)
-        crowd = _last_page(replace(watch, plan=Plan(flow.sites_behind(*flow.shared_writes_behind(writer.position)))))
+        crowd = _last_page(
+            replace(watch, plan=TracePlan(flow.sites_behind(*flow.shared_writes_behind(writer.position))))
+        )
     invocation = last.invocation - own.first_invocation
     store = own.moment(invocation, last.events_before - 1 - int(own.starts[invocation]))
-    return Walk(flow, Event(own, store), crowd)
+    return Walk(flow, TracedEvent(own, store), crowd)
 
 
-def _last_page(watch: Watch) -> Page:
+def _last_page(watch: Watch) -> TracePage:
     counts = watch.page(0, 0).counts
     room = max(1, min(int(counts.max()), watch.room(paging.PAGE_EVENTS)))
     return watch.page(np.maximum(counts - room, 0), room)

@@ -18,7 +18,7 @@ from spvdbg.spirv.types import Type
 from spvdbg.trace.element import Element
 from spvdbg.trace.recorder import COUNT, EPOCH, HEADER_ROWS, HIGH, LOW, SETTINGS, START, TAG
 from spvdbg.trace.result import Step
-from spvdbg.trace.sites import Kind, Site, watched_type
+from spvdbg.trace.sites import Kind, TraceSite, watched_type
 
 
 class Moment(NamedTuple):
@@ -37,11 +37,11 @@ class EventErrors(NamedTuple):
     causes: Array
 
 
-class Page:
+class TracePage:
     def __init__(
         self,
         case: Case,
-        sites: tuple[Site, ...],
+        sites: tuple[TraceSite, ...],
         rows: Array,
         buffers: Mapping[str, Array],
         earlier: Array | None,
@@ -66,12 +66,12 @@ class Page:
     def is_whole(self) -> bool:
         return self.is_last and not self.starts.any()
 
-    def trimmed(self) -> "Page":
+    def trimmed(self) -> "TracePage":
         """Without the room that no invocation needed, which would only slow its replays."""
         room = max(1, int(self.lengths.max()))
         rows = np.concatenate([self.rows[: HEADER_ROWS + len(self.events)], self.events[:, :room].reshape(-1, 4)])
         rows[SETTINGS, 0] = room
-        return Page(self.case, self.sites, rows, self.buffers, self._earlier)
+        return TracePage(self.case, self.sites, rows, self.buffers, self._earlier)
 
     def covers(self, first: int, last: int) -> bool:
         """Whether it has all that any invocation did from one epoch until just before another."""
@@ -84,7 +84,7 @@ class Page:
         return np.where(kept & (self.events[..., TAG] <= len(self.sites)), self.events[..., TAG], 0)
 
     @cached_property
-    def tag_of(self) -> dict[Site, int]:
+    def tag_of(self) -> dict[TraceSite, int]:
         return {site: tag for tag, site in enumerate(self.sites, 1)}
 
     def errors(self, invocations: Array, indices: Array, type_: Type | None) -> EventErrors:
@@ -125,10 +125,10 @@ class Page:
     def moment(self, invocation: int, index: int) -> Moment:
         return Moment(int(self.events[invocation, index, EPOCH]), index, invocation)
 
-    def site(self, at: Moment) -> Site:
+    def site(self, at: Moment) -> TraceSite:
         return self.sites[int(self.tags[at.invocation, at.turn]) - 1]
 
-    def last(self, site: Site, at: Moment) -> Moment | None:
+    def last(self, site: TraceSite, at: Moment) -> Moment | None:
         """The invocation's latest event of a site, up to and including `at`."""
         key = at.invocation, self.tag_of.get(site, -1)
         if key not in self._indices:
@@ -138,7 +138,7 @@ class Page:
 
     def read(self, position: int, kind: Kind, at: Moment) -> Array | None:
         """The lanes that an instruction last recorded."""
-        site = Site(position, kind)
+        site = TraceSite(position, kind)
         if site not in self.tag_of:
             return None
         type_ = watched_type(self.module, site)

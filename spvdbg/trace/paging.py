@@ -19,8 +19,8 @@ from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.reflect import Triple
 from spvdbg.trace import recorder
 from spvdbg.trace.element import Element
-from spvdbg.trace.page import Page
-from spvdbg.trace.recorder import Plan, recording_shader
+from spvdbg.trace.page import TracePage
+from spvdbg.trace.recorder import TracePlan, recording_shader
 
 FIRST_PAGE_EVENTS = 1 << 18
 PAGE_EVENTS = 1 << 21
@@ -30,7 +30,7 @@ MOST_PAGES = 256
 log = logging.getLogger(__name__)
 
 
-class Writer(NamedTuple):
+class LastWrite(NamedTuple):
     workgroup: Triple
     position: int
     invocation: int
@@ -43,7 +43,7 @@ class Watch:
 
     case: Case
     device: Device
-    plan: Plan
+    plan: TracePlan
     workgroup: Triple = (0, 0, 0)
     alone: bool = False
     """The other workgroups do nothing, which is far quicker."""
@@ -65,7 +65,7 @@ class Watch:
     def room(self, events: int) -> int:
         return max(1, events // self.invocations)
 
-    def page(self, start: int | Array, room: int, earlier: Page | None = None) -> Page:
+    def page(self, start: int | Array, room: int, earlier: TracePage | None = None) -> TracePage:
         """`room` events of each invocation, from its `start`."""
         invocations = self.invocations
         rows = np.zeros((recorder.HEADER_ROWS + invocations * (1 + room), 4), np.uint32)
@@ -74,13 +74,13 @@ class Watch:
         rows[recorder.HEADER_ROWS :][:invocations, recorder.START] = start
         return self._run(rows, earlier)
 
-    def replay(self, recorded: Page, earlier: Page | None) -> Page:
+    def replay(self, recorded: TracePage, earlier: TracePage | None) -> TracePage:
         """The same events as another device's page, each made from that device's operands."""
         rows = recorded.rows.copy()
         rows[recorder.LAST_EPOCH] = recorded.events[..., recorder.EPOCH].max(initial=0)
         return self._run(rows, earlier)
 
-    def _run(self, rows: Array, earlier: Page | None = None) -> Page:
+    def _run(self, rows: Array, earlier: TracePage | None = None) -> TracePage:
         launch, name = self.launch, unused_name("log", self.case.buffers)
         check_room_for_log(launch, self.device.info)
         shader, exchanged = recording_shader(launch.specialised, launch.entry, launch.free_binding, self.plan)
@@ -96,7 +96,7 @@ class Watch:
             device = device.carrying("errors", Tracing(name, exchanged))
         outcome = device.run(case, checks=False)
         buffers = dict(finished(outcome, self.device, "It does give one when it is not traced.").buffers)
-        return Page(
+        return TracePage(
             self.case,
             self.plan.sites,
             buffers.pop(name),
@@ -105,7 +105,7 @@ class Watch:
             outcome.errors.get(name),
         )
 
-    def pages(self) -> Iterator[Page]:
+    def pages(self) -> Iterator[TracePage]:
         """From the first event on. The last page has `is_last`, unless there are more than `MOST_PAGES`."""
         page = self.page(0, self.room(FIRST_PAGE_EVENTS))
         longest, room, start = int(page.counts.max()), self.room(PAGE_EVENTS), 0
@@ -120,21 +120,21 @@ class Watch:
             yield (page := self.page(start, room, page))
 
 
-def seeking(case: Case, device: Device, element: Element, plan: Plan) -> Watch:
+def seeking(case: Case, device: Device, element: Element, plan: TracePlan) -> Watch:
     """A watch that also notes the last write to an element."""
     variables = frozenset(each.variable for each, name in case.launches[0].bound if name == element.buffer)
     byte = element.flat * case.buffers[element.buffer].numpy_dtype.itemsize
     return Watch(case, device, plan._replace(target=variables), sought=byte)
 
 
-def writer_on(page: Page) -> Writer | None:
+def writer_on(page: TracePage) -> LastWrite | None:
     (x, y, z, _), (position, invocation, events, _) = page.rows[[recorder.WRITER_GROUP, recorder.WRITER]].tolist()
-    return Writer((x, y, z), position, invocation, events) if position else None
+    return LastWrite((x, y, z), position, invocation, events) if position else None
 
 
-def find_writer(case: Case, device: Device, element: Element) -> Writer | None:
+def find_writer(case: Case, device: Device, element: Element) -> LastWrite | None:
     log.info("finding the workgroup that writes %s", element.name(case))
-    return writer_on(seeking(case, device, element, Plan()).page(0, 0))
+    return writer_on(seeking(case, device, element, TracePlan()).page(0, 0))
 
 
 def can_run_alone(launch: Launch) -> bool:

@@ -18,7 +18,7 @@ from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import unflattened
 from spvdbg.spirv.synchronisation import Scope
-from spvdbg.spirv.types import Tile, Type
+from spvdbg.spirv.types import TileShape, Type
 from spvdbg.trace.result import Step, Trace
 
 _LOG_WORDS = 1 << 23
@@ -27,7 +27,7 @@ _FLAG_WORDS = 4  # They keep the matrices aligned.
 _SMALLEST_SUBGROUP = 4
 
 
-def _tile(type_: Type) -> Tile:
+def _tile(type_: Type) -> TileShape:
     assert type_.tile
     return type_.tile
 
@@ -45,7 +45,7 @@ def _starts(types: list[Type]) -> list[int]:
     return list(map(int, np.cumsum([_FLAG_WORDS, *(_tile(each).rows * _row_words(each) for each in types)])))
 
 
-class _Recorder(Instrumenter):
+class _ProductInstrumenter(Instrumenter):
     """A record for each of one multiplication's first turns, in each subgroup of the first workgroups."""
 
     def watch(self, position: int, subgroups: int, records: int) -> None:
@@ -90,7 +90,7 @@ def _matrices(record: Array, types: list[Type], flags: str) -> Iterator[Array]:
     for name, type_, start in zip(("A", "B", "C", "Result"), types, _starts(types), strict=False):
         (rows, columns, _, use), dtype = _tile(type_), type_.element.dtype
         if type_.element.kind == "int" and use is not None:
-            dtype = "u" * (f"Matrix{name}Signed" not in flags) + dtype.removeprefix("u")
+            dtype = ("" if f"Matrix{name}Signed" in flags else "u") + dtype.removeprefix("u")
         yield record[start:][: rows * _row_words(type_)].view(numpy_dtype(dtype)).reshape(rows, -1)[:, :columns]
 
 
@@ -113,7 +113,7 @@ def _wrong_product(alone: Case, device: Device, position: int) -> Trace | None:
     types, subgroups = _types(launch.specialised, product), -(-launch.interface.invocations // _SMALLEST_SUBGROUP)
     size, flags = _starts(types)[-1], "".join(map(str, product.operands[3:]))
     records = min(min(math.prod(launch.groups), _MOST_WORKGROUPS) * subgroups * _MOST_TURNS, _LOG_WORDS // size)
-    recorder = _Recorder(launch.specialised, launch.entry, launch.free_binding)
+    recorder = _ProductInstrumenter(launch.specialised, launch.entry, launch.free_binding)
     recorder.watch(position, subgroups, records)
     watched = replace(launch.with_view(name, launch.free_binding), shader=recorder.build())
     log = Buffer.of(np.zeros((records, size), np.uint32))

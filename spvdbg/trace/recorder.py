@@ -16,7 +16,7 @@ from spvdbg.spirv.builtins import invocation_index, load_builtin
 from spvdbg.spirv.editor import Code
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import laid_out_bytes, reflect
-from spvdbg.trace.sites import Site, watched_id
+from spvdbg.trace.sites import TraceSite, watched_id
 
 WATCHED = 0
 """The row with the workgroup to record, and whether the others are to do nothing."""
@@ -41,8 +41,8 @@ _OF_AN_OPERATION = (
 )
 
 
-class Plan(NamedTuple):
-    sites: tuple[Site, ...] = ()
+class TracePlan(NamedTuple):
+    sites: tuple[TraceSite, ...] = ()
     target: frozenset[int] = frozenset()
     """The variables of the buffer whose writer is sought."""
     replay: bool = False
@@ -59,8 +59,8 @@ class RecordingShader(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> RecordingShader:
-    recorder = _Recorder(module, entry, binding, plan)
+def recording_shader(module: Module, entry: str, binding: int, plan: TracePlan) -> RecordingShader:
+    recorder = _TraceInstrumenter(module, entry, binding, plan)
     for _, group in groupby(enumerate(plan.sites, 1), lambda pair: pair[1][:2]):
         tags, sites = zip(*group, strict=True)
         recorder.watch(sites[0], tags)
@@ -75,8 +75,8 @@ def recording_shader(module: Module, entry: str, binding: int, plan: Plan) -> Re
     return RecordingShader(recorder.build(), tuple(recorder.exchanged))
 
 
-class _Recorder(Instrumenter):
-    def __init__(self, module: Module, entry: str, binding: int, plan: Plan) -> None:
+class _TraceInstrumenter(Instrumenter):
+    def __init__(self, module: Module, entry: str, binding: int, plan: TracePlan) -> None:
         super().__init__(module, entry, binding, lanes=4)
         self._replay = plan.replay
         self.exchanged: list[tuple[int, int]] = []
@@ -130,7 +130,7 @@ class _Recorder(Instrumenter):
                 self._write_row(code, self.uint(WRITER), *facts)
         return function
 
-    def watch(self, site: Site, tags: tuple[int, ...]) -> None:
+    def watch(self, site: TraceSite, tags: tuple[int, ...]) -> None:
         """One tag for each lane."""
         module, code = self.module, self._code_for(site)
         instruction, value = module.instructions[site.position], watched_id(module, site)
@@ -155,7 +155,7 @@ class _Recorder(Instrumenter):
         returns = self._pair if self._replay else self.void
         return code.value("OpFunctionCall", returns, self._record, self.uint(tag), *words)
 
-    def _code_for(self, site: Site) -> Code:
+    def _code_for(self, site: TraceSite) -> Code:
         """Nothing may come between a block's phis, or between its merge instruction and its branch."""
         instructions, (_, block) = self.module.instructions, flow_of(self.module).locate(site.position)
         if site.kind != "value":
@@ -181,7 +181,7 @@ class _Recorder(Instrumenter):
         exits = {merge.id_at(0) for _, merge in module.find("OpLoopMerge")}
         for position, branch in body_of(module, self.entry):
             if branch.opcode == "OpBranchConditional" and exits & {*branch.ids[1:]}:
-                code = self._code_for(Site(position, "operand"))
+                code = self._code_for(TraceSite(position, "operand"))
                 if meets_others:  # then all leave together, and only once none has anything left to record
                     progress, end = self.load(code, self._epoch), self._read_row(code, self.uint(LAST_EPOCH))[0]
                 else:

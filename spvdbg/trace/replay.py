@@ -18,7 +18,7 @@ from spvdbg.precision.stored import Cause
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import Module
-from spvdbg.trace.page import Moment, Page, as_recorded, decode
+from spvdbg.trace.page import Moment, TracePage, as_recorded, decode
 from spvdbg.trace.paging import Watch
 from spvdbg.trace.recorder import EPOCH, LOW
 from spvdbg.trace.result import DifferenceKind, Step
@@ -51,7 +51,7 @@ def replaying(watch: Watch, reference: Reference) -> Watch:
 
 
 def replay(
-    pages: Iterable[Page], watch: Watch, reference: Reference, undefined_at: Container[int], exact: bool
+    pages: Iterable[TracePage], watch: Watch, reference: Reference, undefined_at: Container[int], exact: bool
 ) -> Replayed:
     """`undefined_at` has the instructions whose undefined results matter. `exact`: every value is recorded."""
     forbidden: list[Difference] = []
@@ -60,7 +60,7 @@ def replay(
     for ours in pages:
         theirs = watch.replay(ours, theirs)
         # Before a page begins, the reference executor goes by its own values.
-        comparison = _Comparison(ours, theirs, watch, reference, undefined_at, exact and not has_drifted)
+        comparison = _PageDifferences(ours, theirs, watch, reference, undefined_at, exact and not has_drifted)
         for each in filter(None, (comparison.first_forbidden(), comparison.first_path())):
             is_certain = exact and not (has_drifted and _depends_on_floats(ours.module, each))
             forbidden.append(each._replace(is_certain=is_certain))
@@ -88,11 +88,17 @@ def _depends_on_floats(module: Module, difference: Difference) -> bool:
     return any(_has_floats(module, each) for each in Slicer(module).backward(start))
 
 
-class _Comparison:
+class _PageDifferences:
     """Of one page. Its arrays have an entry for each event that the two sides recorded differently."""
 
     def __init__(
-        self, ours: Page, theirs: Page, watch: Watch, reference: Reference, undefined_at: Container[int], exact: bool
+        self,
+        ours: TracePage,
+        theirs: TracePage,
+        watch: Watch,
+        reference: Reference,
+        undefined_at: Container[int],
+        exact: bool,
     ) -> None:
         self._ours, self._theirs, self._watch, self._reference = ours, theirs, watch, reference
         self._diverged = np.logical_or.accumulate(ours.tags != theirs.tags, axis=1)
@@ -134,7 +140,7 @@ class _Comparison:
             other = self._graded(self._in_other_mode, indices)
             permit(Permission.ROUNDING, (other.grades < Grade.FORBIDDEN) & (other.causes != Cause.UNDEFINED))
 
-    def _graded(self, replayed: Page, indices: Array) -> Graded:
+    def _graded(self, replayed: TracePage, indices: Array) -> Graded:
         """Some differing events of one site."""
         invocations, turns = (each[indices] for each in self._where)
         type_ = watched_type(replayed.module, replayed.sites[self._tags[indices[0]] - 1])
@@ -144,7 +150,7 @@ class _Comparison:
         return with_grades(Graded(indices, got, right, likely, worst * margin, causes, indices))
 
     @cached_property
-    def _in_other_mode(self) -> Page:
+    def _in_other_mode(self) -> TracePage:
         device = self._reference.with_quirks({*self._reference.info.quirks, OTHER_MODE})
         return replace(self._watch, device=device).replay(self._ours, None)
 
@@ -184,7 +190,7 @@ class _Comparison:
         )
 
 
-def _named(page: Page, at: Moment) -> str:
+def _named(page: TracePage, at: Moment) -> str:
     if not page.tags[at.invocation, at.turn]:
         return "ends"
     position = page.site(at).position

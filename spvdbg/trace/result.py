@@ -28,7 +28,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputElements:
     """The elements of one buffer that went into a result."""
 
     buffer: str
@@ -51,7 +51,7 @@ class Trace:
     """The answer first."""
     sides: tuple[str, str] = ("device", "reference")
     """Whose a step's `value` and `other` are."""
-    sources: tuple[Source, ...] = ()
+    sources: tuple[InputElements, ...] = ()
     notes: tuple[str, ...] = ()
     kind: DifferenceKind | None = None
     """How the first step differs from the reference executor's."""

@@ -14,13 +14,13 @@ Kind = Literal["value", "operand", "address", "visit"]
 _WATCHED_OPERAND = {"OpStore": 1, "OpBranchConditional": 0, "OpSwitch": 0}
 
 
-class Site(NamedTuple):
+class TraceSite(NamedTuple):
     position: int
     kind: Kind
     lane: int = 0
 
 
-def watched_id(module: Module, site: Site) -> int | None:
+def watched_id(module: Module, site: TraceSite) -> int | None:
     """The value that a site records, if it records one."""
     instruction = module.instructions[site.position]
     if site.kind == "operand":
@@ -28,22 +28,22 @@ def watched_id(module: Module, site: Site) -> int | None:
     return instruction.result if site.kind == "value" else None
 
 
-def watched_type(module: Module, site: Site) -> Type | None:
+def watched_type(module: Module, site: TraceSite) -> Type | None:
     return None if (id_ := watched_id(module, site)) is None else module.type_of(id_)
 
 
-def sites_at(module: Module, position: int) -> Iterator[Site]:
+def sites_at(module: Module, position: int) -> Iterator[TraceSite]:
     instruction = module.instructions[position]
     if accessed(module, instruction):
-        yield Site(position, "address")
+        yield TraceSite(position, "address")
     has_value = instruction.type_id is not None and instruction.opcode != "OpUndef"
     if has_value or instruction.opcode in _WATCHED_OPERAND:
-        site = Site(position, "value" if has_value else "operand")
+        site = TraceSite(position, "value" if has_value else "operand")
         if (type_ := watched_type(module, site)) and is_numeric(type_):
             yield from (site._replace(lane=lane) for lane in range(type_.lanes))
 
 
-def all_sites(module: Module, entry: str) -> tuple[Site, ...]:
+def all_sites(module: Module, entry: str) -> tuple[TraceSite, ...]:
     return tuple(site for position, _ in body_of(module, entry) for site in sites_at(module, position))
 
 

@@ -7,30 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg.case.arrays import Array
-from spvdbg.spirv.analysis.pointers import Pointer, accessed, written_value
+from spvdbg.spirv.analysis.pointers import PointerPath, accessed, written_value
 from spvdbg.trace.dataflow import Dataflow
 from spvdbg.trace.element import Element
-from spvdbg.trace.page import Moment, Page
+from spvdbg.trace.page import Moment, TracePage
 from spvdbg.trace.recorder import EPOCH, LOW
-from spvdbg.trace.result import Source, Step
-from spvdbg.trace.sites import Site
+from spvdbg.trace.result import InputElements, Step
+from spvdbg.trace.sites import TraceSite
 
 _STEPS_SHOWN = 12
 _MOST_STEPS = 200_000
 
 
-class Event(NamedTuple):
-    page: Page
+class TracedEvent(NamedTuple):
+    page: TracePage
     at: Moment
 
 
 class Walk:
     """Breadth first. `crowd` has what the whole workgroup wrote to shared memory, and may be the store's own page."""
 
-    def __init__(self, flow: Dataflow, store: Event, crowd: Page) -> None:
+    def __init__(self, flow: Dataflow, store: TracedEvent, crowd: TracePage) -> None:
         self._flow, self._module, self._crowd = flow, flow.module, crowd
         self._read: dict[str, set[int]] = defaultdict(set)
-        self._writes: dict[tuple[Page, int], _Writes] = {}
+        self._writes: dict[tuple[TracePage, int], _Writes] = {}
         self.is_cut = False
         self.events = {store: None}
         waiting = deque([store])
@@ -46,14 +46,14 @@ class Walk:
         values = [each for each in others if each.page.site(each.at).kind == "value"]
         return tuple(page.step(at) for page, at in [store, *values[: _STEPS_SHOWN - 1]])
 
-    def sources(self) -> tuple[Source, ...]:
+    def sources(self) -> tuple[InputElements, ...]:
         case = self._crowd.case
         return tuple(
-            Source(name, len(read), Element(name, min(read)).name(case), Element(name, max(read)).name(case))
+            InputElements(name, len(read), Element(name, min(read)).name(case), Element(name, max(read)).name(case))
             for name, read in sorted(self._read.items())
         )
 
-    def _inputs(self, page: Page, at: Moment) -> Iterator[Event]:
+    def _inputs(self, page: TracePage, at: Moment) -> Iterator[TracedEvent]:
         position = page.site(at).position
         instruction = self._module.instructions[position]
         if pointer := accessed(self._module, instruction):
@@ -61,14 +61,14 @@ class Walk:
             if instruction.opcode != "OpStore":
                 yield from self._in_memory(position, pointer, page, at)
         elif ways := self._flow.ways_in(position):
-            visits = {visit: value for way, value in ways.items() if (visit := page.last(Site(way, "visit"), at))}
+            visits = {visit: value for way, value in ways.items() if (visit := page.last(TraceSite(way, "visit"), at))}
             self.is_cut |= not visits
             for visit in sorted(visits)[-1:]:
                 yield from self._computing([visits[visit]], page, visit)
         else:
             yield from self._computing(self._used(position, page, at), page, at)
 
-    def _used(self, position: int, page: Page, at: Moment) -> tuple[int, ...]:
+    def _used(self, position: int, page: TracePage, at: Moment) -> tuple[int, ...]:
         """A selection's condition counts, since it may be all that the inputs decide. What it passes over doesn't."""
         instruction = self._module.instructions[position]
         condition = page.value_of(instruction.id_at(0), at) if instruction.opcode == "OpSelect" else None
@@ -76,19 +76,21 @@ class Walk:
             return instruction.ids
         return instruction.id_at(1 if condition.all() else 2), instruction.id_at(0)
 
-    def _computing(self, ids: Iterable[int | None], page: Page, at: Moment) -> Iterator[Event]:
+    def _computing(self, ids: Iterable[int | None], page: TracePage, at: Moment) -> Iterator[TracedEvent]:
         for position in self._flow.computed(ids):
-            sites = [each for each in (Site(position, "value"), Site(position, "address")) if each in page.tag_of]
+            sites = [
+                each for each in (TraceSite(position, "value"), TraceSite(position, "address")) if each in page.tag_of
+            ]
             if sites and (found := page.last(sites[0], at)):
-                yield Event(page, found)
+                yield TracedEvent(page, found)
             elif sites or self._flow.ways_in(position):
                 self.is_cut = True
             else:  # a struct or an array, which isn't recorded
                 yield from self._computing(self._module.instructions[position].ids, page, at)
 
-    def _in_memory(self, position: int, pointer: Pointer, page: Page, at: Moment) -> Iterator[Event]:
+    def _in_memory(self, position: int, pointer: PointerPath, page: TracePage, at: Moment) -> Iterator[TracedEvent]:
         """The write that a load sees. If there is none, the load is of an input."""
-        if (reached := page.last(Site(position, "address"), at)) is None:
+        if (reached := page.last(TraceSite(position, "address"), at)) is None:
             self.is_cut = True
             return
         start = int(page.events[reached.invocation, reached.turn, LOW])
@@ -107,7 +109,7 @@ class Walk:
             width = page.case.buffers[name].numpy_dtype.itemsize
             self._read[name].update(range(span.start // width, -(-span.stop // width)))
 
-    def _writes_on(self, page: Page, pointer: Pointer) -> "_Writes":
+    def _writes_on(self, page: TracePage, pointer: PointerPath) -> "_Writes":
         if (key := (page, self._flow.memory(pointer.root))) not in self._writes:
             self._writes[key] = _Writes(page, self._flow.writes_to(pointer.root))
         return self._writes[key]
@@ -116,10 +118,10 @@ class Walk:
 class _Writes:
     """All the recorded writes to one variable, sorted by where they start."""
 
-    def __init__(self, page: Page, positions: list[int]) -> None:
+    def __init__(self, page: TracePage, positions: list[int]) -> None:
         sizes = np.zeros(len(page.sites) + 1, np.int64)
         for position in positions:
-            sizes[page.tag_of[Site(position, "address")]] = _size(page, position)
+            sizes[page.tag_of[TraceSite(position, "address")]] = _size(page, position)
         invocations, turns = np.nonzero((sizes > 0)[page.tags])
         starts = page.events[invocations, turns, LOW].astype(np.int64)
         columns = starts, starts + sizes[page.tags[invocations, turns]], page.events[invocations, turns, EPOCH]
@@ -127,11 +129,11 @@ class _Writes:
         self._table = np.ascontiguousarray(self._table)
         self._page, self._widest = page, int(sizes.max())
 
-    def own_before(self, span: range, at: Moment) -> Event | None:
+    def own_before(self, span: range, at: Moment) -> TracedEvent | None:
         moments = self._over(span)
         return self._latest(moments[:, (moments[2] == at.invocation) & (moments[1] < at.turn)])
 
-    def before_epoch(self, span: range, epoch: int) -> Event | None:
+    def before_epoch(self, span: range, epoch: int) -> TracedEvent | None:
         moments = self._over(span)
         return self._latest(moments[:, moments[0] < epoch])
 
@@ -140,11 +142,11 @@ class _Writes:
         near = self._table[:, first:last]
         return near[2:, near[1] > span.start]
 
-    def _latest(self, moments: Array) -> Event | None:
+    def _latest(self, moments: Array) -> TracedEvent | None:
         if not moments.size:
             return None
-        return Event(self._page, Moment(*moments[:, np.argmax(moments[0] << 32 | moments[1])].tolist()))
+        return TracedEvent(self._page, Moment(*moments[:, np.argmax(moments[0] << 32 | moments[1])].tolist()))
 
 
-def _size(page: Page, position: int) -> int:
+def _size(page: TracePage, position: int) -> int:
     return page.module.pointee(page.module.instructions[position].id_at(0)).packed_bytes

@@ -17,7 +17,7 @@ from spvdbg.devices.changes import Start, joined
 from spvdbg.devices.disputes import Dispute
 from spvdbg.devices.outcome import DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
-from spvdbg.devices.reference.buffers import Bytes, Memory
+from spvdbg.devices.reference.buffers import Bytes, CaseMemory
 from spvdbg.devices.reference.errors import planes
 from spvdbg.devices.reference.errors.grader import LaunchGrader
 from spvdbg.devices.reference.findings import Describer
@@ -61,7 +61,7 @@ class ReferenceBackend:
 class _Executor(Machine):
     def __init__(self, case: Case, options: RunOptions) -> None:
         self._case, self._options, self._start = case, options, Start(case)
-        self._memories: dict[str, Memory] = {}
+        self._memories: dict[str, CaseMemory] = {}
         self._spans = {name: case.span(name) for name in case.buffers}
         self._shapes: dict[Module, set[Shape]] = defaultdict(set)
         self._repeats = Counter(each.shader for each in case.launches)
@@ -76,13 +76,13 @@ class _Executor(Machine):
         for launch in case.launches:
             self._shapes[launch.shader].add(self._shape(launch))
 
-    def _memory(self, name: str) -> Memory:
+    def _memory(self, name: str) -> CaseMemory:
         if name not in self._memories:
             written = self._start.written(name) if self._options.checks else None
             buffer, contents = self._case.buffers[name], self._start.contents(name)
             if buffer.addresses:
                 contents = self.addresses.filled_in(contents, buffer.addresses, name)
-            self._memories[name] = Memory(contents, written, buffer.data is None)
+            self._memories[name] = CaseMemory(contents, written, buffer.data is None)
         return self._memories[name]
 
     def _address(self, buffer: str) -> int:

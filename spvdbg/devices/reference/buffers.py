@@ -37,7 +37,7 @@ class Bytes(NamedTuple):
             np.putmask(own, cells[: own.size] != 0, np.iinfo(own.dtype).max)
 
 
-class Memory:
+class CaseMemory:
     """Its starting contents, which may be a mapped file, are copied only when something is about to write to them."""
 
     def __init__(self, data: Array, written: Array | None, is_own: bool) -> None:

@@ -131,7 +131,7 @@ class Describer:
         return replace(
             self._located(site, record),
             kind="same-value-race" if other_key & NOTE else "race",
-            message=message + "; the writes all store the same value" * bool(other_key & NOTE),
+            message=f"{message}; the writes all store the same value" if other_key & NOTE else message,
             other=earlier.position,
             index=index,
             other_workgroup=self._workgroup(other["ordinal"]),

@@ -76,7 +76,7 @@ class Kernel:
         self._fill_arena(emitter.waits)
         if self.arena.size > _MOST_ARENA_BYTES or len(self.arena.fields) > MOST_FIELDS:
             raise Unsupported("a workgroup needs over 1 GB for its variables and their checks, or too many buffers")
-        self._code = MachineCode("\n".join(parts), ["kernel", *["run"] * optimised], optimised)
+        self._code = MachineCode("\n".join(parts), ["kernel", "run"] if optimised else ["kernel"], optimised)
         self.arena.set(kernel=self._code.address("kernel"))
         del self._context
         return _RUN((self._code if optimised else shared_runtime()).address("run"))

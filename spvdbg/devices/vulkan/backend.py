@@ -20,7 +20,7 @@ from spvdbg.devices.stepper import Machine, Report
 from spvdbg.devices.vulkan import memory
 from spvdbg.devices.vulkan.calls import doing
 from spvdbg.devices.vulkan.features import Features, api_version
-from spvdbg.devices.vulkan.memory import PIECE_BYTES, Memories, Staging
+from spvdbg.devices.vulkan.memory import PIECE_BYTES, DeviceMemories, Staging
 from spvdbg.devices.vulkan.pipeline import NotCompiled, Pipeline, Range, pipeline_key
 from spvdbg.devices.vulkan.queue import Queue
 
@@ -84,7 +84,9 @@ class _OnDriver(Machine):
         self._device, self._case, self._start, self._realigns = device, case, Start(case), realigns
         self._used: set[Hashable] = set()
         sizes = {name: each.nbytes for name, each in case.memories.items()}
-        self._memories = memories = Memories(device.queue, sizes, memory.FOR_SHADERS, addressed=has_addresses(case))
+        self._memories = memories = DeviceMemories(
+            device.queue, sizes, memory.FOR_SHADERS, addressed=has_addresses(case)
+        )
         base = cache(memories.address)
         self.addresses = Addresses(lambda name: base(case.span(name).memory) + case.span(name).start)
         self._ranges: dict[str, Range] = {
@@ -128,7 +130,7 @@ class _OnDriver(Machine):
         """Only what it changed is copied back, since the ranges may overlap."""
         staging, originals = self._device.staging, {str(span): (span, self.raw(span).copy()) for span in spans}
         sizes = {name: data.size for name, (_, data) in originals.items()}
-        copies = Memories(self._device.queue, sizes, memory.FOR_SHADERS)
+        copies = DeviceMemories(self._device.queue, sizes, memory.FOR_SHADERS)
 
         def range_of(buffer: str) -> Range:
             name = str(self._case.span(buffer))

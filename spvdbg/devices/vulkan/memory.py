@@ -29,13 +29,13 @@ FOR_SHADERS = (_LOCAL | _CACHED, _LOCAL, _CACHED, 0)
 _FOR_STAGING = (_CACHED, _MAPPABLE)
 
 
-class _Placed(NamedTuple):
+class _PlacedBuffer(NamedTuple):
     name: str
     offset: int
     size: int
 
 
-class Memories:
+class DeviceMemories:
     """A VkBuffer for each."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Memories:
             ffi.new("VkBuffer*"),
             ffi.new("VkMemoryRequirements*"),
         )
-        placed: list[_Placed] = []
+        placed: list[_PlacedBuffer] = []
         end = 0
         for name, size in sizes.items():
             request.size = max(4, whole_words(size))  # drivers read narrow types by words, and no buffer may be empty
@@ -60,12 +60,12 @@ class Memories:
             if placed and end + needs.size > _ALLOCATION_BYTES:
                 self._allocate(placed, end, needs.memoryTypeBits, kinds)  # the bits go by usage alone
                 placed, end = [], 0
-            placed.append(_Placed(name, end + -end % needs.alignment, size))
+            placed.append(_PlacedBuffer(name, end + -end % needs.alignment, size))
             end = placed[-1].offset + needs.size
         if placed:
             self._allocate(placed, end, needs.memoryTypeBits, kinds)
 
-    def _allocate(self, placed: list[_Placed], size: int, allowed: int, kinds: tuple[int, ...]) -> None:
+    def _allocate(self, placed: list[_PlacedBuffer], size: int, allowed: int, kinds: tuple[int, ...]) -> None:
         device = self._queue.device
         memory, properties = self._first_with_room(size, allowed, kinds)
         self._made.callback(vk.vkFreeMemory, device, memory, None)
@@ -107,10 +107,10 @@ class Staging:
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._own = Memories(queue, {"staging": PIECE_BYTES}, _FOR_STAGING)
+        self._own = DeviceMemories(queue, {"staging": PIECE_BYTES}, _FOR_STAGING)
         self._handle, self._mapped = self._own.handles["staging"], self._own.mapped["staging"]
 
-    def write(self, memories: Memories, name: str, start: int, data: Array) -> None:
+    def write(self, memories: DeviceMemories, name: str, start: int, data: Array) -> None:
         if name in memories.mapped:
             memories.mapped[name][start : start + data.size] = data
             return
@@ -119,7 +119,7 @@ class Staging:
             self._mapped[: piece.size] = piece
             self._copy(self._handle, memories.handles[name], 0, start + at, piece.size)
 
-    def read(self, memories: Memories, span: Span) -> Array:
+    def read(self, memories: DeviceMemories, span: Span) -> Array:
         if span.memory in memories.mapped:
             return memories.mapped[span.memory][span.start : span.stop]
         data = np.empty(span.stop - span.start, np.uint8)

@@ -79,7 +79,7 @@ def _partial_launches(case: Case, among: set[int], reference: Device) -> Iterato
             yield each.index, each.before.alone(launch)
 
 
-class _Run(NamedTuple):
+class _Trial(NamedTuple):
     written: int | None
     """A hash of the buffers that it writes."""
     kinds: frozenset[str]
@@ -121,10 +121,10 @@ class _Growth:
         new_faults = (last.kinds & {"race", "same-value-race"} | before.kinds & {"out-of-bounds"}) - known.kinds
         return last.written is not None and last.written != before.written and not new_faults
 
-    def _try(self, groups: Triple) -> _Run:
+    def _try(self, groups: Triple) -> _Trial:
         outcome = self._reference.run(self._alone.with_launch(0, groups=groups))
         contents = (outcome.buffers[name].tobytes() for name in self._alone.launches[0].writes)
-        return _Run(hash(tuple(contents)) if outcome.ok else None, frozenset(each.kind for each in outcome.findings))
+        return _Trial(hash(tuple(contents)) if outcome.ok else None, frozenset(each.kind for each in outcome.findings))
 
     def _with(self, axis: int, count: int) -> Triple:
         x, y, z = (count if each == axis else self._least[each] for each in range(3))

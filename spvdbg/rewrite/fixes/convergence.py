@@ -10,7 +10,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import rewrites
-from spvdbg.spirv.analysis.flow import Block, Function, flow_of
+from spvdbg.spirv.analysis.flow import BasicBlock, Function, flow_of
 from spvdbg.spirv.analysis.pointers import is_access
 from spvdbg.spirv.analysis.uniformity import Uniformity
 from spvdbg.spirv.editor import Editor
@@ -30,17 +30,17 @@ def reconverge(case: Case, findings: Sequence[Finding]) -> Iterator[list[Edit]]:
         yield [predicate(module, headers, returns, helps)]
 
 
-def flattenable_around(module: Module, position: int) -> list[Block]:
+def flattenable_around(module: Module, position: int) -> list[BasicBlock]:
     """The `if`s with no `else` around an instruction, whose condition differs between invocations."""
 
-    def is_plain_if(header: Block) -> bool:
+    def is_plain_if(header: BasicBlock) -> bool:
         is_if = module.instructions[header.end].opcode == "OpBranchConditional" and not header.is_loop_header
         return is_if and header.merge is not None and header.merge.id_at(0) in header.successors
 
     return list(takewhile(is_plain_if, Uniformity(module).divergent_around(position)))
 
 
-def _early_returns(module: Module, barrier: int) -> Iterator[Block]:
+def _early_returns(module: Module, barrier: int) -> Iterator[BasicBlock]:
     """The blocks of `if (...) return;` before a barrier."""
     function, _ = flow_of(module).locate(barrier)
     for block in function.blocks.values():
@@ -50,7 +50,7 @@ def _early_returns(module: Module, barrier: int) -> Iterator[Block]:
                 yield block
 
 
-def predicate(module: Module, headers: Sequence[Block], returns: Sequence[Block], helps: bool) -> Edit:
+def predicate(module: Module, headers: Sequence[BasicBlock], returns: Sequence[BasicBlock], helps: bool) -> Edit:
     blocks = ", ".join(f"%{each.label}" for each in (*headers, *returns))
     description = f"keep all invocations together at the end of {blocks}, and skip the idle ones' stores"
     positions = tuple(each.end for each in (*headers, *returns))
@@ -58,7 +58,7 @@ def predicate(module: Module, headers: Sequence[Block], returns: Sequence[Block]
 
 
 @rewrites
-def _predicate(editor: Editor, headers: tuple[Block, ...], returns: tuple[Block, ...], helps: bool) -> None:
+def _predicate(editor: Editor, headers: tuple[BasicBlock, ...], returns: tuple[BasicBlock, ...], helps: bool) -> None:
     module, boolean = editor.module, editor.bool_type()
     function, _ = flow_of(module).locate((headers + returns)[0].end)
     true = editor.declare("OpConstantTrue", type_id=boolean)
@@ -80,7 +80,7 @@ def _predicate(editor: Editor, headers: tuple[Block, ...], returns: tuple[Block,
                 _mute(editor, position, active, helps)
 
 
-def _flatten(editor: Editor, function: Function, header: Block, active: int) -> None:
+def _flatten(editor: Editor, function: Function, header: BasicBlock, active: int) -> None:
     module, boolean = editor.module, editor.bool_type()
     assert header.merge
     merge, (condition, if_true, if_false) = header.merge.id_at(0), module.instructions[header.end].ids

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from spvdbg.spirv.analysis.flow import flow_of
-from spvdbg.spirv.analysis.pointers import Pointer, offset_of, stride_of
+from spvdbg.spirv.analysis.pointers import PointerPath, offset_of, stride_of
 from spvdbg.spirv.editor import Code, Editor
 from spvdbg.spirv.instruction import Instruction, quote
 from spvdbg.spirv.module import Module
@@ -113,7 +113,7 @@ class Instrumenter(Editor):
     def index_words(self, code: Code, index: int) -> tuple[int, int]:
         return self.words(code, index, self.module.type_of(index))[0]
 
-    def byte_offset(self, code: Code, pointer: Pointer) -> int:
+    def byte_offset(self, code: Code, pointer: PointerPath) -> int:
         """A word that says how far into its variable a pointer leads."""
         fixed, terms = 0, []
         for index in pointer.indices:

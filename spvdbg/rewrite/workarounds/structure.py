@@ -60,7 +60,7 @@ def add_barriers(module: Module, entry: str) -> Iterator[Edit]:
 
 def barrier_before(module: Module, point: int, access: int) -> Edit:
     is_outside = any(each.opcode == "OpLabel" for each in module.instructions[point:access])
-    where = "the branch around " * is_outside + describe(module, access)
+    where = f"the branch around {describe(module, access)}" if is_outside else describe(module, access)
     return Edit.of("add-barrier", f"add a barrier before {where}", (access,), _add_barrier, point)
 
 

@@ -17,7 +17,7 @@ from spvdbg.spirv.module import Module
 COMPUTE, TRANSFER, INDIRECT = "COMPUTE_SHADER", "TRANSFER", "DRAW_INDIRECT"
 
 
-class Use(NamedTuple):
+class AccessKind(NamedTuple):
     """All that a barrier can tell accesses apart by, besides their bytes."""
 
     queue: int
@@ -29,13 +29,13 @@ class Use(NamedTuple):
         return self.kind.endswith("WRITE")
 
 
-class Access(NamedTuple):
+class StepAccess(NamedTuple):
     step: int
     """The host's accesses come just before theirs."""
     command: str
     buffer: str
     span: Span
-    use: Use
+    use: AccessKind
     is_atomic: bool = False
     runs: Array | None = None
     """Rows of a start and a stop, for the part of the span that is really touched. None means all of it."""
@@ -53,31 +53,35 @@ def queues_of(case: Case) -> tuple[int, ...]:
     return case.recording.queues or (0,) * len(case.steps)
 
 
-def possible_accesses(case: Case) -> list[Access]:
+def possible_accesses(case: Case) -> list[StepAccess]:
     """In order. A launch counts as touching all of each range that it is given."""
     recording = case.recording
     assert recording
     found = [
-        Access(each.step, each.command, each.memory, Span(each.memory, each.start, each.stop), _host_use(each.writes))
+        StepAccess(
+            each.step, each.command, each.memory, Span(each.memory, each.start, each.stop), _host_use(each.writes)
+        )
         for each in recording.host_accesses
     ]
     recorded = dict(zip(case.launch_steps, recording.launches, strict=True))
     for index, (step, command, queue) in enumerate(zip(case.steps, recording.commands, queues_of(case), strict=True)):
         if isinstance(step, Launch):
             for name, kind, is_atomic in _shader_uses(step, case):
-                found.append(Access(index, command, name, case.span(name), Use(queue, COMPUTE, kind), is_atomic))
+                found.append(
+                    StepAccess(index, command, name, case.span(name), AccessKind(queue, COMPUTE, kind), is_atomic)
+                )
             if counts := recorded[index].indirect:
-                use = Use(queue, INDIRECT, "INDIRECT_COMMAND_READ")
-                found.append(Access(index, command, counts, case.span(counts), use))
+                use = AccessKind(queue, INDIRECT, "INDIRECT_COMMAND_READ")
+                found.append(StepAccess(index, command, counts, case.span(counts), use))
         elif command and isinstance(step, Copy | Fill | HostWrite):
             for name, kind, offset, size in _transfer_uses(step):
                 memory, start, _ = case.span(name)
                 span = Span(memory, start + offset, start + offset + size)
-                found.append(Access(index, command, name, span, Use(queue, TRANSFER, kind)))
+                found.append(StepAccess(index, command, name, span, AccessKind(queue, TRANSFER, kind)))
     return sorted((each for each in found if each.span.start < each.span.stop), key=lambda each: each.step)
 
 
-def narrowed(access: Access, shader: Module, footprints: Iterable[Footprint]) -> Iterator[Access]:
+def narrowed(access: StepAccess, shader: Module, footprints: Iterable[Footprint]) -> Iterator[StepAccess]:
     """A shader's access, as far as its launch really made it."""
     memory, start, stop = access.span
     for each in footprints:
@@ -89,8 +93,8 @@ def narrowed(access: Access, shader: Module, footprints: Iterable[Footprint]) ->
                 yield access._replace(is_atomic=each.is_atomic, runs=runs, shader=shader)
 
 
-def _host_use(writes: bool) -> Use:
-    return Use(HOST, "HOST", "HOST_WRITE" if writes else "HOST_READ")
+def _host_use(writes: bool) -> AccessKind:
+    return AccessKind(HOST, "HOST", "HOST_WRITE" if writes else "HOST_READ")
 
 
 def _transfer_uses(step: Copy | Fill | HostWrite) -> Iterator[tuple[str, str, int, int]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from spvdbg.case.recording import HOST
 from spvdbg.case.steps import SIGNAL, Barrier
-from spvdbg.rules.ordering.accesses import COMPUTE, INDIRECT, TRANSFER, Use
+from spvdbg.rules.ordering.accesses import COMPUTE, INDIRECT, TRANSFER, AccessKind
 
 NEVER = -1
 _ALL = "ALL_COMMANDS"
@@ -36,16 +36,16 @@ Clock = dict[tuple[int, str], int]
 class Dependency(NamedTuple):
     """What one barrier does for the bytes that it covers."""
 
-    awaited: dict[Use, int]
+    awaited: dict[AccessKind, int]
     """For each use that writes, the last step that it waits for."""
-    flushed: dict[Use, int]
+    flushed: dict[AccessKind, int]
     """The same for those whose writes it makes available."""
-    readers: list[Use]
+    readers: list[AccessKind]
     """Those to which it makes available writes visible."""
 
 
 class Clocks:
-    def __init__(self, uses: Collection[Use]) -> None:
+    def __init__(self, uses: Collection[AccessKind]) -> None:
         """`uses` are all that the recording makes."""
         self._writers = [each for each in uses if each.writes and each.queue != HOST]
         self._readers = [each for each in uses if not each.writes and each.queue != HOST]
@@ -55,9 +55,9 @@ class Clocks:
         self._finished: Clock = {}
         """What the host has waited for."""
         self._all_finished = NEVER
-        self._available: dict[Use, int] = {}
-        self._visible: dict[tuple[Use, Use], int] = {}
-        self._exposures: dict[tuple[Use, Use], tuple[int, int]] = {}
+        self._available: dict[AccessKind, int] = {}
+        self._visible: dict[tuple[AccessKind, AccessKind], int] = {}
+        self._exposures: dict[tuple[AccessKind, AccessKind], tuple[int, int]] = {}
 
     def take(self, step: int, queue: int, barrier: Barrier) -> Dependency | None:
         """Gives what is left to the caller: the memory dependency of a barrier for some bytes only."""
@@ -109,22 +109,22 @@ class Clocks:
                 self._visible[writer, reader] = max(self._visible.get((writer, reader), NEVER), min(last, available))
                 self._exposures[writer, reader] = max(self.exposure(writer, reader)[0], last), step
 
-    def finished(self, earlier: Use) -> int:
+    def finished(self, earlier: AccessKind) -> int:
         """The last step of this use that the host knows to be over."""
         return max(self._all_finished, self._finished.get(earlier[:2], NEVER))
 
-    def executed(self, earlier: Use, later: Use) -> int:
+    def executed(self, earlier: AccessKind, later: AccessKind) -> int:
         """The last step of one use that is over before another starts now."""
         return max(self.finished(earlier), self._waits[later.queue][later.stage].get(earlier[:2], NEVER))
 
-    def available(self, writer: Use) -> int:
+    def available(self, writer: AccessKind) -> int:
         return self._available.get(writer, NEVER)
 
-    def exposure(self, writer: Use, reader: Use) -> tuple[int, int]:
+    def exposure(self, writer: AccessKind, reader: AccessKind) -> tuple[int, int]:
         """The last write that a barrier on all memory has made visible if it was available, and that barrier's step."""
         return self._exposures.get((writer, reader), (NEVER, NEVER))
 
-    def ordered(self, earlier: Use, later: Use) -> int:
+    def ordered(self, earlier: AccessKind, later: AccessKind) -> int:
         """The last step of one use that is safe for another now, whatever its bytes."""
         if not earlier.writes:
             return self.executed(earlier, later)

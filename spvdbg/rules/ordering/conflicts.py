@@ -16,7 +16,7 @@ from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST
 from spvdbg.case.steps import Barrier
-from spvdbg.rules.ordering.accesses import Access, Use, queues_of
+from spvdbg.rules.ordering.accesses import AccessKind, StepAccess, queues_of
 from spvdbg.rules.ordering.clocks import NEVER, Clocks, Dependency
 
 _Cells = slice | Array
@@ -24,8 +24,8 @@ _NOT_YET = np.iinfo(np.int32).max
 
 
 class Conflict(NamedTuple):
-    earlier: Access
-    later: Access
+    earlier: StepAccess
+    later: StepAccess
     runs: Array
     """The bytes that both touch, as rows of a start and a stop."""
     is_executed_in_order: bool
@@ -35,24 +35,24 @@ class Conflict(NamedTuple):
         return self.earlier.maker, self.later.maker
 
     @property
-    def reader(self) -> Access | None:
+    def reader(self) -> StepAccess | None:
         return next((each for each in (self.earlier, self.later) if not each.use.writes), None)
 
 
-class _History:
+class _PastAccesses:
     """The accesses of one use to one memory, by one shader if that is known."""
 
-    def __init__(self, use: Use, is_atomic: bool, cells: int) -> None:
+    def __init__(self, use: AccessKind, is_atomic: bool, cells: int) -> None:
         self.use, self.is_atomic = use, is_atomic
-        self.accesses: list[Access] = []
+        self.accesses: list[StepAccess] = []
         self.latest = np.full(cells, NEVER, np.int32)
         """For each cell, an index in `accesses`."""
         self._steps = np.full(cells, NEVER, np.int32)
         # What barriers for some bytes only have done to each cell's latest write.
         self._available_at: Array | None = None
-        self._visible: dict[Use, Array] = {}
+        self._visible: dict[AccessKind, Array] = {}
 
-    def add(self, access: Access, cells: _Cells) -> None:
+    def add(self, access: StepAccess, cells: _Cells) -> None:
         self.latest[cells], self._steps[cells] = len(self.accesses), access.step
         self.accesses.append(access)
         if self._available_at is not None:
@@ -73,7 +73,7 @@ class _History:
                 self._visible[reader] = np.full(self._steps.size, NEVER, np.int32)
             self._visible[reader][cells] = np.where(is_seen, steps, self._visible[reader][cells])
 
-    def unordered(self, cells: _Cells, later: Use, clocks: Clocks) -> Array:
+    def unordered(self, cells: _Cells, later: AccessKind, clocks: Clocks) -> Array:
         """A bool for each of these cells."""
         steps = self._steps[cells]
         found: Array = steps > clocks.ordered(self.use, later)
@@ -87,10 +87,10 @@ class _History:
         return found & (steps != self._visible[later][cells]) if later in self._visible else found
 
 
-class _Memory:
+class _MemoryState:
     def __init__(self, edges: Array) -> None:
         self.edges = edges
-        self.histories: dict[Hashable, _History] = {}
+        self.histories: dict[Hashable, _PastAccesses] = {}
         self._slices: dict[Span, slice] = {}
 
     def whole(self, span: Span) -> slice:
@@ -98,7 +98,7 @@ class _Memory:
             self._slices[span] = slice(*np.searchsorted(self.edges, span[1:]).tolist())
         return self._slices[span]
 
-    def cells(self, access: Access) -> _Cells:
+    def cells(self, access: StepAccess) -> _Cells:
         if access.runs is None:
             return self.whole(access.span)
         firsts, stops = np.searchsorted(self.edges, access.runs).T
@@ -109,26 +109,26 @@ class _Memory:
     def runs(self, cells: Array) -> Array:
         return np.stack([self.edges[cells], self.edges[cells + 1]], axis=1)
 
-    def add(self, access: Access) -> None:
+    def add(self, access: StepAccess) -> None:
         if (key := (access.use, access.is_atomic, access.maker)) not in self.histories:
-            self.histories[key] = _History(access.use, access.is_atomic, self.edges.size - 1)
+            self.histories[key] = _PastAccesses(access.use, access.is_atomic, self.edges.size - 1)
         self.histories[key].add(access, self.cells(access))
 
 
 class _Clash(NamedTuple):
-    later: Access
-    memory: _Memory
-    history: _History
+    later: StepAccess
+    memory: _MemoryState
+    history: _PastAccesses
     cells: Array
     """Those in which the history's latest access is not ordered before the later one."""
     clocks: Clocks
 
 
-def contested_steps(case: Case, accesses: Sequence[Access]) -> set[int]:
+def contested_steps(case: Case, accesses: Sequence[StepAccess]) -> set[int]:
     """Among these is the step of every access that is in a conflict."""
     steps: set[int] = set()
-    unlisted: dict[_History, list[int]] = defaultdict(list)
-    seen: dict[_History, int] = defaultdict(int)
+    unlisted: dict[_PastAccesses, list[int]] = defaultdict(list)
+    seen: dict[_PastAccesses, int] = defaultdict(int)
     for later, _, history, _, clocks in _clashes(case, accesses, ()):
         waiting = unlisted[history]
         waiting += (each.step for each in history.accesses[seen[history] :])
@@ -139,7 +139,7 @@ def contested_steps(case: Case, accesses: Sequence[Access]) -> set[int]:
     return steps
 
 
-def conflicts(case: Case, accesses: Sequence[Access], settled: Container[Hashable] = ()) -> Iterator[Conflict]:
+def conflicts(case: Case, accesses: Sequence[StepAccess], settled: Container[Hashable] = ()) -> Iterator[Conflict]:
     """In the order of their later accesses. `settled` has the `makers` of those that are not wanted, and may grow.
 
     Of the writes that conflict with one earlier access to a byte, only the first is given.
@@ -157,9 +157,9 @@ def conflicts(case: Case, accesses: Sequence[Access], settled: Container[Hashabl
             history.forget(cells)
 
 
-def _clashes(case: Case, accesses: Sequence[Access], settled: Container[Hashable]) -> Iterator[_Clash]:
+def _clashes(case: Case, accesses: Sequence[StepAccess], settled: Container[Hashable]) -> Iterator[_Clash]:
     written = {each.span.memory for each in accesses if each.use.writes}
-    by_step: dict[int, list[Access]] = defaultdict(list)
+    by_step: dict[int, list[StepAccess]] = defaultdict(list)
     for access in (each for each in accesses if each.span.memory in written):
         by_step[access.step].append(access)
     memories = _divided(case, [each for found in by_step.values() for each in found])
@@ -178,7 +178,9 @@ def _clashes(case: Case, accesses: Sequence[Access], settled: Container[Hashable
                     history.cover(memory.whole(span), index, dependency, clocks)
 
 
-def _clashes_of(later: Access, memory: _Memory, clocks: Clocks, settled: Container[Hashable]) -> Iterator[_Clash]:
+def _clashes_of(
+    later: StepAccess, memory: _MemoryState, clocks: Clocks, settled: Container[Hashable]
+) -> Iterator[_Clash]:
     for history in memory.histories.values():
         if not (history.use.writes or later.use.writes) or (history.is_atomic and later.is_atomic):
             continue
@@ -191,7 +193,7 @@ def _clashes_of(later: Access, memory: _Memory, clocks: Clocks, settled: Contain
             yield _Clash(later, memory, history, found, clocks)
 
 
-def _divided(case: Case, accesses: Sequence[Access]) -> dict[str, _Memory]:
+def _divided(case: Case, accesses: Sequence[StepAccess]) -> dict[str, _MemoryState]:
     edges: dict[str, set[int]] = defaultdict(set)
     runs: dict[str, dict[int, Array]] = defaultdict(dict)
     for each in accesses:
@@ -202,5 +204,6 @@ def _divided(case: Case, accesses: Sequence[Access]) -> dict[str, _Memory]:
         if (span := case.span(name)).memory in edges:
             edges[span.memory].update(span[1:])
     return {
-        name: _Memory(np.unique(np.concatenate([list(each), *runs[name].values()]))) for name, each in edges.items()
+        name: _MemoryState(np.unique(np.concatenate([list(each), *runs[name].values()])))
+        for name, each in edges.items()
     }

@@ -11,7 +11,7 @@ from spvdbg.spirv.module import Module
 
 
 @dataclass(frozen=True)
-class Block:
+class BasicBlock:
     label: int
     start: int
     """The position of its OpLabel."""
@@ -36,11 +36,11 @@ class Function:
     id: int
     start: int
     end: int
-    blocks: dict[int, Block]
+    blocks: dict[int, BasicBlock]
     """By label, in the module's order."""
 
     @property
-    def entry(self) -> Block:
+    def entry(self) -> BasicBlock:
         return next(iter(self.blocks.values()))
 
     @cached_property
@@ -96,12 +96,12 @@ class Function:
     def dominates(self, first: int, second: int) -> bool:
         return first in self._spans and second in self._spans and self._spans[second].start in self._spans[first]
 
-    def encloses(self, header: Block, label: int) -> bool:
+    def encloses(self, header: BasicBlock, label: int) -> bool:
         """Whether a block is in the selection or loop that `header` opens."""
         merged = header.merge is None or self.dominates(header.merge.id_at(0), label)
         return self.dominates(header.label, label) and not merged
 
-    def headers_around(self, label: int) -> Iterator[Block]:
+    def headers_around(self, label: int) -> Iterator[BasicBlock]:
         """The selections and loops that a block is inside, innermost first. A loop's header is inside the loop."""
         if self.blocks[label].is_loop_header:
             yield self.blocks[label]
@@ -112,14 +112,14 @@ class Function:
                 yield self.blocks[above]
 
 
-class Flow:
+class ControlFlow:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.functions = {function.id: function for function in _read_functions(module)}
         self._placed = [(each, block) for each in self.functions.values() for block in each.blocks.values()]
         self._starts = [block.start for _, block in self._placed]
 
-    def locate(self, position: int) -> tuple[Function, Block]:
+    def locate(self, position: int) -> tuple[Function, BasicBlock]:
         index = bisect_right(self._starts, position) - 1
         if index < 0 or position > self._placed[index][1].end:
             raise MalformedModule(f"`{self._module.instructions[position]}` is outside every block.")
@@ -149,8 +149,8 @@ class Flow:
 
 
 @lru_cache(maxsize=64)
-def flow_of(module: Module) -> Flow:
-    return Flow(module)
+def flow_of(module: Module) -> ControlFlow:
+    return ControlFlow(module)
 
 
 def culprit_id(module: Module, position: int) -> int | None:
@@ -180,9 +180,9 @@ def _read_functions(module: Module) -> Iterator[Function]:
             yield Function(module.instructions[start].result or 0, start, position, by_label)
 
 
-def _read_block(module: Module, start: int, end: int) -> Block:
+def _read_block(module: Module, start: int, end: int) -> BasicBlock:
     terminator, before = module.instructions[end], module.instructions[end - 1]
     targets = {"OpBranch": terminator.ids, "OpBranchConditional": terminator.ids[1:], "OpSwitch": terminator.ids[1:]}
     successors = tuple(dict.fromkeys(targets.get(terminator.opcode, ())))
     merge = before if before.opcode in ("OpSelectionMerge", "OpLoopMerge") else None
-    return Block(module.instructions[start].result or 0, start, end, successors, merge)
+    return BasicBlock(module.instructions[start].result or 0, start, end, successors, merge)

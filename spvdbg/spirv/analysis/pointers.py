@@ -16,7 +16,7 @@ class Index(NamedTuple):
     """The struct, array, matrix or vector that it picks from."""
 
 
-class Pointer(NamedTuple):
+class PointerPath(NamedTuple):
     root: int
     """A variable, a function's parameter, or a pointer that is chosen at run time."""
     storage: str
@@ -32,7 +32,7 @@ class Pointer(NamedTuple):
         return self.is_buffer or self.storage == "Workgroup"
 
 
-def follow(module: Module, pointer: int) -> Pointer:
+def follow(module: Module, pointer: int) -> PointerPath:
     root, ids = _walk(module, pointer)
     indices, within = [], module.pointee(root)
     for id_ in ids:
@@ -40,7 +40,7 @@ def follow(module: Module, pointer: int) -> Pointer:
             break
         indices.append(Index(id_, within))
         within = within.parts[member_of(module, indices[-1]) if within.kind == "struct" else 0]
-    return Pointer(root, module.type_of(root).storage, tuple(indices))
+    return PointerPath(root, module.type_of(root).storage, tuple(indices))
 
 
 def root_of(module: Module, pointer: int) -> int:
@@ -133,7 +133,7 @@ def may_write(user: Instruction, pointer: int) -> bool:
     return user.opcode != "OpArrayLength" and "Load" not in user.opcode
 
 
-def accessed(module: Module, instruction: Instruction) -> Pointer | None:
+def accessed(module: Module, instruction: Instruction) -> PointerPath | None:
     """What a load, store or atomic reaches. None for other instructions, and for physical addresses."""
     if is_access(instruction) and is_pointer(module, instruction.id_at(0)):
         return follow(module, instruction.id_at(0))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from spvdbg.spirv.analysis.flow import Block, Function, flow_of
+from spvdbg.spirv.analysis.flow import BasicBlock, Function, flow_of
 from spvdbg.spirv.analysis.pointers import root_of
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.builtins import builtin_variables
@@ -70,7 +70,7 @@ class Uniformity:
                     chosen.add(target)
         return chosen
 
-    def divergent_around(self, position: int) -> list[Block]:
+    def divergent_around(self, position: int) -> list[BasicBlock]:
         """Innermost first."""
         function, block = self._flow.locate(position)
         return [each for each in function.headers_around(block.label) if each.label in self.divergent]

@@ -1,7 +1,7 @@
 """Bounds and NaN checks that run inside the shader, on any device."""
 
 from spvdbg.trace.assertions.checks import with_assertions
-from spvdbg.trace.assertions.log import HEADER_WORDS, LOG_WORDS, Assertions, Checked, Failure, new_log, read_log
+from spvdbg.trace.assertions.log import HEADER_WORDS, LOG_WORDS, Assertions, Checked, FailedAssertion, new_log, read_log
 from spvdbg.trace.assertions.run import run_with_assertions
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "LOG_WORDS",
     "Assertions",
     "Checked",
-    "Failure",
+    "FailedAssertion",
     "new_log",
     "read_log",
     "run_with_assertions",

@@ -11,7 +11,7 @@ from spvdbg.errors import SpvdbgError
 from spvdbg.rewrite.instrument.instrumenter import Instrumenter, body_of
 from spvdbg.spirv.analysis.pointers import (
     Index,
-    Pointer,
+    PointerPath,
     accessed,
     follow,
     is_access,
@@ -101,7 +101,7 @@ class _Checker(Instrumenter):
             if kinds:
                 self._check_store(position, pointer, value, kinds)
 
-    def _check_store(self, position: int, pointer: Pointer, value: int, kinds: list[Kind]) -> None:
+    def _check_store(self, position: int, pointer: PointerPath, value: int, kinds: list[Kind]) -> None:
         code = self.before(position)
         index = next((step.id for step in pointer.indices if step.within.kind != "struct"), None)
         words = (self.uint(0), self.uint(0)) if index is None else self.index_words(code, index)
@@ -149,7 +149,7 @@ class _Checker(Instrumenter):
             in_range = self.fold(self.before(position), "OpLogicalAnd", self.truth, tests)
             guard_access(self, position, chains, in_range)
 
-    def _checked_chain(self, position: int, pointer: Pointer, tests: list[int]) -> Chain:
+    def _checked_chain(self, position: int, pointer: PointerPath, tests: list[int]) -> Chain:
         """Adds a test of each doubtful index to `tests`."""
         code, chain = self.before(position), [(pointer.root, self.module.type_of(pointer.root).id)]
         for step in pointer.indices:
@@ -166,7 +166,7 @@ class _Checker(Instrumenter):
             chain.append(index)
         return chain
 
-    def _needs_check(self, pointer: Pointer, step: Index) -> bool:
+    def _needs_check(self, pointer: PointerPath, step: Index) -> bool:
         if step.within.kind == "runtime-array":  # its length can be asked only of the block around it
             return pointer.indices[1:2] == (step,) and pointer.indices[0].within.kind == "struct"
         index = self.module.constant(step.id)
@@ -182,7 +182,7 @@ class _Checker(Instrumenter):
         self._note(code, check, code.value("OpLogicalNot", self.truth, fits), index, length)
         return fits
 
-    def _length(self, code: Code, pointer: Pointer, step: Index) -> int:
+    def _length(self, code: Code, pointer: PointerPath, step: Index) -> int:
         module, array = self.module, step.within
         if array.kind == "array":  # by its id, as it may be a specialisation constant
             return self.index_words(code, module.definition(array.id).id_at(1))[0]
@@ -195,7 +195,7 @@ class _Checker(Instrumenter):
             self._prologue.do("OpStore", self._lengths[pointer.root], self._runtime_length(self._prologue, pointer))
         return self.load(code, self._lengths[pointer.root])
 
-    def _runtime_length(self, code: Code, pointer: Pointer) -> int:
+    def _runtime_length(self, code: Code, pointer: PointerPath) -> int:
         module, array = self.module, pointer.indices[1].within
         bound = code.value("OpArrayLength", self.word, pointer.root, str(member_of(module, pointer.indices[0])))
         binding = module.decoration_number(pointer.root, "Binding")

@@ -44,7 +44,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedAssertion:
     """An invocation's first failure of one kind."""
 
     kind: Kind
@@ -78,7 +78,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Assertions:
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[FailedAssertion, ...] = ()
     total: int = 0
 
     @property
@@ -112,14 +112,14 @@ def read_log(log: Array, checked_for: Callable[[int], Checked]) -> Assertions:
     return Assertions(tuple(failures), int(words[TOTAL_LOW]) | int(words[TOTAL_HIGH]) << 32)
 
 
-def _failure(record: list[int], checked: Checked) -> Failure:
+def _failure(record: list[int], checked: Checked) -> FailedAssertion:
     generation, number, low, high, detail, group_x, group_y, group_z, x, y, z = record
     check, module = checked.checks[number], checked.original
     index = None
     if check.index_id is not None:
         width = max(32, module.type_of(check.index_id).width)
         index = int.from_bytes((low | high << 32).to_bytes(8, "little")[: width // 8], "little", signed=True)
-    return Failure(
+    return FailedAssertion(
         check.kind,
         generation,
         checked.entry,

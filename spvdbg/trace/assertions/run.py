@@ -10,7 +10,7 @@ from spvdbg.devices.fit import misfits
 from spvdbg.devices.outcome import Outcome
 from spvdbg.rewrite.instrument.launching import check_room_for_log, unused_name
 from spvdbg.trace.assertions.checks import with_assertions
-from spvdbg.trace.assertions.log import CAPACITY, Assertions, Failure, new_log, read_log
+from spvdbg.trace.assertions.log import CAPACITY, Assertions, FailedAssertion, new_log, read_log
 
 
 def run_with_assertions(case: Case, device: Device, *, bounds: bool = True) -> tuple[Outcome, Assertions]:
@@ -38,6 +38,6 @@ def run_with_assertions(case: Case, device: Device, *, bounds: bool = True) -> t
     return replace(outcome, buffers={name: outcome.buffers[name] for name in case.buffers}), found
 
 
-def _named(failure: Failure, launch: Launch) -> Failure:
+def _named(failure: FailedAssertion, launch: Launch) -> FailedAssertion:
     names = {each.buffer for each in launch.views if each.binding == failure.binding}
     return replace(failure, variable=names.pop()) if len(names) == 1 else failure

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 _MOST_BUILDS = 256
 
 
-class _Build(NamedTuple):
+class _BuildCall(NamedTuple):
     source: Any
     target: str
     result: Any
@@ -18,7 +18,7 @@ class Builds:
 
     def __init__(self, earlier: "Builds | None" = None) -> None:
         self._earlier = earlier._made if earlier else []
-        self._made: list[_Build] = []
+        self._made: list[_BuildCall] = []
         self._depth = 0
         self.reused = 0
 
@@ -34,7 +34,7 @@ class Builds:
         source = source.clone() if hasattr(source, "clone") else source  # Passes change a module in place.
         self._depth += 1
         try:
-            self._made.append(_Build(source, target, build(*arguments, **keywords)))
+            self._made.append(_BuildCall(source, target, build(*arguments, **keywords)))
         finally:
             self._depth -= 1
         return self._made[-1].result

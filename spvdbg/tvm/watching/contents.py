@@ -42,7 +42,7 @@ def agree(first: Array, second: Array) -> bool:
     return first is second or np.array_equal(first[:size].view(word), second[:size].view(word))
 
 
-class _MappedFile:
+class _ScratchFile:
     """It is removed with the last array that maps it."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class _MappedFile:
 
 
 def _in_a_file(contents: Array) -> Array:
-    file = _MappedFile()
+    file = _ScratchFile()
     contents.tofile(file.path)
     return mapped(file.path, keep_alive=file)
 

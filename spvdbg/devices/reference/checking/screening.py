@@ -6,7 +6,7 @@ They carry no taints and keep no stamps. At anything that the full checks might 
 from spvdbg.devices.reference.arena import Arena, Place
 from spvdbg.devices.reference.checking import races
 from spvdbg.devices.reference.checking.accesses import Accesses
-from spvdbg.devices.reference.checking.spans import Span, reads_in_bulk
+from spvdbg.devices.reference.checking.spans import Extent, reads_in_bulk
 from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context
@@ -25,7 +25,7 @@ class Screening(Accesses):
         self._flagged = {each.detail.region for each in self._unwritten if not self._shows_unwritten(each)}
         self._in_bulk = reads_in_bulk(c.builder, self._racing)
         bulky = {each.detail.region for each in self._in_bulk}
-        self._spans = {each: Span(c.builder, arena, each) for each in c.regions.values() if each in bulky}
+        self._spans = {each: Extent(c.builder, arena, each) for each in c.regions.values() if each in bulky}
         self._user_bits = c.interface.invocations.bit_length()
         self._doubt = Place(arena.reserve(4, fill=0, per_lane=True))
 

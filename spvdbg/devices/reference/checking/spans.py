@@ -34,7 +34,7 @@ def _extremes(index: Node, counters: Collection[Node], depth: int = 8) -> tuple[
     return (index.like(index.low), index.like(index.high)) if counter.original in counters else (index, index)
 
 
-class Span:
+class Extent:
     """How far one region's reads and writes reach since the last barrier: up from its start, and down from its end."""
 
     def __init__(self, builder: Builder, arena: Arena, region: Region) -> None:

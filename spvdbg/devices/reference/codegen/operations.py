@@ -52,7 +52,9 @@ class Operations:
             return out.value(f"select i1 {condition}, {first}, {second}")
         if op.startswith("llvm."):
             type_ = out.type(node.type, wide)
-            arguments = [(type_, self._use(each, wide)) for each in node.args] + [("i1", "0")] * (op == "llvm.ctlz")
+            arguments = [(type_, self._use(each, wide)) for each in node.args]
+            if op == "llvm.ctlz":
+                arguments.append(("i1", "0"))
             return out.call(type_, f"{op}.{out.mangled(node.type, wide)}", arguments)
         first = self._typed(node.args[0], wide)
         if op in _CASTS:
@@ -155,7 +157,7 @@ class Operations:
             name, arguments = self._masked(node, node, ("load", "gather"))
             return out.call(type_, name, [*arguments, (type_, "zeroinitializer")], out.tag(memory))
         value = out.value(
-            f"load {'volatile ' * memory.volatile}{type_}, ptr {self._pointer(node)}, align 1{out.tag(memory)}"
+            f"load {'volatile ' if memory.volatile else ''}{type_}, ptr {self._pointer(node)}, align 1{out.tag(memory)}"
         )
         if guard.is_always(1):
             return value

@@ -30,7 +30,7 @@ class Writer:
         return f"<{self.width} x {scalar}>" if wide else scalar
 
     def mangled(self, scalar: str, wide: bool) -> str:
-        return f"v{self.width}" * wide + _MANGLED.get(scalar, scalar)
+        return (f"v{self.width}" if wide else "") + _MANGLED.get(scalar, scalar)
 
     def splat(self, scalar: str, operand: str) -> str:
         wide = self.type(scalar, True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from spvdbg.devices.reference.ir import Node, Unsupported
 from spvdbg.devices.reference.lowering.context import Argument, Choices, Context, Subscript, Value
 from spvdbg.devices.reference.lowering.encoded import converted, decoded
-from spvdbg.devices.reference.lowering.memory import Locations, load, locate, store
+from spvdbg.devices.reference.lowering.memory import CheckedPointers, load, locate, store
 from spvdbg.devices.reference.lowering.pointers import choices_of, layout_of
 from spvdbg.devices.reference.lowering.tiles import Tile
 from spvdbg.spirv.types import Type
@@ -35,7 +35,7 @@ def store_element(c: Context, choices: Choices, element: Type, index: Node, when
     store(c, _located(c, choices, element, index, when, "writes"), (value,))
 
 
-def _located(c: Context, choices: Choices, element: Type, index: Node, when: Node, verb: str) -> Locations:
+def _located(c: Context, choices: Choices, element: Type, index: Node, when: Node, verb: str) -> CheckedPointers:
     for each in choices:
         each.region.is_punned |= each.type.scalar.packed_bytes != element.packed_bytes
     return locate(c, advanced(choices, element, index, element.packed_bytes), verb, when)

@@ -26,7 +26,7 @@ def lower(plan: Plan) -> Context:
     if next(plan.module.find("OpDecorationGroup"), None):
         raise Unsupported("the reference executor does not read OpDecorationGroup")
     try:
-        _Program(c).lower()
+        _Lowering(c).lower()
     except (ValueError, LookupError, TypeError) as error:
         # The tables take operands on trust, so an instruction with the wrong number or kind of them ends up here.
         reason = f": {error}" if type(error) is ValueError and "zip()" not in str(error) else ""
@@ -36,10 +36,10 @@ def lower(plan: Plan) -> Context:
     return c
 
 
-class _Program:
+class _Lowering:
     def __init__(self, c: Context) -> None:
         self.context = c
-        self.calls: list[_Call] = []
+        self.calls: list[_InlinedCall] = []
         self.instructions = 0
         c.admit, c.call = self._admit, self._call_aside
 
@@ -75,7 +75,7 @@ class _Program:
         parameters = [each.result or 0 for each in heading if each.opcode == "OpFunctionParameter"]
         for parameter, argument in zip(parameters, arguments, strict=True):
             c.define(parameter, *argument)
-        self.calls.append(_Call(self, function))
+        self.calls.append(_InlinedCall(self, function))
         result = self.calls[-1].lower()
         self.calls.pop()
         return result
@@ -111,10 +111,10 @@ class _Program:
                 self.lower_at(position)
 
 
-class _Call:
+class _InlinedCall:
     """One inlined copy of a function."""
 
-    def __init__(self, program: _Program, function: flow.Function) -> None:
+    def __init__(self, program: _Lowering, function: flow.Function) -> None:
         self._program, self._context, self.function = program, program.context, function
         self._flow = flow.flow_of(self._context.module)
         self._source = function.entry

@@ -21,7 +21,7 @@ STORAGE_BITS = {"buffer": Semantics.UniformMemory, "shared": Semantics.Workgroup
 MOST_BLOCK_BYTES = 1 << 40
 
 
-class Location(NamedTuple):
+class CheckedPointer(NamedTuple):
     pointer: Pointer
     element: Node
     stride: int
@@ -30,7 +30,7 @@ class Location(NamedTuple):
     """Whether it is out of bounds in the way that robustBufferAccess allows, if that matters."""
 
 
-Locations = list[Location]
+CheckedPointers = list[CheckedPointer]
 """One for each of a pointer's choices. At most one is in bounds."""
 
 
@@ -59,7 +59,7 @@ def _flat_index(c: Context, pointer: Pointer) -> tuple[Node, int]:
     return flat, stride
 
 
-def locate(c: Context, choices: Choices, verb: str, when: Node | None = None) -> Locations:
+def locate(c: Context, choices: Choices, verb: str, when: Node | None = None) -> CheckedPointers:
     """Where `when` is false, there is no access."""
     when = when or c.builder.true
     strays = when & ~reduce(Node.__or__, (each.when for each in choices))
@@ -69,7 +69,7 @@ def locate(c: Context, choices: Choices, verb: str, when: Node | None = None) ->
     return [_locate(c, each, verb, when & each.when) for each in choices]
 
 
-def _locate(c: Context, pointer: Pointer, verb: str, in_bounds: Node) -> Location:
+def _locate(c: Context, pointer: Pointer, verb: str, in_bounds: Node) -> CheckedPointer:
     """Checks each index against its own array, and the whole access against its buffer."""
     region, builder = pointer.region, c.builder
     index, stride = _flat_index(c, pointer)
@@ -96,7 +96,7 @@ def _locate(c: Context, pointer: Pointer, verb: str, in_bounds: Node) -> Locatio
             builder.effect("report", "void", in_bounds & ~fits, subscript, length, detail=site)
         in_bounds &= fits
     is_open = c.marks.are_on and kind == "robust" and "robustBufferAccess2" not in features and in_bounds is not is_made
-    return Location(pointer, index, stride, in_bounds, is_made & ~in_bounds if is_open else None)
+    return CheckedPointer(pointer, index, stride, in_bounds, is_made & ~in_bounds if is_open else None)
 
 
 def _robustness(c: Context) -> frozenset[str]:
@@ -127,7 +127,7 @@ def _traits(c: Context, region: Region, atomic: bool, writes: bool) -> Trait:
     return Trait.NOT_RELEASED if writes else Trait.NOT_ACQUIRED
 
 
-def _accesses(c: Context, location: Location, atomic: bool, writes: bool) -> list[tuple[Access, Type]]:
+def _accesses(c: Context, location: CheckedPointer, atomic: bool, writes: bool) -> list[tuple[Access, Type]]:
     """One for each scalar, with the scalar's type."""
     region, variable, type_, _, view, start, _ = location.pointer
     c.scalar_types(type_)  # refuses too many
@@ -142,12 +142,12 @@ def _accesses(c: Context, location: Location, atomic: bool, writes: bool) -> lis
     return found
 
 
-def _component(location: Location, access: Access, size: int, number: Node) -> tuple[Node, Access]:
+def _component(location: CheckedPointer, access: Access, size: int, number: Node) -> tuple[Node, Access]:
     """Of a cooperative matrix in a variable."""
     return location.element.resized("i32") * (location.stride // size) + number, access._replace(stride=size)
 
 
-def _read(c: Context, location: Location, access: Access, type_: Type) -> Node:
+def _read(c: Context, location: CheckedPointer, access: Access, type_: Type) -> Node:
     name = c.scalar_type(type_.component)
 
     def component(number: Node, *_: Node) -> Node:
@@ -162,7 +162,7 @@ def _read(c: Context, location: Location, access: Access, type_: Type) -> Node:
     return scalar.ne(0) if name == "i1" else scalar
 
 
-def _write(c: Context, location: Location, access: Access, type_: Type, scalar: Node) -> None:
+def _write(c: Context, location: CheckedPointer, access: Access, type_: Type, scalar: Node) -> None:
     def component(number: Node) -> None:
         index, its = _component(location, access, type_.element.packed_bytes, number)
         c.builder.effect("write", "void", index, location.in_bounds, Tile(c, type_, scalar).own(number), detail=its)
@@ -176,7 +176,7 @@ def _write(c: Context, location: Location, access: Access, type_: Type, scalar: 
     c.builder.effect("write", "void", location.element, location.in_bounds, stored, detail=access)
 
 
-def load(c: Context, locations: Locations, atomic: bool = False) -> Value:
+def load(c: Context, locations: CheckedPointers, atomic: bool = False) -> Value:
     if locations[0].pointer.region.kind == "input":
         return _built_in(c, locations[0])
     found: Value = ()
@@ -189,7 +189,7 @@ def load(c: Context, locations: Locations, atomic: bool = False) -> Value:
     return found
 
 
-def store(c: Context, locations: Locations, value: Value, atomic: bool = False) -> None:
+def store(c: Context, locations: CheckedPointers, value: Value, atomic: bool = False) -> None:
     for location in locations:
         region, variable, *_ = location.pointer
         if region.kind == "input" or region.slot == PUSH_CONSTANTS:
@@ -203,7 +203,7 @@ def store(c: Context, locations: Locations, value: Value, atomic: bool = False) 
             _write(c, location, *part, scalar)
 
 
-def _built_in(c: Context, location: Location) -> Value:
+def _built_in(c: Context, location: CheckedPointer) -> Value:
     pointer, variable = location.pointer, location.pointer.variable or 0
     name = str((c.module.decoration(variable, "BuiltIn") or ["none"])[0]).removesuffix("KHR")
     if name not in BUILT_INS:
@@ -215,7 +215,7 @@ def _built_in(c: Context, location: Location) -> Value:
     return whole[pointer.offset * 8 // whole[0].bits :][: len(types)]
 
 
-def locate_operand(c: Context, operand: int, verb: str) -> Locations:
+def locate_operand(c: Context, operand: int, verb: str) -> CheckedPointers:
     id_ = c.instruction.id_at(operand)
     if c.module.type_of(id_).kind == "address":
         _check_alignment(c, c.value(id_)[0])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from spvdbg.spirv.analysis.flow import Block, Function
+from spvdbg.spirv.analysis.flow import BasicBlock, Function
 from spvdbg.spirv.module import Module
 
 
@@ -17,7 +17,7 @@ class Counter(NamedTuple):
     """The label of the block that runs when the test holds."""
 
 
-def structured_order(function: Function) -> list[Block]:
+def structured_order(function: Function) -> list[BasicBlock]:
     """The reachable blocks. A construct's lie together, with any continue construct last, and then comes its merge."""
 
     def children(label: int) -> list[int]:
@@ -38,7 +38,7 @@ def structured_order(function: Function) -> list[Block]:
     return [function.blocks[label] for label in reversed(finished) if label in reachable]
 
 
-def find_counter(module: Module, function: Function, header: Block) -> Counter | None:
+def find_counter(module: Module, function: Function, header: BasicBlock) -> Counter | None:
     test = header
     if len(header.successors) == 1 and function.predecessors[header.successors[0]] == [header.label]:
         test = function.blocks[header.successors[0]]

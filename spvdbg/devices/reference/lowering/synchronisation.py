@@ -27,7 +27,9 @@ def _kinds(semantics: int) -> frozenset[str]:
 
 def _ordered(memory_scope: int, semantics: int) -> frozenset[tuple[str, str]]:
     """Each kind of memory that a barrier orders, with each scope that it does so within."""
-    scopes = ["subgroup"] * (memory_scope != Scope.Invocation) + ["workgroup"] * (memory_scope in _WIDER_THAN_SUBGROUP)
+    scopes = [] if memory_scope == Scope.Invocation else ["subgroup"]
+    if memory_scope in _WIDER_THAN_SUBGROUP:
+        scopes.append("workgroup")
     return frozenset((kind, scope) for kind in _kinds(semantics) for scope in scopes)
 
 
@@ -89,8 +91,10 @@ def _acquire(c: Context) -> None:
         return
     own_scope, semantics = (c.number(c.instruction.id_at(each)) for each in (1, 2))
     is_in_buffer = choices_of(c, c.instruction.id_at(0))[0].region.kind == "buffer"
-    for scopes in (_WIDER_THAN_SUBGROUP, *[_WIDE] * is_in_buffer):
-        acquired = _fenced(c.module, _ACQUIRING, scopes, c.position) | _kinds(semantics * bool(semantics & _ACQUIRING))
+    for scopes in (_WIDER_THAN_SUBGROUP, _WIDE) if is_in_buffer else (_WIDER_THAN_SUBGROUP,):
+        acquired = _fenced(c.module, _ACQUIRING, scopes, c.position) | _kinds(
+            semantics if semantics & _ACQUIRING else 0
+        )
         for kind in sorted(acquired & _fenced(c.module, _RELEASING, scopes)) if own_scope in scopes else ():
             c.builder.effect("acquire", "void", detail=(kind, scopes is _WIDE))
 

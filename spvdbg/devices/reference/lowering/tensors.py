@@ -16,7 +16,7 @@ from spvdbg.spirv.layout import types_within
 _UNDEFINED, _CONSTANT, _EDGE, _REPEAT, _MIRRORED = range(5)
 
 
-class _Layout(NamedTuple):
+class _TensorLayout(NamedTuple):
     blocks: Value
     extents: Value
     strides: Value
@@ -25,19 +25,19 @@ class _Layout(NamedTuple):
     clamp_value: Value
 
     @classmethod
-    def of(cls, value: Value) -> "_Layout":
+    def of(cls, value: Value) -> "_TensorLayout":
         rank = len(value) // 5
         return cls(*(value[at : at + rank] for at in range(0, len(value), rank)))
 
 
-class _View(NamedTuple):
+class _TensorView(NamedTuple):
     extents: Value
     strides: Value
     clip: Value
     """The offset and the span of the rows, and then of the columns."""
 
     @classmethod
-    def of(cls, value: Value) -> "_View":
+    def of(cls, value: Value) -> "_TensorView":
         rank = len(value) // 2 - 2
         return cls(value[:rank], value[rank:-4], value[-4:])
 
@@ -46,13 +46,13 @@ def _dense_strides(extents: Sequence[Node]) -> Value:
     return tuple(accumulate(extents[:0:-1], Node.__mul__, initial=extents[0].like(1)))[::-1]
 
 
-def _with_extents(layout: _Layout, extents: Value) -> _Layout:
+def _with_extents(layout: _TensorLayout, extents: Value) -> _TensorLayout:
     blocks = [divided("udiv", each + block - 1, block) for each, block in zip(extents, layout.blocks, strict=True)]
     zeros = tuple(each.like(0) for each in extents)
     return layout._replace(extents=extents, strides=_dense_strides(blocks), offsets=zeros, spans=extents)
 
 
-def _sliced(layout: _Layout, given: Value) -> _Layout:
+def _sliced(layout: _TensorLayout, given: Value) -> _TensorLayout:
     return layout._replace(offsets=tuple(map(Node.__add__, layout.offsets, given[::2])), spans=given[1::2])
 
 
@@ -101,7 +101,7 @@ def _clamped(mode: int, x: Node, extent: Node) -> Node:
     return _modulo(x, extent) if mode == _REPEAT else x
 
 
-class _Element(NamedTuple):
+class _TensorElement(NamedTuple):
     at: Node
     blocks: Value
     within_block: Value
@@ -113,7 +113,7 @@ class _Addressing:
     def __init__(self, c: Context, tile: Tile) -> None:
         self._context, self._tile = c, tile
         self.choices: Choices = choices_of(c, c.instruction.id_at(0))
-        self.layout = _Layout.of(c.operand(2))
+        self.layout = _TensorLayout.of(c.operand(2))
         self._mode = c.number(c.module.definition(c.module.type_of(c.instruction.id_at(2)).id).id_at(1))
         if "Store" in c.instruction.opcode:
             self._mode = min(self._mode, _CONSTANT)
@@ -121,10 +121,10 @@ class _Addressing:
         last = max(at for at, each in enumerate(operands) if isinstance(each, str))
         self.extras = dict(zip(str(operands[last]).split("|"), map(int, operands[last + 1 :]), strict=False))
         view = c.value(self.extras["TensorView"]) if "TensorView" in self.extras else ()
-        self._view = _View.of(view) if view else None
+        self._view = _TensorView.of(view) if view else None
         tile.check_uniform([*operands_of(c, self.choices), *c.operand(2), *view])
 
-    def _viewed(self, view: _View, row: Node, column: Node) -> tuple[Node, Node]:
+    def _viewed(self, view: _TensorView, row: Node, column: Node) -> tuple[Node, Node]:
         c, (top, height, left, width) = self._context, view.clip
         _, has_extents, *order = map(c.number, c.module.definition(c.module.type_of(self.extras["TensorView"]).id).ids)
         is_unclipped = (row >= top) & (row - top).below(height) & (column >= left) & (column - left).below(width)
@@ -133,7 +133,7 @@ class _Addressing:
         strides = view.strides if has_extents else _dense_strides(extents)
         return _linear(_coordinates(index, extents, order), strides), is_unclipped
 
-    def element(self, row: Node, column: Node, is_element: Node) -> _Element:
+    def element(self, row: Node, column: Node, is_element: Node) -> _TensorElement:
         c, layout = self._context, self.layout
         index, is_unclipped = row * self._tile.columns + column, is_element
         if self._view:
@@ -148,10 +148,10 @@ class _Addressing:
         blocks, within = (
             tuple(divided(op, *each) for each in zip(places, layout.blocks, strict=True)) for op in ("udiv", "urem")
         )
-        return _Element(_linear(blocks, layout.strides), blocks, within, is_unclipped, is_inside)
+        return _TensorElement(_linear(blocks, layout.strides), blocks, within, is_unclipped, is_inside)
 
 
-def _decoded(c: Context, function: int, choices: Choices, element: _Element, otherwise: Node) -> Node:
+def _decoded(c: Context, function: int, choices: Choices, element: _TensorElement, otherwise: Node) -> Node:
     parameter = c.module.instructions[c.module.positions[function] + 1]
     block = pointee_of(c, c.module.type_of(parameter.result or 0))
     alignment = max(each.packed_bytes for each in types_within(block).values() if not each.parts)
@@ -197,15 +197,19 @@ def _store(c: Context) -> None:
 
 INSTRUCTIONS: dict[str, Callable[[Context], Value | None]] = {
     "OpCreateTensorLayoutNV": _new_layout,
-    "OpTensorLayoutSetBlockSizeNV": _changing(_Layout.of, lambda layout, given: layout._replace(blocks=given)),
-    "OpTensorLayoutSetDimensionNV": _changing(_Layout.of, _with_extents),
-    "OpTensorLayoutSetStrideNV": _changing(_Layout.of, lambda layout, given: layout._replace(strides=given)),
-    "OpTensorLayoutSliceNV": _changing(_Layout.of, _sliced),
-    "OpTensorLayoutSetClampValueNV": _changing(_Layout.of, lambda layout, given: layout._replace(clamp_value=given)),
+    "OpTensorLayoutSetBlockSizeNV": _changing(_TensorLayout.of, lambda layout, given: layout._replace(blocks=given)),
+    "OpTensorLayoutSetDimensionNV": _changing(_TensorLayout.of, _with_extents),
+    "OpTensorLayoutSetStrideNV": _changing(_TensorLayout.of, lambda layout, given: layout._replace(strides=given)),
+    "OpTensorLayoutSliceNV": _changing(_TensorLayout.of, _sliced),
+    "OpTensorLayoutSetClampValueNV": _changing(
+        _TensorLayout.of, lambda layout, given: layout._replace(clamp_value=given)
+    ),
     "OpCreateTensorViewNV": _new_view,
-    "OpTensorViewSetDimensionNV": _changing(_View.of, lambda view, given: (given, _dense_strides(given), view.clip)),
-    "OpTensorViewSetStrideNV": _changing(_View.of, lambda view, given: view._replace(strides=given)),
-    "OpTensorViewSetClipNV": _changing(_View.of, lambda view, given: view._replace(clip=given)),
+    "OpTensorViewSetDimensionNV": _changing(
+        _TensorView.of, lambda view, given: (given, _dense_strides(given), view.clip)
+    ),
+    "OpTensorViewSetStrideNV": _changing(_TensorView.of, lambda view, given: view._replace(strides=given)),
+    "OpTensorViewSetClipNV": _changing(_TensorView.of, lambda view, given: view._replace(clip=given)),
     "OpCooperativeMatrixLoadTensorNV": _load,
     "OpCooperativeMatrixStoreTensorNV": _store,
 }
