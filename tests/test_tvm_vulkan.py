@@ -66,7 +66,7 @@ def test_searches_through_tvms_rpc_server(tmp_path):
         np.testing.assert_allclose(machine.get_outputs("main").numpy(), kernels.model_reference(x), rtol=1e-3)
 
     try:
-        note, diagnosis = failure_of(remote_softmax)
+        note, _ = failure_of(remote_softmax)
     finally:
         server.terminate()
     assert "Rewriting softmax_kernel" in note

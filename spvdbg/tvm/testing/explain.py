@@ -151,7 +151,7 @@ class Explainer:
             )
         if made := next((each for each in survey.of_kind(NonFinite) if each.case is found.case), None):
             yield "The infinity's way to the output", handover.measures.way_to_the_output(survey, made)
-        if not made or not made.is_overflow:
+        if not made or made.made_by != "overflow":
             yield "First NaN or inf", handover.measures.first_non_finite
         if found.verdict == "definition-mismatch" and not self._recorded.intermediates and len(handover.shaders) > 1:
             yield "To learn where", "Give spvdbg.expect the reference's intermediate results."

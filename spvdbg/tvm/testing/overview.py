@@ -61,7 +61,7 @@ class Measures:
         return "\n".join([written, *(f"Its input {buffers[each].name} held one." for each in held)])
 
     def magnitudes(self, survey: Survey) -> tuple[Magnitude, ...]:
-        overflows = {each.place.launch for each in survey.of_kind(NonFinite) if each.is_overflow}
+        overflows = {each.place.launch for each in survey.of_kind(NonFinite) if each.made_by == "overflow"}
         layers: dict[str, Magnitude] = {}
         for launch in (each for each in survey.launches if each.place.launch in self._written):
             layer, written = launch.place.layer or launch.entry, self._written[launch.place.launch]
