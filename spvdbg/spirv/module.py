@@ -154,6 +154,14 @@ class Module(Displayed):
         """From OpName, else the friendly ids of the assembly that this was read from."""
         return self._spellings | {each.id_at(0): unquote(each.literal_at(1)) for _, each in self.find("OpName")}
 
+    @cached_property
+    def non_semantic(self) -> frozenset[int]:
+        """The positions of OpLine, OpNoLine and the instructions of NonSemantic sets. They change no result."""
+        sets = {each.result for _, each in self.find("OpExtInstImport") if "NonSemantic." in each.literal_at(0)}
+        extended = self.find("OpExtInst", "OpExtInstWithForwardRefsKHR") if sets else ()
+        found = [*self.find("OpLine", "OpNoLine"), *(pair for pair in extended if pair[1].operands[0] in sets)]
+        return frozenset(position for position, _ in found)
+
     def find(self, *opcodes: str) -> Iterator[tuple[int, Instruction]]:
         return ((position, each) for position, each in enumerate(self.instructions) if each.opcode in opcodes)
 

@@ -181,6 +181,8 @@ def _read_functions(module: Module) -> Iterator[Function]:
 
 
 def _read_block(module: Module, start: int, end: int) -> BasicBlock:
+    while end in module.non_semantic:  # compilers put some after the terminator
+        end -= 1
     terminator, before = module.instructions[end], module.instructions[end - 1]
     targets = {"OpBranch": terminator.ids, "OpBranchConditional": terminator.ids[1:], "OpSwitch": terminator.ids[1:]}
     successors = tuple(dict.fromkeys(targets.get(terminator.opcode, ())))

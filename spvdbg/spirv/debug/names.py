@@ -1,0 +1,97 @@
+"""What the author calls each variable and value."""
+
+import re
+from functools import lru_cache
+
+from spvdbg.errors import MalformedModule
+from spvdbg.spirv.analysis.pointers import follow, is_pointer, member_of
+from spvdbg.spirv.debug.records import records_of
+from spvdbg.spirv.instruction import Instruction, unquote
+from spvdbg.spirv.module import Module
+
+# What glslang, DXC and Slang add to a name, and names of their own.
+_DECORATION = re.compile(r"\(.*|^(?:_dbgvar_|param\.var\.|in\.var\.|src\.)", re.DOTALL)
+_COMPILERS_OWN = re.compile(r"param|temp|indexable|__member\d+|temp\.var\..*")
+_DEEPEST_INDEX = 2
+_UNKNOWN_INDEX = "..."
+
+
+class AuthorsNames:
+    """From debug information, else from OpName and OpMemberName."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._records = records = records_of(module)
+        self._names = {id_: _cleaned(name) for id_, name in module.names.items()}
+        self._members = {
+            (each.id_at(0), int(each.literal_at(1))): _cleaned(unquote(each.literal_at(2)))
+            for _, each in module.find("OpMemberName")
+        }
+        # Of the variables that one value is given to, the first is where it was computed.
+        for _, each in reversed(list(records.find("DebugGlobalVariable", "DebugDeclare", "DebugValue"))):
+            name, target = self._described_by(each)
+            if name and target and target.result and (target.opcode == "OpVariable" or self._is_computed(target)):
+                self._names[target.result] = name
+
+    def of(self, id_: int) -> str | None:
+        """`sum` for a variable or a value that it holds. `shape.width` or `tile[row][...]` for a pointer or a load."""
+        try:
+            return self._spelled(id_, _DEEPEST_INDEX)
+        except MalformedModule:
+            return None
+
+    def assigned_at(self, position: int) -> tuple[str, int] | None:
+        """The name and the value, if this instruction is an OpStore or a DebugValue that gives one to the other."""
+        each = self._module.instructions[position]
+        if each.opcode == "OpStore":
+            return (name, each.id_at(1)) if (name := self.of(each.id_at(0))) else None
+        name, value = self._described_by(each) if self._records.kind(each) == "DebugValue" else (None, None)
+        return (name, value.result) if name and value and value.result else None
+
+    def _described_by(self, record: Instruction) -> tuple[str | None, Instruction | None]:
+        records = self._records
+        if records.kind(record) == "DebugGlobalVariable":
+            return records.string(record, 0), records.argument(record, 7)
+        variable, is_part = records.argument(record, 0), records.argument(record, 3) is not None
+        return records.string(variable, 0) if variable and not is_part else None, records.argument(record, 1)
+
+    def _is_computed(self, value: Instruction) -> bool:
+        """A constant is shared by everything that has its value."""
+        return self._module.positions[value.result or 0] > self._module.body_start
+
+    def _spelled(self, id_: int, depth: int) -> str | None:
+        if name := self._names.get(id_):
+            return name
+        made = self._module.definition(id_)
+        pointer = made.id_at(0) if made.opcode == "OpLoad" else id_
+        if not is_pointer(self._module, pointer):
+            return None
+        path = follow(self._module, pointer)
+        name = self._names.get(path.root, "")
+        for index in path.indices:
+            if index.within.kind == "struct":
+                member = self._members.get((index.within.id, member_of(self._module, index)))
+                if not member and len(index.within.parts) > 1:
+                    return None
+                name = ".".join(filter(None, [name, member]))
+            elif not name:
+                return None
+            elif index.within.kind == "vector" and (lane := self._module.constant(index.id)) in range(4):
+                name += "." + "xyzw"[int(lane or 0)]
+            else:
+                name += f"[{self._index(index.id, depth)}]"
+        return name or None
+
+    def _index(self, id_: int, depth: int) -> str:
+        if self._module.definition(id_).opcode == "OpConstant":
+            return str(self._module.constant(id_))
+        return (self._spelled(id_, depth - 1) if depth else None) or _UNKNOWN_INDEX
+
+
+@lru_cache(maxsize=64)
+def names_of(module: Module) -> AuthorsNames:
+    return AuthorsNames(module)
+
+
+def _cleaned(name: str) -> str:
+    return "" if _COMPILERS_OWN.fullmatch(name) else _DECORATION.sub("", name)
