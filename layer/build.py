@@ -36,7 +36,7 @@ def compiler_words(target: str, compiler: Sequence[str] = ()) -> list[str]:
     if not (package := importlib.util.find_spec("vulkan")) or not package.origin:
         raise OSError("the `vulkan` package, which has the header, is not installed")
     words = [*(compiler or [*_ZIG, "-target", target, "-O2", "-g0"]), "-std=gnu11", "-fvisibility=hidden", *_WARNINGS]
-    return [*words, "-isystem", str(Path(package.origin).parent)]
+    return [*words, "-I", str(SOURCES), "-isystem", str(Path(package.origin).parent)]
 
 
 def build(target: str, folder: Path = BUILT, compiler: Sequence[str] = ()) -> Path:
@@ -44,9 +44,8 @@ def build(target: str, folder: Path = BUILT, compiler: Sequence[str] = ()) -> Pa
     system = next(each for each in _SUFFIXES if each in target)
     folder.mkdir(parents=True, exist_ok=True)
     library = folder / f"spvdbg_layer.{_SUFFIXES[system]}"
-    # The loader unloads a layer with each instance, and the count of launches has to outlast that.
-    linking = ["-shared", "-o", str(library), *["-fPIC", "-Wl,-z,nodelete"] * (system == "linux")]
-    subprocess.run([*compiler_words(target, compiler), *linking, *map(str, sorted(SOURCES.glob("*.c")))], check=True)
+    linking = ["-shared", "-o", str(library), *(("-fPIC", "-ldl") if system == "linux" else ())]
+    subprocess.run([*compiler_words(target, compiler), *linking, *map(str, sorted(SOURCES.rglob("*.c")))], check=True)
     layer = {
         "name": "VK_LAYER_SPVDBG_record",
         "type": "GLOBAL",

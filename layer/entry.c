@@ -1,5 +1,18 @@
-/* Takes the layer's place between the loader and the driver. */
-#include "layer.h"
+#include "entry.h"
+
+#include "base/journal.h"
+#include "base/platform.h"
+#include "commands/barriers.h"
+#include "commands/bindings.h"
+#include "commands/command_buffers.h"
+#include "commands/launches.h"
+#include "commands/transfers.h"
+#include "commands/unfollowed.h"
+#include "describe.h"
+#include "queues/batches.h"
+#include "queues/mappings.h"
+#include "queues/signals.h"
+#include "queues/waits.h"
 
 typedef struct Instance {
     struct Instance *other;
@@ -15,29 +28,6 @@ typedef struct Instance {
 } Instance;
 
 static Instance *instances;
-static Device *devices;
-
-/* An instance shares it with its physical devices, and a device with its queues and command buffers. */
-static void *key_of(const void *dispatchable) { return *(void *const *)dispatchable; }
-
-uint64_t new_id(void) {
-    static uint64_t last;
-    return ++last;
-}
-
-Device *enter(const void *dispatchable) {
-    lock();
-    Device *device = devices;
-    while (device->key != key_of(dispatchable)) device = device->other;
-    return device;
-}
-
-void leave(Device **device) { unlock(); }
-
-Device *device_of(const void *dispatchable) {
-    LOCKED(dispatchable);
-    return device;
-}
 
 static Instance *instance_of(const void *dispatchable) {
     lock();
@@ -62,6 +52,7 @@ static VkResult on_CreateInstance(const VkInstanceCreateInfo *info, const VkAllo
     loader->link.instance = loader->link.instance->next;
     VkResult result = INSTANCE_CALL(&made, vkCreateInstance)(info, allocator, handle);
     if (result != VK_SUCCESS) return result;
+    stay_loaded();
     lock();
     uint32_t version = info->pApplicationInfo ? info->pApplicationInfo->apiVersion : 0;
     made.handle = *handle;
@@ -86,15 +77,21 @@ static void on_DestroyInstance(VkInstance handle, const VkAllocationCallbacks *a
     free(instance);
 }
 
-static PFN_vkVoidFunction next_function(Device *device, const char *name) {
-    static const char *const suffixes[] = {"KHR", "", "EXT"};
+/* These belong to an extension of the instance. The loader asks the instance for them, and may itself answer for a
+ * driver that lacks them. */
+static bool is_of_instance(const char *name) { return strstr(name, "DebugUtils"); }
+
+/* Under any of its names. NULL if the next layer has it under none. */
+static PFN_vkVoidFunction next_function(Device *device, const char *plain) {
+    char name[96];
+    snprintf(name, sizeof name, "vk%s", plain);
     PFN_vkVoidFunction found = NULL;
-    for (size_t i = 0; i < 3 && !found; i++) {
-        char whole[96];
-        snprintf(whole, sizeof whole, "vk%s%s", name, suffixes[i]);
-        found = device->function(device->handle, whole);
+    for (const Command *each = COMMANDS; each->name && !found; each++) {
+        if (!each->hook || strcmp(each->hook, plain)) continue;
+        found = device->function(device->handle, each->name);
+        if (!found && is_of_instance(plain)) found = device->instance_function(device->instance, each->name);
     }
-    return found;
+    return found ? found : device->function(device->handle, name);
 }
 
 static void describe(Instance *instance, VkPhysicalDevice physical, Device *device, const VkDeviceCreateInfo *info) {
@@ -102,14 +99,15 @@ static void describe(Instance *instance, VkPhysicalDevice physical, Device *devi
     VkPhysicalDeviceSubgroupProperties subgroups = {.sType = TYPE(PHYSICAL_DEVICE_SUBGROUP_PROPERTIES)};
     VkPhysicalDeviceProperties2 all = {.sType = TYPE(PHYSICAL_DEVICE_PROPERTIES_2), .pNext = &subgroups};
     instance->properties(physical, &all.properties);
-    if (MIN(instance->version, all.properties.apiVersion) >= vulkan_1_1)
+    if (instance->properties2 && MIN(instance->version, all.properties.apiVersion) >= vulkan_1_1)
         instance->properties2(physical, &all);
     instance->memory_properties(physical, &device->memory);
     lock();
     device->id = new_id();
-    device->other = devices;
-    devices = device;
+    add_device(device);
     tell_device(device, info, all.properties.deviceName, subgroups.subgroupSize);
+    const VkDeviceGroupDeviceCreateInfo *group = in_chain(info->pNext, TYPE(DEVICE_GROUP_DEVICE_CREATE_INFO));
+    if (group && group->physicalDeviceCount > 1) stop_recording(UNFOLLOWED);
     unlock();
 }
 
@@ -123,7 +121,8 @@ static VkResult on_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateI
     VkResult result = create(physical, info, allocator, handle);
     if (result != VK_SUCCESS) return result;
     Device *device = zeroed(sizeof *device);
-    *device = (Device){.handle = *handle, .key = key_of(*handle), .function = link.device_function, .epoch = 1};
+    *device = (Device){.handle = *handle, .key = key_of(*handle), .function = link.device_function,
+                       .instance = instance->handle, .instance_function = link.instance_function};
 #define LOAD(name, suffix) device->next.name = (PFN_vk##name##suffix)next_function(device, #name);
     HOOKS(LOAD) OTHER_CALLS(LOAD)
     describe(instance, physical, device, info);
@@ -131,27 +130,15 @@ static VkResult on_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateI
 }
 
 void on_DestroyDevice(VkDevice handle, const VkAllocationCallbacks *allocator) {
-    Device *device = enter(handle), **place = &devices;
+    if (!handle) return;
+    Device *device = enter(handle);
     drop_batches(device);
-    free_staging(device, &device->staging);
+    free_shared_staging(device);
     forget_all(device);
-    while (*place != device) place = &(*place)->other;
-    *place = device->other;
+    remove_device(device);
     unlock();
     device->next.DestroyDevice(handle, allocator);
     free(device);
-}
-
-void on_GetDeviceQueue(VkDevice handle, uint32_t family, uint32_t index, VkQueue *queue) {
-    LOCKED(handle);
-    device->next.GetDeviceQueue(handle, family, index, queue);
-    track_queue(device, *queue, family);
-}
-
-void on_GetDeviceQueue2(VkDevice handle, const VkDeviceQueueInfo2 *info, VkQueue *queue) {
-    LOCKED(handle);
-    device->next.GetDeviceQueue2(handle, info, queue);
-    track_queue(device, *queue, info->queueFamilyIndex);
 }
 
 VkResult on_SetDebugUtilsObjectName(VkDevice handle, const VkDebugUtilsObjectNameInfoEXT *info) {
@@ -161,21 +148,25 @@ VkResult on_SetDebugUtilsObjectName(VkDevice handle, const VkDebugUtilsObjectNam
         free(object->name);
         object->name = duplicate_text(info->pObjectName);
     }
-    return device->next.SetDebugUtilsObjectName(handle, info);
+    return device->next.SetDebugUtilsObjectName ? device->next.SetDebugUtilsObjectName(handle, info) : VK_SUCCESS;
 }
 
-static bool is_spelling_of(const char *name, const char *plain) {
-    size_t length = strlen(plain);
-    if (strncmp(name, plain, length)) return false;
-    return !name[length] || !strcmp(name + length, "KHR") || !strcmp(name + length, "EXT");
+/* What the program gets in place of the next layer's function. One that is missing there stays missing. */
+static PFN_vkVoidFunction offered(const char *name, PFN_vkVoidFunction next) {
+    const Command *known = next ? command_named(name) : NULL;
+    const char *hook = known ? known->hook : NULL;
+#define OFFER(plain, suffix) if (hook && !strcmp(hook, #plain)) return (PFN_vkVoidFunction)on_##plain;
+    HOOKS(OFFER)
+    if (!next || strncmp(name, "vkCmd", strlen("vkCmd"))) return next;
+    lock();
+    PFN_vkVoidFunction own = stand_in_for(name);
+    unlock();
+    return own ? own : next;
 }
 
 static PFN_vkVoidFunction device_function(VkDevice handle, const char *name) {
     if (!strcmp(name, "vkGetDeviceProcAddr")) return (PFN_vkVoidFunction)device_function;
-    PFN_vkVoidFunction next = device_of(handle)->function(handle, name);
-#define OFFER(plain, suffix) if (next && is_spelling_of(name, "vk" #plain)) return (PFN_vkVoidFunction)on_##plain;
-    HOOKS(OFFER)
-    return next;
+    return offered(name, device_of(handle)->function(handle, name));
 }
 
 static PFN_vkVoidFunction instance_function(VkInstance handle, const char *name) {
@@ -186,9 +177,7 @@ static PFN_vkVoidFunction instance_function(VkInstance handle, const char *name)
     if (!strcmp(name, "vkCreateDevice")) return (PFN_vkVoidFunction)on_CreateDevice;
     Instance *instance = handle ? instance_of(handle) : NULL;
     PFN_vkVoidFunction next = instance ? instance->function(handle, name) : NULL;
-    /* These belong to an extension of the instance, so the loader asks for them here. */
-    OFFER(SetDebugUtilsObjectName, ) OFFER(CmdBeginDebugUtilsLabel, ) OFFER(CmdEndDebugUtilsLabel, )
-    return next;
+    return is_of_instance(name) ? offered(name, next) : next;
 }
 
 #ifdef _WIN32

@@ -19,8 +19,8 @@ from spvdbg import SpvdbgError, load_case, open_device, save_case
 from spvdbg.devices import driver
 from spvdbg.output import JOURNALS, publishing
 from spvdbg.record import environment
+from tests.hosts.running import CURRENT, SEARCH_PATH, host, numbers, record
 from tests.support import SHADERS, current_manifest, spvdbg, spvdbg_command, spvdbg_json
-from tests.test_record import CURRENT, SEARCH_PATH, host, numbers, record
 
 pytestmark = pytest.mark.slow
 PLAIN = SHADERS / "softmax-dynamic"

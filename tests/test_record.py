@@ -5,48 +5,21 @@ import os
 import signal
 import subprocess
 import sys
-import sysconfig
 import zipfile
 
 import numpy as np
 import pytest
 
-from layer.build import SOURCES, build, compiler_words, own_target
 from spvdbg import SpvdbgError, bisect, load_case, save_case
 from spvdbg.case.steps import Barrier, Copy, Fill
 from spvdbg.comparison.playback import as_recorded
 from spvdbg.diagnose.run import run_case
-from spvdbg.record.environment import Selection, layer_environment
 from spvdbg.report.listing import linked_listings
 from spvdbg.report.markdown import as_markdown
-from tests.support import ROOT, current_manifest, spvdbg, spvdbg_command, spvdbg_json
+from tests.hosts.running import CURRENT, SEARCH_PATH, host, numbers, plain_output, record, recorded
+from tests.support import ROOT, spvdbg_command, spvdbg_json
 
 pytestmark = pytest.mark.slow
-SEARCH_PATH = {"PYTHONPATH": str(ROOT), "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
-CURRENT = {"VK_ICD_FILENAMES": current_manifest(), "XDG_RUNTIME_DIR": "/tmp"}
-
-
-def host(*words):
-    return [sys.executable, "-m", "tests.hosts", *words]
-
-
-def record(folder, command, *options, status=0, **environment):
-    done = spvdbg("record", "--out", folder, *options, "--", *command, **SEARCH_PATH, **environment)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def recorded(folder, *words, options=(), status=0, **environment):
-    record(folder, host(*words), *options, status=status, **environment)
-    return load_case(folder)
-
-
-def numbers(case):
-    return [each.number for each in case.recording.launches]
-
-
-def plain_output(command, **environment):
-    return subprocess.run(command, env=os.environ | SEARCH_PATH | environment, capture_output=True, text=True).stdout
 
 
 @pytest.mark.parametrize(
@@ -59,6 +32,9 @@ def plain_output(command, **environment):
         ("barrier_with_a_hole", "invalid-launch", "both really touch y[32]"),
         ("event_set_too_early", "invalid-launch", "signal for vkCmdWaitEvents is given before launch 0"),
         ("wait_for_an_earlier_value", "invalid-launch", "signal for a semaphore is given before launch 0"),
+        ("wait_on_an_older_fence", "invalid-launch", "signal for vkWaitForFences is given before launch 0"),
+        ("host_write_in_flight", "invalid-launch", "The host writes bytes of x that launch 1"),
+        ("copy_past_its_buffer", "invalid-launch", "writes 512 bytes from offset 0 of its target, which has only 508"),
         ("constant_of_one_byte", "invalid-launch", "SpecId 0 is given size 1"),
         ("broken_chain", "invalid-launch", "too narrow a barrier"),
         ("write_after_read", "invalid-launch", "that launch 0 (vkCmdDispatch) reads"),
@@ -116,7 +92,7 @@ def test_child_processes_are_recorded_in_order_and_input_gets_through(tmp_path):
 
 def test_a_program_that_is_killed_leaves_what_it_did(tmp_path, reference):
     found = bisect(recorded(tmp_path, "dies_after", status=128 + signal.SIGKILL), reference)
-    assert found.verdict == "pass" and "signal 9" in found.evidence[-1]
+    assert found.verdict == "unknown" and found.coverage.right == 2 and "signal 9" in found.evidence[-1]
 
 
 def test_a_launch_that_crashes_the_driver_is_in_the_recording(tmp_path, system_lavapipe):
@@ -137,7 +113,7 @@ def test_ctrl_c_ends_the_program_and_keeps_the_recording(tmp_path):
 def test_a_full_disk_keeps_the_start_and_leaves_the_program_alone(tmp_path, reference):
     assert record(tmp_path, host("model_on_a_full_disk")).stdout == plain_output(host("model"))
     found = bisect(case := load_case(tmp_path), reference)
-    assert numbers(case) == [0, 1] and found.verdict == "pass" and "disk was full" in found.evidence[-1]
+    assert numbers(case) == [0, 1] and found.verdict == "unknown" and "disk was full" in found.evidence[-1]
 
 
 @pytest.mark.parametrize(
@@ -146,16 +122,10 @@ def test_a_full_disk_keeps_the_start_and_leaves_the_program_alone(tmp_path, refe
 )
 def test_a_selection_has_its_real_inputs_and_weights_are_stored_once(options, kept, megabytes, tmp_path, reference):
     case = recorded(tmp_path, "model", options=options)
-    assert numbers(case) == list(kept) and bisect(case, reference).verdict == "pass"
+    found = bisect(case, reference)
+    assert numbers(case) == list(kept) and found.coverage.right + found.coverage.permitted == len(kept)
+    assert found.verdict == ("unknown" if options else "pass")
     assert megabytes - 1 < sum(each.stat().st_size for each in tmp_path.rglob("*")) / 1e6 < megabytes
-
-
-def test_what_the_layer_cannot_follow_is_named_and_is_no_pass(tmp_path, reference):
-    found = bisect(recorded(tmp_path, "launch_from_a_base"), reference)
-    assert (
-        found.verdict == "unknown"
-        and "Launch 1 was not checked: the layer can't follow workgroups" in found.evidence[-1]
-    )
 
 
 @pytest.mark.parametrize(
@@ -200,32 +170,8 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
         case.first_launches
     )
     if verdict == "driver-bug":
-        assert f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.place.launch != found.launch
+        assert (
+            f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.launch == found.place.launch > 0
+        )
         _, glsl = linked_listings(found.shader, found.entry, found.positions)
         assert all("<" in each.text for each in glsl if each.sign == ">")
-
-
-def test_the_layer_is_clean_under_the_sanitizers(tmp_path):
-    build(own_target(), tmp_path, ["cc", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"])
-    runtime = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
-    environment = layer_environment(tmp_path, Selection()) | SEARCH_PATH | {"VK_ADD_LAYER_PATH": str(tmp_path)}
-    environment |= {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    for name in ("everything", "stray_address", "unordered_indirect", "barrier_for_too_few_bytes", "model"):
-        done = subprocess.run(host(name, "clean"), env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-    assert sum('"finished"' in each.read_text() for each in tmp_path.glob("*.jsonl")) == 5
-
-
-@pytest.mark.parametrize(
-    ("target", "magic"), [("aarch64-linux-gnu.2.17", b"\x7fELF"), ("aarch64-macos.11.0", b"\xcf\xfa")]
-)
-def test_the_layer_builds_for_other_systems(target, magic, tmp_path):
-    library = build(target, tmp_path).read_bytes()
-    assert library.startswith(magic) and b"vkNegotiateLoaderLayerInterfaceVersion" in library
-
-
-def test_the_layer_compiles_for_windows(tmp_path):
-    """To link it, Zig would first spend minutes on a C library."""
-    for source in SOURCES.glob("*.c"):
-        subprocess.run([*compiler_words("x86_64-windows-gnu"), "-c", source, "-o", tmp_path / "part.obj"], check=True)
-    assert (tmp_path / "part.obj").read_bytes().startswith(b"\x64\x86")

@@ -10,9 +10,9 @@ from spvdbg.case.model import Enabled
 from spvdbg.case.recording import Recorded, Recording
 from spvdbg.case.steps import HostWrite
 from spvdbg.diagnose.run import run_case
+from tests.hosts.running import CURRENT, recorded
 from tests.planted.fault import floats, kernel
 from tests.support import current_manifest, one_launch, spvdbg, spvdbg_json, unwritten
-from tests.test_record import CURRENT, recorded
 
 pytestmark = pytest.mark.slow
 

@@ -73,7 +73,7 @@ set_up() {
     [[ $home == "$root" ]] || rm -rf "$venv"
     find_missing
     install_missing
-    for source in "$root"/layer/*.[ch]; do # installing builds the layer
+    for source in "$root"/layer/*.[ch] "$root"/layer/*/*.[ch]; do # installing builds the layer
         [[ $source -nt $venv/installed-pyproject.toml ]] && rm -f "$venv/installed-pyproject.toml"
     done
     pip_install pyproject.toml --editable "$root"

@@ -87,6 +87,8 @@ class LaunchStep(_TaggedStep, tag="launch"):
     subgroup_size: _Word | None = None
     full_subgroups: bool = False
     varying_subgroups: bool = False
+    first_group: tuple[_Word, _Word, _Word] | None = None
+    disabled: tuple[Annotated[str, Meta(pattern=r"^\w+\Z")], ...] = ()
 
 
 class CopyStep(_TaggedStep, tag="copy"):
@@ -187,6 +189,7 @@ _SPELLINGS = {
     "blob": "A blob goes by the SHA-256 of its bytes, in lower-case hex.",
     "features": "Spell a feature as Vulkan does: robustBufferAccess.",
     "extensions": "Name Vulkan's extension, not SPIR-V's: VK_KHR_16bit_storage.",
+    "disabled": "Spell each as `enabled` does: robustBufferAccess.",
     "stages": "Spell a stage as COMPUTE_SHADER or TRANSFER.",
     "access": "Spell an access as SHADER_WRITE or TRANSFER_READ.",
 }

@@ -55,6 +55,11 @@ class Case:
         """The buffers that are no range of another."""
         return {name: each for name, each in self.buffers.items() if each.memory is None}
 
+    def enabled_for(self, launch: Launch) -> Enabled | None:
+        if self.enabled is None or not launch.disabled:
+            return self.enabled
+        return Enabled(self.enabled.features - launch.disabled, self.enabled.extensions - launch.disabled)
+
     def span(self, buffer: str) -> Span:
         return span_of(self.buffers, buffer)
 

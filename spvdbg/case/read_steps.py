@@ -27,11 +27,11 @@ class StepReader:
         self._folder = folder
         self._launches: dict[Launch, Launch] = {}
 
-    def read(self, entries: list[StepEntry], source: object) -> list[Step]:
+    def read(self, entries: list[StepEntry], source: object, *, needs_launch: bool = True) -> list[Step]:
         launches = sum(isinstance(each, LaunchStep) for each in entries)
         limits.LAUNCHES.check(launches, source)
         limits.STEPS.check(len(entries), source)
-        if not launches:
+        if needs_launch and not launches:
             raise SpvdbgError(f'{source} has no launch. Add a step with "step": "launch".')
         noun = "launch" if launches == len(entries) else "step"
         return [self._step(each, f"{source}: {noun} {index}") for index, each in enumerate(entries)]
@@ -55,6 +55,8 @@ class StepReader:
 
     def _launch(self, entry: LaunchStep, subject: str) -> Launch:
         limits.WORKGROUPS.check(math.prod(filter(None, entry.groups)), subject)
+        if any(first + count > 2**31 for first, count in zip(entry.first_group or (), entry.groups, strict=False)):
+            raise SpvdbgError(f"{subject} has workgroups whose numbers pass 2**31. Check its `first_group`.")
         self._check_names(entry.bindings, subject)
         pushed = from_hex(entry.push_constants, f"{subject}: push_constants")
         limits.PUSH_CONSTANT_BYTES.check(len(pushed), subject)
@@ -74,6 +76,8 @@ class StepReader:
             entry.subgroup_size,
             entry.full_subgroups,
             entry.varying_subgroups,
+            entry.first_group or (0, 0, 0),
+            frozenset(entry.disabled),
         )
 
     def _views(self, entry: LaunchStep, subject: str) -> tuple[View, ...]:

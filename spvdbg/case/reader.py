@@ -72,7 +72,9 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
     source = folder.path / manifest_name
     manifest = parse_manifest(text, source)
     buffers = declared_buffers(manifest.buffers, source)
-    steps = StepReader(buffers, folder).read(manifest.steps, source)
+    recorded = folder.read(RECORDING, limits.MANIFEST_BYTES)
+    # A recording may have no launch, if the layer could follow none. It still says what the program did.
+    steps = StepReader(buffers, folder).read(manifest.steps, source, needs_launch=recorded is None)
     enabled = manifest.enabled
     _check_spelling(enabled.features if enabled else (), source)
     case = Case(
@@ -85,12 +87,15 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
         stages=folder.read(STAGES, limits.STAGES_BYTES) or b"",
     ).with_steps(steps)
     case = replace(case, launches=_with_origins(case.launches, folder))
-    return case.with_recording(_recording(case, StepReader(buffers, folder), folder))
+    _check_disabled(case, source)
+    return (
+        case
+        if recorded is None
+        else case.with_recording(_recording(recorded, case, StepReader(buffers, folder), folder))
+    )
 
 
-def _recording(case: Case, reader: StepReader, folder: CaseFolder) -> Recording | None:
-    if (text := folder.read(RECORDING, limits.MANIFEST_BYTES)) is None:
-        return None
+def _recording(text: bytes, case: Case, reader: StepReader, folder: CaseFolder) -> Recording:
     source, advice = folder.path / RECORDING, "Copy the recording again, or remove that file to use it as a plain case."
     try:
         found = msgspec.json.decode(text, type=RecordingFile)
@@ -146,6 +151,13 @@ def _check_spelling(features: Iterable[str], source: Path) -> None:
     for each in features:
         if each not in _DECISIVE_FEATURES and (close := difflib.get_close_matches(each, _DECISIVE_FEATURES, 1, 0.9)):
             raise SpvdbgError(f"{source} enables {each!r}, which is no feature. Did you mean {close[0]!r}?")
+
+
+def _check_disabled(case: Case, source: Path) -> None:
+    """A name that is passed over here would leave a launch robust, and excuse its fault."""
+    enabled = case.enabled or Enabled()
+    if others := {name for each in case.launches for name in each.disabled} - enabled.features - enabled.extensions:
+        raise SpvdbgError(f"{source}: a launch disables {min(others)!r}, which `enabled` doesn't list. Check its name.")
 
 
 def _with_origins(launches: tuple[Launch, ...], folder: CaseFolder) -> tuple[Launch, ...]:

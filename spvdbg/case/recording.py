@@ -6,7 +6,21 @@ from typing import Any, Literal
 
 from spvdbg.case.steps import HostWrite
 
-CutShort = Literal["", "size", "disk", "memory", "lost", "steps", "launches", "selection", "killed", "torn"]
+CutShort = Literal[
+    "",
+    "size",
+    "disk",
+    "memory",
+    "lost",
+    "steps",
+    "launches",
+    "selection",
+    "host-accesses",
+    "unfollowed",
+    "killed",
+    "torn",
+]
+Problem = Literal["source-overrun", "target-overrun", "overlap"]
 WHY_CUT_SHORT: dict[CutShort, str] = {
     "size": "The recording ends early, at the size that --max-size allows.",
     "disk": "The recording ends early, because the disk was full.",
@@ -15,6 +29,8 @@ WHY_CUT_SHORT: dict[CutShort, str] = {
     "steps": "The recording ends early, at the limit on the number of steps.",
     "launches": "The recording ends early, at the limit on the number of launches.",
     "selection": "The recording has only the launches that --launches or --kernel chose.",
+    "host-accesses": "The recording has only the first 100,000 accesses by the host beside work in flight.",
+    "unfollowed": "The recording ends early, at a submission that the layer can't follow.",
     "killed": "The program was stopped before it had finished.",
     "torn": "The recording ends early, because its end was never written.",
 }
@@ -27,7 +43,7 @@ class Recorded:
     number: int
     """Among all of the program's dispatches, recorded or not."""
     results: tuple[HostWrite, ...] | None = field(default=None, repr=False)
-    """None if the program ended before the device did."""
+    """None if the program ended before the device did, or while the driver was compiling this launch's shader."""
     indirect: str | None = None
     """The buffer that its workgroup counts came from."""
     overlong: tuple[tuple[int, int, int], ...] = ()
@@ -56,12 +72,12 @@ class HostAccess:
 
 @dataclass(frozen=True)
 class InvalidTransfer:
-    """A copy, fill or update that Vulkan forbids. The steps have what it did to the bytes that are in its buffer."""
+    """A copy, fill or update that Vulkan forbids. It is no step: what it wrote comes as bytes that changed."""
 
     step: int
     """It came before this step, which may be one past the last."""
     command: str
-    problem: Literal["source-overrun", "target-overrun", "overlap"]
+    problem: Problem
     offset: int
     size: int
     buffer_size: int

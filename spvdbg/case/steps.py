@@ -46,6 +46,10 @@ class Launch:
     full_subgroups: bool = False
     varying_subgroups: bool = False
     """Whether the pipeline allows the subgroup size to vary. From SPIR-V 1.6 it may do so anyway."""
+    first_group: Triple = (0, 0, 0)
+    """The WorkgroupId that it counts from, as vkCmdDispatchBase gives it."""
+    disabled: frozenset[str] = frozenset()
+    """Features and extensions that the case enables, and that this launch's own device or pipeline doesn't."""
     origin: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """Facts by name about where in its program it comes from. No device looks at them."""
 

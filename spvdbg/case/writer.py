@@ -144,6 +144,8 @@ def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording
                 step.subgroup_size,
                 step.full_subgroups,
                 step.varying_subgroups,
+                step.first_group if any(step.first_group) else None,
+                tuple(sorted(step.disabled)),
             )
         case Copy():
             return CopyStep(step.source, step.target, step.size, step.source_offset, step.target_offset)

@@ -147,7 +147,7 @@ class Survey:
         for violation in (one for one in violations if one.is_note):
             self.notes.setdefault((shader, violation.rule), (marked.place, violation))
         broken = [one for one in violations if not one.is_note]
-        is_invalid = broken or any(not one.is_note for one in lint_module(shader, run.case.enabled))
+        is_invalid = broken or any(not one.is_note for one in lint_module(shader, run.case.enabled_for(each.launch)))
         if own.faults or broken:
             ways = {(one.kind, each.grade > Grade.PERMITTED) for one in own.faults} | {one.rule for one in broken}
             if self._is_first([(Flawed, shader, way) for way in ways]):

@@ -27,6 +27,7 @@ OFF_UNLESS_ASKED_FOR = frozenset(
         *("robustBufferAccess", "robustBufferAccess2", "robustImageAccess2", "nullDescriptor", "maintenance8"),
         *("scalarBlockLayout", "uniformBufferStandardLayout", "workgroupMemoryExplicitLayoutScalarBlockLayout"),
         *("cooperativeMatrixRobustBufferAccess", "bufferDeviceAddressCaptureReplay", "bufferDeviceAddressMultiDevice"),
+        "pipelineRobustness",
     }
 )
 """As in TVM. Most would excuse a fault that the user's own program suffers from."""

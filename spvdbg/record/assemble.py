@@ -5,20 +5,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import msgspec
 
-from spvdbg import limits
-from spvdbg.case.buffers import Buffer, linked
+from spvdbg.case.buffers import linked
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.recording import WHY_CUT_SHORT, CutShort, Recording
+from spvdbg.case.steps import Launch, Step
 from spvdbg.devices.driver import Driver
 from spvdbg.devices.outcome import DeviceInfo
-from spvdbg.devices.vulkan.features import feature_names
 from spvdbg.errors import SpvdbgError
+from spvdbg.record.enabled import of_device
 from spvdbg.record.journal import Event, Journal, text_of
-from spvdbg.record.steps import Converted, Converter
+from spvdbg.record.steps import Converted, Draft, JournalConverter
 
 _USUAL_SUBGROUP_SIZE = 32
 _FIRST_WINDOWS_EXCEPTION = 0xC0000000
@@ -26,30 +25,58 @@ _FIRST_WINDOWS_EXCEPTION = 0xC0000000
 
 def assemble(journals: Sequence[Journal], status: int | None) -> Case:
     """`status` is the program's, as `subprocess` gives it. It is None if nobody saw the program end."""
-    devices = [device for journal in journals for device in _devices_launched_on(journal)]
-    reasons: list[CutShort] = [each.stopped for each in journals if each.stopped]
-    if not devices:
+    reasons: list[CutShort] = [reason for each in journals for reason in (each.stopped, *each.partial) if reason]
+    if not (devices := [device for journal in journals for device in _devices_used(journal)]):
         raise SpvdbgError(" ".join(["No dispatch was recorded.", *_remarks(reasons, status), _likely_cause(journals)]))
     name = Counter(each.name for each in devices).most_common(1)[0][0]
-    used = list({id(each): each for each in devices if each.name == name}.values())
-    buffers: dict[str, Buffer] = {}
-    steps: list[Converted] = []
-    gaps: dict[str, tuple[int, ...]] = {}
-    for index, journal in enumerate(journals):
-        converter = Converter(journal, text_of(name), buffers, sum(each.launches for each in journals[:index]))
-        steps += islice(converter, limits.STEPS.most - len(steps))
-        gaps |= {what: (*gaps.get(what, ()), *numbers) for what, numbers in converter.gaps.items()}
-    if len(steps) == limits.STEPS.most:
-        reasons.append("steps")
-    if not (launches := tuple(each.recorded for each in steps if each.recorded)):
-        raise SpvdbgError(f"No dispatch could be recorded: the layer can't follow {', or '.join(gaps)}.")
-    case = Case(linked(buffers), (), enabled=_enabled(used)).with_steps(each.step for each in steps)
-    device = msgspec.json.decode(msgspec.json.encode(_described(used[0]), order="deterministic"))
-    remarks = _remarks(reasons, status)
+    device = next(each for each in devices if each.name == name)
+    draft = Draft(text_of(name))
+    converters = [JournalConverter(each, draft) for each in journals]
+    for converter in converters:
+        converter.add_steps()
+    for converter in converters:  # last, since nothing after a launch that never finished can be checked
+        converter.add_uncompiled()
+    if draft.cut_short:
+        reasons.append(draft.cut_short)
+    remarks = *_of_other_commands(journals), *_remarks(reasons, status)
     if status is None or status < 0 or status >= _FIRST_WINDOWS_EXCEPTION:
         reasons.append("killed")
-    commands = tuple(each.command for each in steps)
-    return case.with_recording(Recording(device, launches, commands, gaps, remarks, reasons[0] if reasons else ""))
+    recording = Recording(
+        msgspec.json.decode(msgspec.json.encode(_described(device), order="deterministic")),
+        tuple(each.recorded for each in draft.steps if each.recorded),
+        tuple(each.command for each in draft.steps),
+        {what: tuple(numbers) for what, numbers in draft.gaps.items()},
+        remarks,
+        reasons[0] if reasons else "",
+        tuple(each.queue for each in draft.steps),
+        tuple(draft.host_accesses),
+        tuple(draft.invalid_transfers),
+    )
+    return _case(draft, device).with_recording(recording)
+
+
+def _case(draft: Draft, device: Event) -> Case:
+    """It enables all that any launch had, and each launch lists what it lacked of that."""
+    own = {each.enabled for each in draft.steps if each.enabled} or {of_device(device)}
+    features = frozenset(name for each in own for name in each.features)
+    extensions = frozenset(name for each in own for name in each.extensions)
+    lacking = {each: (features - each.features) | (extensions - each.extensions) for each in own}
+
+    def with_own_features(converted: Converted) -> Step:
+        if isinstance(converted.step, Launch) and converted.enabled and lacking[converted.enabled]:
+            return replace(converted.step, disabled=lacking[converted.enabled])
+        return converted.step
+
+    case = Case(linked(draft.buffers), (), enabled=Enabled(features, extensions))
+    return case.with_steps(map(with_own_features, draft.steps))
+
+
+def _of_other_commands(journals: Sequence[Journal]) -> Iterator[str]:
+    if names := sorted({name for each in journals for name in each.other_commands}):
+        yield (
+            f"The program also uses {', '.join(names)}. Launches are checked on the bytes that these left, "
+            "but a barrier that is missing beside them would not be found."
+        )
 
 
 def _remarks(reasons: Sequence[CutShort], status: int | None) -> tuple[str, ...]:
@@ -63,16 +90,20 @@ def _remarks(reasons: Sequence[CutShort], status: int | None) -> tuple[str, ...]
     return tuple(remarks)
 
 
-def _devices_launched_on(journal: Journal) -> Iterator[Event]:
+def _devices_used(journal: Journal) -> Iterator[Event]:
+    """One for each launch. That of a launch with a gap is not known, and taken to be the first."""
     first = next((each for each in journal.objects.values() if each.event == "device"), None)
-    for launch in (each.event for each in journal.steps if each.event.event == "launch" and first):
-        pipeline = journal.objects.get(launch.pipeline)
-        yield from filter(None, [journal.objects[pipeline.device] if pipeline else first])
+    for launch in (each.event for each in journal.steps if each.event.event == "launch"):
+        if device := journal.objects[journal.objects[launch.pipeline].device] if launch.pipeline else first:
+            yield device
+    yield from (journal.objects[each.device] for each in journal.uncompiled)
 
 
 def _likely_cause(journals: Sequence[Journal]) -> str:
-    if any(each.stopped for each in journals):
+    if any(each.stopped in ("size", "disk", "memory", "steps") for each in journals):
         return "Make more room, or choose later launches or fewer kernels with --launches or --kernel."
+    if any(each.stopped in ("lost", "unfollowed", "torn") for each in journals):
+        return "That was before its first launch had finished."
     if launches := sum(each.launches for each in journals):
         return f"The program made {launches:,}, and --launches or --kernel chose none of them."
     if any(each.objects for each in journals):
@@ -83,19 +114,6 @@ def _likely_cause(journals: Sequence[Journal]) -> str:
         "The program never started Vulkan through the system's loader. Check that it is built with Vulkan and told "
         "to use it, and that it doesn't run in a container, under sudo or with its environment cleared."
     )
-
-
-def _enabled(devices: Sequence[Event]) -> Enabled:
-    names = feature_names()
-    features = (
-        name
-        for each in devices
-        for type_, flags in each.features.items()
-        for name, flag in zip(names[type_], flags, strict=True)
-        if flag == "1"
-    )
-    extensions = (name for each in devices for name in each.extensions if name.replace("_", "").isalnum())
-    return Enabled(frozenset(features), frozenset(name for name in extensions if name.startswith("VK_")))
 
 
 def _described(device: Event) -> DeviceInfo:

@@ -59,6 +59,8 @@ def layer_environment(journals: Path, selection: Selection, scratch: Path | None
         "SPVDBG_STOP": str(most if selection.stop is None else min(most, selection.stop)),
         "SPVDBG_KERNELS": "\n".join(selection.kernels),
         "SPVDBG_MOST_BYTES": str(selection.most_bytes),
+        "SPVDBG_MOST_LAUNCHES": str(limits.LAUNCHES.most),
+        "SPVDBG_MOST_STEPS": str(limits.STEPS.most),
         "SPVDBG_FEATURES": " ".join(f"{type_} {len(names)}" for type_, names in feature_names().items()),
     }
 

@@ -1,5 +1,6 @@
-"""Reads what the layer wrote for one process, as far as it is whole. layer/tell.c is the other end."""
+"""Reads what the layer wrote for one process, as far as it is whole. docs/layer.md lists the events."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.blobs import mapped
-from spvdbg.case.recording import CutShort
+from spvdbg.case.recording import CutShort, Problem
 
 
 class Use(msgspec.Struct):
@@ -28,6 +29,12 @@ class Constant(msgspec.Struct):
     hex: str
 
 
+class InlineBlock(msgspec.Struct):
+    set: int
+    binding: int
+    hex: str
+
+
 class Event(msgspec.Struct):
     """Each kind has only some of the fields."""
 
@@ -39,11 +46,13 @@ class Event(msgspec.Struct):
     subgroup_size: int = 0
     features: dict[int, str] = {}
     extensions: list[str] = []
-    # A pipeline.
+    # A shader or a pipeline.
     device: int = 0
     shader: int = 0
     entry: str = ""
-    full_subgroups: int = 0
+    stage_flags: int = 0
+    storage_robustness: int = 0
+    uniform_robustness: int = 0
     constants: list[Constant] = []
     # Bytes, which lie `at` a place in the data file.
     memory: int = 0
@@ -53,10 +62,13 @@ class Event(msgspec.Struct):
     # A step.
     step: int = 0
     command: str = ""
+    queue: int = 0
+    """0 for the host."""
     uses: list[Use] = []
     hex: str = ""
     word: int = 0
     signalled_at: int = 0
+    signalled_by: int = 0
     source_stages: int = 0
     source_access: int = 0
     target_stages: int = 0
@@ -68,6 +80,11 @@ class Event(msgspec.Struct):
     label: str = ""
     gap: str = ""
     groups: tuple[int, int, int] = (0, 0, 0)
+    first_group: tuple[int, int, int] = (0, 0, 0)
+    blocks: list[InlineBlock] = []
+    # A transfer that Vulkan forbids.
+    problem: Problem = "overlap"
+    buffer_size: int = 0
 
 
 @dataclass
@@ -88,70 +105,94 @@ class Journal:
         """Devices, shaders and pipelines."""
         self.steps: list[Told] = []
         self.launches = 0
-        """All that the process ran, recorded or not."""
+        """All that the process made, recorded or not, until the layer stopped."""
         self.stopped: CutShort = ""
         """Why the layer stopped early."""
-        self._told: dict[int, Told] = {}
-        self._writes: dict[int, list[Event]] = {}
-        self._running: list[Told] = []
+        self.partial: list[CutShort] = []
+        """Why it left something out, and went on."""
+        self.other_commands: list[str] = []
+        """Those that may write to buffers, and are no steps. What they wrote comes as bytes that changed."""
+        self.between: dict[int, list[Event]] = defaultdict(list)
+        """The host's accesses and forbidden transfers, by the number of the step that they came before."""
+        self._compiling: dict[int, None] = {}
+        self._refused: dict[int, None] = {}
+        self._writes: dict[int, list[Event]] = defaultdict(list)
+        self._running = range(0)
+        """The numbers of the steps that were last submitted."""
         self._read(lines)
+        self._drop_unfinished()
 
     def bytes_of(self, event: Event) -> Array:
         return self._data[event.at : event.at + event.size]
 
+    @property
+    def uncompiled(self) -> list[Event]:
+        """The shaders and pipelines that the driver never came back from, or refused after the last launch."""
+        return [] if self.stopped else [self.objects[each] for each in (*self._refused, *self._compiling)]
+
     def _read(self, lines: Path) -> None:
-        decoder, is_whole = msgspec.json.Decoder(Event), True
+        decoder = msgspec.json.Decoder(Event)
         with lines.open("rb") as stream:
             for line in stream:
                 try:
-                    event = decoder.decode(line)
-                except msgspec.DecodeError:
-                    is_whole = False
-                    continue
-                is_whole &= event.at + event.size <= self._data.size
-                if event.event == "stopped":
-                    self.stopped = event.reason
-                elif is_whole:
-                    self._take(event)
-        if not is_whole and not self.stopped:
-            self.stopped = "torn"
-        # Without its results, a step is kept only if the device was still at work on it.
-        running = {each.event.step for each in self._running} if self.stopped in ("", "lost") else set()
-        for index, each in enumerate(self.steps):
-            is_unknown = each.event.command == "vkCmdDispatchIndirect" and self._follows_work(each)
-            if (
-                not each.is_finished
-                and each.event.event != "barrier"
-                and (each.event.step not in running or is_unknown)
-            ):
-                del self.steps[index:]
-                break
+                    self._take(decoder.decode(line))
+                except (msgspec.DecodeError, LookupError):  # It was being written, or names what never was.
+                    self.stopped = self.stopped or "torn"
+                    return
 
-    def _follows_work(self, step: Told) -> bool:
-        """In the command buffer that was running, so that its workgroup counts may have changed unseen."""
-        return not step.is_finished and any(
-            each.event.step < step.event.step and each.event.event != "barrier" for each in self._running
-        )
+    def _drop_unfinished(self) -> None:
+        """Without its results, a step is kept only if the device was still at work on it."""
+        running = self._running if self.stopped in ("", "lost") else range(0)
+        follows_work = False
+        for index, each in enumerate(self.steps):
+            if each.is_finished or each.event.event == "barrier":
+                continue
+            # The work before it may have changed an indirect launch's workgroup counts unseen.
+            if each.event.step not in running or (follows_work and each.event.command == "vkCmdDispatchIndirect"):
+                del self.steps[index:]
+                self.stopped = self.stopped or "torn"
+                return
+            follows_work = True
 
     def _take(self, event: Event) -> None:
+        if event.event in ("shader", "write", "result") and event.at + event.size > self._data.size:
+            raise IndexError("its bytes were never written")
         match event.event:
+            case "stopped":
+                self.stopped = event.reason
+            case "partial":
+                self.partial.append(event.reason)
+            case "other":
+                self.other_commands.append(event.command)
             case "device" | "shader" | "pipeline":
                 self.objects[event.id] = event
+            case "compiling":
+                self._compiling[self.objects[event.id].id] = None
+            case "compiled":
+                del self._compiling[event.id]
+            case "refused":
+                self._refused[event.id] = self._compiling.pop(event.id)
             case "write":
-                self._writes.setdefault(event.step, []).append(event)
+                self._writes[event.step].append(event)
             case "result":
-                self._told[event.step].results.append(event)
+                self.steps[event.step - 1].results.append(event)
             case "groups":
-                self._told[event.step].event.groups = event.groups
+                self.steps[event.step - 1].event.groups = event.groups
             case "finished":
-                self._told[event.step].is_finished = True
+                self.steps[event.step - 1].is_finished = True
             case "submitted":
-                self._running = [self._told[each] for each in range(event.step, len(self.steps) + 1)]
+                self._running = range(event.step, len(self.steps) + 1)
             case "ran":
-                self.launches, self._running = event.launches, []
+                self.launches = event.launches
+                self._refused.clear()  # The program did without them.
+            case "host-read" | "host-write" | "misuse":
+                self.between[event.step].append(event)
+            case "launch" | "copy" | "fill" | "update" | "barrier":
+                self.steps.append(Told(event, self._writes[event.step]))
+                if event.event == "launch":
+                    self.launches = event.launch + 1
             case _:
-                self._told[event.step] = Told(event, self._writes.setdefault(event.step, []))
-                self.steps.append(self._told[event.step])
+                raise KeyError(event.event)
 
 
 def text_of(name: str) -> str:

@@ -18,6 +18,7 @@ class Memories:
     def __init__(self, uses: Iterable[Use], buffers: dict[str, Buffer]) -> None:
         """It adds to `buffers`. Every memory starts as zeros, as the layer's shadow does."""
         self._buffers, self._ranges, self._counts = buffers, dict[tuple[Span, str], str](), Counter[str]()
+        self._apart: dict[tuple[bytes, str], str] = {}
         blocks = {
             Span(str(each.memory), each.start // _BLOCK * _BLOCK, -(-(each.start + each.size) // _BLOCK) * _BLOCK)
             for each in uses
@@ -41,13 +42,29 @@ class Memories:
         return next(self.parts(use.memory, use.start, use.size))[0]
 
     def range(self, span: Span, dtype: str, label: str) -> str:
-        size, width = span.stop - span.start, numpy_dtype(dtype).itemsize
-        dtype, width = ("uint8", 1) if size % width else (dtype, width)
+        dtype, length = _fitted(dtype, span.stop - span.start)
         if (span, dtype) not in self._ranges:
-            name = label
-            while name in self._buffers or name.startswith("memory"):
-                self._counts[label] += 1
-                name = f"{'_' if label.startswith('memory') else ''}{label}.{self._counts[label]}"
-            self._ranges[span, dtype] = name
-            self._buffers[name] = Buffer(dtype, (size // width,), memory=span.memory, offset=span.start)
+            name = self._ranges[span, dtype] = self._new_name(label)
+            self._buffers[name] = Buffer(dtype, (length,), memory=span.memory, offset=span.start)
         return self._ranges[span, dtype]
+
+    def apart(self, contents: bytes, dtype: str, label: str, *, is_shared: bool = True) -> str:
+        """A buffer for bytes that lay in no memory, such as an inline uniform block's."""
+        dtype, length = _fitted(dtype, len(contents))
+        if not is_shared or (contents, dtype) not in self._apart:
+            name = self._apart[contents, dtype] = self._new_name(label)
+            self._buffers[name] = Buffer(dtype, (length,), np.frombuffer(contents, numpy_dtype(dtype)))
+        return self._apart[contents, dtype]
+
+    def _new_name(self, label: str) -> str:
+        stem = name = f"_{label}" if label.startswith("memory") else label
+        while name in self._buffers:
+            self._counts[stem] += 1
+            name = f"{stem}.{self._counts[stem]}"
+        return name
+
+
+def _fitted(dtype: str, size: int) -> tuple[str, int]:
+    """The type and the length of so many bytes."""
+    width = numpy_dtype(dtype).itemsize
+    return ("uint8", size) if size % width else (dtype, size // width)

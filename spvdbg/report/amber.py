@@ -80,6 +80,8 @@ def check_exportable(case: Case) -> None:
             "The case has buffer addresses, which AmberScript can't pass. Send the case's folder instead."
         )
     for index, launch in enumerate(case.launches):
+        if any(launch.first_group):
+            raise SpvdbgError(f"Launch {index} has a first_group, which AmberScript lacks. Send the case's folder.")
         for problem, _ in misfits(launch):
             raise SpvdbgError(f"Launch {index} can't be exported: {problem} Mend it in case.json.")
 
@@ -96,7 +98,8 @@ def _wanted(case: Case) -> list[str]:
     if case.enabled is None:
         return sorted(needed)
     properties = {each for each in needed if each.startswith("GroupNonUniform")}
-    return sorted(case.enabled.features & (KNOWN_FEATURES | needed) | case.enabled.extensions & needed | properties)
+    features = case.enabled.features - frozenset.intersection(*(each.disabled for each in case.launches))
+    return sorted(features & (KNOWN_FEATURES | needed) | case.enabled.extensions & needed | properties)
 
 
 def amber_lines(case: Case) -> Iterator[str]:

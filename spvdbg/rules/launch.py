@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from spvdbg.case.model import Case
+from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import Launch
 from spvdbg.devices.fit import unsupported
 from spvdbg.devices.needs import Need, needs
@@ -72,11 +72,11 @@ def short_uniform_buffers(case: Case, launch: Launch, device: DeviceInfo | None)
 
 
 def missing_features(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
-    unmet = [each for each in needs(launch) if _is_unmet(each, case, device)]
+    unmet = [each for each in needs(launch) if _is_unmet(each, case.enabled_for(launch), device)]
     unmet = [each for each in unmet if each.what not in unused_declarations(launch.shader)]
     lacking = [each for each in unmet if device and not device.offers(each.any_of)]
     retarget = "Compile for a target that describes this device."
-    for problem in unsupported(launch, case.enabled, device) if device else ():
+    for problem in unsupported(launch, case.enabled_for(launch), device) if device else ():
         found = broken("VUID-VkShaderModuleCreateInfo-pCode-08740", f"{problem[0].upper()}{problem[1:]}.", retarget)
         yield _at_use(found, launch, [each for each in lacking if each.is_declared])
     for each in unmet:
@@ -92,7 +92,7 @@ def missing_features(case: Case, launch: Launch, device: DeviceInfo | None) -> I
 
 def needless_declarations(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
     for each in needs(launch):
-        if _is_unmet(each, case, device) and each.what in unused_declarations(launch.shader):
+        if _is_unmet(each, case.enabled_for(launch), device) and each.what in unused_declarations(launch.shader):
             is_offered = device is None or device.offers(each.any_of)
             why = "the device was created without" if is_offered else "the device lacks"
             yield broken(
@@ -105,8 +105,8 @@ def needless_declarations(case: Case, launch: Launch, device: DeviceInfo | None)
             )
 
 
-def _is_unmet(need: Need, case: Case, device: DeviceInfo | None) -> bool:
-    return not need.is_enabled(case.enabled) or (device is not None and not device.offers(need.any_of))
+def _is_unmet(need: Need, enabled: Enabled | None, device: DeviceInfo | None) -> bool:
+    return not need.is_enabled(enabled) or (device is not None and not device.offers(need.any_of))
 
 
 def _at_use(violation: Violation, launch: Launch, needed: Sequence[Need]) -> Violation:

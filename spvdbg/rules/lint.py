@@ -55,7 +55,7 @@ def lint_case(case: Case, device: DeviceInfo | None, *, notes: bool = False) -> 
     """A shader's own violations are given once, for its first launch, and so are those of launches that are alike."""
     found, seen = [], set[object]()
     for index, launch in enumerate(case.launches):
-        own = [] if launch.shader in seen else lint_module(launch.shader, case.enabled)
+        own = [] if launch.shader in seen else lint_module(launch.shader, case.enabled_for(launch))
         seen.add(launch.shader)
         ranges = tuple((view[1:], *case.span(view.buffer)[1:]) for view in launch.views)
         if (shape := (replace(launch, bindings=()), ranges)) not in seen:
@@ -78,5 +78,5 @@ def _launch_violations(case: Case, launch: Launch, device: DeviceInfo | None) ->
         for rule in LAUNCH_RULES:
             yield from rule(case, launch, device)
     except MalformedModule as error:
-        if not lint_module(launch.shader, case.enabled):
+        if not lint_module(launch.shader, case.enabled_for(launch)):
             yield Violation("spvdbg-malformed", str(error), "Correct the module in the code generator.")

@@ -11,6 +11,7 @@ COMPUTE, TRANSFER = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_PIPELINE_STAG
 ALL = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 READ, WRITE = vk.VK_ACCESS_MEMORY_READ_BIT, vk.VK_ACCESS_MEMORY_WRITE_BIT
 STORAGE, DYNAMIC = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER_DYNAMIC
+INLINE = vk.VK_DESCRIPTOR_TYPE_INLINE_UNIFORM_BLOCK
 _STAGE, _POINT = vk.VK_SHADER_STAGE_COMPUTE_BIT, vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _ADDRESSED = 2  # VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT
 _USAGE = 0x20123  # addresses, indirect, storage and transfers
@@ -34,16 +35,20 @@ class Pipeline(NamedTuple):
 
 
 class Host:
-    def __init__(self, **features):
+    def __init__(self, extensions=(), chain=None, debug_utils=True, in_1_2=None, **features):
+        """`chain` has more features, as a structure or as a pointer to one."""
         application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
-        info = vk.VkInstanceCreateInfo(pApplicationInfo=application, ppEnabledExtensionNames=["VK_EXT_debug_utils"])
+        names = ["VK_EXT_debug_utils"] if debug_utils else None
+        info = vk.VkInstanceCreateInfo(pApplicationInfo=application, ppEnabledExtensionNames=names)
         self.instance = vk.vkCreateInstance(info, None)
         physical = vk.vkEnumeratePhysicalDevices(self.instance)[0]
-        newer = vk.VkPhysicalDeviceVulkan12Features(timelineSemaphore=True, bufferDeviceAddress=True)
+        newer = vk.VkPhysicalDeviceVulkan12Features(
+            pNext=chain, timelineSemaphore=True, bufferDeviceAddress=True, **in_1_2 or {}
+        )
         info = vk.VkDeviceCreateInfo(
             pNext=newer,
             pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueFamilyIndex=0, pQueuePriorities=[1.0])],
-            ppEnabledExtensionNames=["VK_KHR_push_descriptor"],
+            ppEnabledExtensionNames=["VK_KHR_push_descriptor", *extensions],
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(**features),
         )
         self.device = vk.vkCreateDevice(physical, info, None)
@@ -51,12 +56,15 @@ class Host:
         self._types = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self._pool = vk.vkCreateCommandPool(self.device, vk.VkCommandPoolCreateInfo(), None)
         sizes = [vk.VkDescriptorPoolSize(each, 8192) for each in (STORAGE, DYNAMIC)]
-        info = vk.VkDescriptorPoolCreateInfo(maxSets=2048, pPoolSizes=sizes)
+        sizes.append(vk.VkDescriptorPoolSize(INLINE, 256))
+        blocks = vk.VkDescriptorPoolInlineUniformBlockCreateInfo(maxInlineUniformBlockBindings=4)
+        late = vk.lib.VK_DESCRIPTOR_POOL_CREATE_UPDATE_AFTER_BIND_BIT
+        info = vk.VkDescriptorPoolCreateInfo(pNext=blocks, flags=late, maxSets=2048, pPoolSizes=sizes)
         self._sets = vk.vkCreateDescriptorPool(self.device, info, None)
 
-    def buffer(self, values, mapped=True):
+    def buffer(self, values, mapped=True, usage=0):
         """One that is not mapped starts with no contents."""
-        handle = vk.vkCreateBuffer(self.device, vk.VkBufferCreateInfo(size=values.nbytes, usage=_USAGE), None)
+        handle = vk.vkCreateBuffer(self.device, vk.VkBufferCreateInfo(size=values.nbytes, usage=_USAGE | usage), None)
         needs = vk.vkGetBufferMemoryRequirements(self.device, handle)
         wanted = 6 if mapped else 1  # visible and coherent, or local to the device
         types = (at for at in range(self._types.memoryTypeCount) if needs.memoryTypeBits >> at & 1)
@@ -75,24 +83,33 @@ class Host:
         info = vk.VkBufferDeviceAddressInfo(buffer=buffer.handle)
         return vk.lib.vkGetBufferDeviceAddress(self.device, vk.ffi.addressof(info))
 
-    def pipeline(self, source, bindings=2, kind=STORAGE, pushed=False, name=None, constant=None, constant_size=4):
+    def function(self, name, *argument_types):
+        """One that the binding may not know. It returns nothing. None if the device lacks it."""
+        pointer = vk.lib.vkGetDeviceProcAddr(self.device, name.encode())
+        return vk.ffi.cast(f"void (*)({', '.join(argument_types)})", pointer) if pointer else None
+
+    def pipeline(self, source, bindings=2, kind=STORAGE, pushed=False, **options):
+        slots = [vk.VkDescriptorSetLayoutBinding(at, kind, 1, _STAGE) for at in range(bindings)]
+        info = vk.VkDescriptorSetLayoutCreateInfo(flags=int(pushed), pBindings=slots)
+        return self.pipeline_for(source, info, **options)._replace(kind=kind, is_pushed=pushed)
+
+    def pipeline_for(self, source, set_info, name=None, constant=None, constant_size=4, stage=None, **fields):
+        """`stage` and `fields` are for the stage's create info and the pipeline's."""
         words = ["glslc", "-fshader-stage=compute", "--target-env=vulkan1.2", "-", "-o", "-"]
         code = subprocess.run(
             words, input=f"#version 450\n{source}".encode(), stdout=subprocess.PIPE, check=True
         ).stdout
         module = vk.vkCreateShaderModule(self.device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
-        slots = [vk.VkDescriptorSetLayoutBinding(at, kind, 1, _STAGE) for at in range(bindings)]
-        info = vk.VkDescriptorSetLayoutCreateInfo(flags=int(pushed), pBindings=slots)
-        set_layout = vk.vkCreateDescriptorSetLayout(self.device, info, None)
+        set_layout = vk.vkCreateDescriptorSetLayout(self.device, set_info, None)
         constants = [vk.VkPushConstantRange(_STAGE, 0, 32)]
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=constants)
         layout = vk.vkCreatePipelineLayout(self.device, info, None)
         value, entries = vk.ffi.new("int32_t[]", [constant or 0]), [vk.VkSpecializationMapEntry(0, 0, constant_size)]
         special = None if constant is None else vk.VkSpecializationInfo(pMapEntries=entries, dataSize=4, pData=value)
         stage = vk.VkPipelineShaderStageCreateInfo(
-            stage=_STAGE, module=module, pName="main", pSpecializationInfo=special
+            stage=_STAGE, module=module, pName="main", pSpecializationInfo=special, **stage or {}
         )
-        info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+        info = vk.VkComputePipelineCreateInfo(stage=stage, **{"layout": layout} | fields)
         handle = vk.vkCreateComputePipelines(self.device, vk.VK_NULL_HANDLE, 1, [info], None)[0]
         vk.vkDestroyShaderModule(self.device, module, None)
         if name:
@@ -101,7 +118,7 @@ class Host:
                 objectType=vk.VK_OBJECT_TYPE_PIPELINE, objectHandle=number, pObjectName=name
             )
             vk.vkGetInstanceProcAddr(self.instance, "vkSetDebugUtilsObjectNameEXT")(self.device, info)
-        return Pipeline(handle, layout, set_layout, kind, pushed)
+        return Pipeline(handle, layout, set_layout, STORAGE, False)
 
     def descriptor_set(self, pipeline):
         info = vk.VkDescriptorSetAllocateInfo(descriptorPool=self._sets, pSetLayouts=[pipeline.set_layout])
@@ -114,10 +131,16 @@ class Host:
         vk.vkBeginCommandBuffer(handle, vk.VkCommandBufferBeginInfo(flags=flags, pInheritanceInfo=nothing))
         return Commands(self, handle)
 
-    def submit(self, commands, wait=True, **more):
-        vk.vkQueueSubmit(self.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands.ended()], **more)], None)
+    def submit(self, commands, wait=True, fence=None, **more):
+        vk.vkQueueSubmit(self.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands.ended()], **more)], fence)
         if wait:
             vk.vkQueueWaitIdle(self.queue)
+
+    def in_flight(self, commands):
+        """Submits them, and gives a function that waits for their fence."""
+        fence = vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)
+        self.submit(commands, wait=False, fence=fence)
+        return lambda: vk.vkWaitForFences(self.device, 1, [fence], True, 2**64 - 1)
 
     def timeline(self):
         type_ = vk.VkSemaphoreTypeCreateInfo(semaphoreType=vk.VK_SEMAPHORE_TYPE_TIMELINE)

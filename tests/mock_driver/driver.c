@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "../../layer/vulkan.h"
+#include "../../layer/base/vulkan.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 

@@ -15,6 +15,10 @@ from spvdbg.spirv.module import Module
 from tests.support import current_manifest
 
 
+class CompilerCrash(Exception):
+    """A compiler raises it to have the driver abort its process."""
+
+
 class MockDriver(NamedTuple):
     manifest: str
     """For `--device`."""
@@ -36,6 +40,8 @@ def mock_driver(compiler):
             binary = self.rfile.read(int.from_bytes(self.rfile.read(8), "little"))
             try:
                 binary = compiled(binary)
+            except CompilerCrash:
+                return
             except Exception as error:  # To spvdbg it would look like a driver's crash, and hide the test's own bug.
                 errors.append(error)
             self.wfile.write(len(binary).to_bytes(8, "little") + binary)

@@ -158,6 +158,7 @@ class _Executor(Machine):
             fields |= {
                 f"base{at}": self._address(each.buffer) for at, each in enumerate(views) if each.set == ADDRESSED
             }
+            fields |= {f"first_group_{axis}": at for axis, at in zip("xyz", launch.first_group, strict=True)}
             fields |= self._perturbed[launch.shader]
             fields |= {f"strays{slot}": each.ctypes.data for slot, each in strays.items()}
             fields["first_place"] = self._first_places[launch.shader]
@@ -239,11 +240,12 @@ class _Executor(Machine):
             placements,
             frozenset(slot for slot, each in records.items() if each is not None and options.checks),
             self._shape(launch) if len(self._shapes[launch.shader]) == 1 and not options.tracing else None,
-            features=MEANINGFUL_FEATURES & (self._case.enabled or Enabled()).features,
+            features=MEANINGFUL_FEATURES & (self._case.enabled_for(launch) or Enabled()).features,
             perturbed=options.perturbation is not None,
             errors=None if options.carried == "nothing" else errors,
             pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
             footprints=self._options.footprints,
+            has_first_group=any(launch.first_group),
         )
         written = {slot for slot, region in kernel_for(plan).buffers.items() if region.written and slot in covers}
         for slot in written:

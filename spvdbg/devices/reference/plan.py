@@ -92,6 +92,8 @@ class Plan(NamedTuple):
     pushed_addresses: tuple[tuple[int, int], ...] = ()
     """The offset of each address in the push constants, with its view."""
     footprints: bool = False
+    has_first_group: bool = False
+    """Whether WorkgroupId counts from another than 0."""
 
     def views_of(self, variable: int) -> list[int]:
         """The indices of a buffer variable's views: one, or those of an array of descriptors in order."""

@@ -46,6 +46,8 @@ class VulkanBackend:
         enabled = case.enabled
         if enabled and has_addresses(case):  # without it, there would be none to fill in
             enabled = replace(enabled, features=enabled.features | {"bufferDeviceAddress"})
+        if enabled and any(each.disabled for each in case.launches):
+            enabled = replace(enabled, features=enabled.features | {"pipelineRobustness"})
         key, physical = (options.device, enabled), self._physical[options.device]
         with doing("the device was being created"):
             if key not in self._devices:

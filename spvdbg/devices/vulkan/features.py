@@ -49,6 +49,7 @@ _FEATURE_STRUCTS = (
     _bound("VK_EXT_scalar_block_layout", "ScalarBlockLayoutFeatures"),
     _bound("VK_KHR_uniform_buffer_standard_layout", "UniformBufferStandardLayoutFeatures"),
     _bound("VK_EXT_robustness2", "Robustness2FeaturesEXT"),
+    _bound("VK_EXT_pipeline_robustness", "PipelineRobustnessFeaturesEXT"),
     _bound("VK_KHR_shader_clock", "ShaderClockFeaturesKHR"),
     # Newer than the binding.
     _FeatureStruct("VK_KHR_maintenance8", 1000574000, ("maintenance8",)),
@@ -114,6 +115,7 @@ class Features:
         }
 
         wanted = self._offered & enabled.features if enabled else self._offered - OFF_UNLESS_ASKED_FOR
+        self.has_pipeline_robustness = "pipelineRobustness" in wanted
         for row in rows:
             self._structs[row][_HEADER_WORDS : _HEADER_WORDS + len(row.names)] = [each in wanted for each in row.names]
         rows = [row for row in rows if not wanted.isdisjoint(row.names)]

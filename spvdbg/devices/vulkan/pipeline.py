@@ -26,7 +26,17 @@ class NotCompiled(Exception):
 def pipeline_key(launch: Launch) -> Hashable:
     """All of a launch that its pipeline depends on."""
     elements = tuple(sorted(each[1:] for each in launch.views if each.element))
-    return launch.shader, launch.entry, launch.specialization, launch.subgroup_size, _stage_flags(launch), elements
+    options = launch.subgroup_size, _stage_flags(launch), any(launch.first_group), _robustness(launch)
+    return launch.shader, launch.entry, launch.specialization, options, elements
+
+
+def _robustness(launch: Launch) -> int:
+    """Where the launch has less than its device. A driver that can't be told gives it more, which is allowed."""
+    if "robustBufferAccess" in launch.disabled:
+        return int(lib.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT)
+    if "robustBufferAccess2" in launch.disabled:
+        return int(lib.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS_EXT)
+    return 0
 
 
 def _stage_flags(launch: Launch) -> int:
@@ -104,7 +114,14 @@ class Pipeline:
                 pName=name,
                 pSpecializationInfo=constants if values else None,
             )
-            recipe = vk.VkComputePipelineCreateInfo(stage=stage, layout=self._layout)
+            level = _robustness(launch) if self._queue.has_pipeline_robustness else 0
+            robustness = vk.VkPipelineRobustnessCreateInfoEXT(storageBuffers=level, uniformBuffers=level)
+            recipe = vk.VkComputePipelineCreateInfo(
+                pNext=robustness if level else None,
+                flags=lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if any(launch.first_group) else 0,
+                stage=stage,
+                layout=self._layout,
+            )
             self._pipeline = vk.vkCreateComputePipelines(self._queue.device, vk.VK_NULL_HANDLE, 1, [recipe], None)[0]
         except (*EXHAUSTED, vk.VkErrorDeviceLost):
             raise
@@ -136,5 +153,8 @@ class Pipeline:
             # Bytes that the host doesn't pass are undefined in Vulkan. Zeros make the run repeatable.
             padded = ffi.from_buffer(constants.ljust(self._push_bytes, b"\0"))
             lib.vkCmdPushConstants(commands, self._layout, _COMPUTE, 0, self._push_bytes, padded)
-        lib.vkCmdDispatch(commands, *launch.groups)
+        if any(launch.first_group):
+            lib.vkCmdDispatchBase(commands, *launch.first_group, *launch.groups)
+        else:
+            lib.vkCmdDispatch(commands, *launch.groups)
         return queue.finish()

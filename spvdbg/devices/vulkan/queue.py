@@ -13,6 +13,7 @@ _ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
 class Queue:
     def __init__(self, physical: Any, features: Features) -> None:
+        self.has_pipeline_robustness = features.has_pipeline_robustness
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(physical)
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         # One that does no graphics, if there is one: that is TVM's choice.

@@ -53,7 +53,9 @@ def enable(name: str) -> Edit:
 @changes_host
 def _enabling(case: Case, index: int, name: str) -> Case:
     field, enabled = "extensions" if name.startswith("VK_") else "features", case.enabled or Enabled()
-    return replace(case, enabled=replace(enabled, **{field: getattr(enabled, field) | {name}}), recording=None)
+    enabled = replace(enabled, **{field: getattr(enabled, field) | {name}})
+    launches = tuple(replace(each, disabled=each.disabled - {name}) for each in case.launches)
+    return replace(case, launches=launches, enabled=enabled, recording=None)
 
 
 def clear_buffer(name: str) -> Edit:

@@ -48,7 +48,10 @@ def _local_id(c: Context) -> Value:
 def _workgroup_id(c: Context) -> Value:
     counts = c.plan.shape.groups if c.plan.shape else (limits.WORKGROUPS.most,) * 3
     ids = (c.field(f"group_{axis}").resized("i32") for axis in "xyz")
-    return tuple(c.builder.bounded(id_, 0, max(count - 1, 0)) for id_, count in zip(ids, counts, strict=True))
+    own = tuple(c.builder.bounded(id_, 0, max(count - 1, 0)) for id_, count in zip(ids, counts, strict=True))
+    if not c.plan.has_first_group:
+        return own
+    return tuple(id_ + c.field(f"first_group_{axis}").resized("i32") for id_, axis in zip(own, "xyz", strict=True))
 
 
 def _global_id(c: Context) -> Value:

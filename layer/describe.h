@@ -1,0 +1,5 @@
+/* What the journal says of a device. */
+#pragma once
+#include "base/device.h"
+
+void tell_device(Device *device, const VkDeviceCreateInfo *info, const char *name, uint32_t subgroup_size);

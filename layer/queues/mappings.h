@@ -1,0 +1,5 @@
+/* The program's mappings of memory. */
+#pragma once
+#include "base/calls.h"
+
+MAPPING_HOOKS(DECLARE_HOOK)

@@ -1,0 +1,179 @@
+"""Turns a journal's dispatches into launches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from spvdbg.case.arrays import Array
+from spvdbg.case.buffers import Address
+from spvdbg.case.model import Enabled
+from spvdbg.case.recording import Recorded
+from spvdbg.case.steps import HostWrite, Launch, View, bindings_of
+from spvdbg.case.values import constant_sizes
+from spvdbg.errors import SpvdbgError
+from spvdbg.record.dtypes import addressed_dtype, binding_dtypes
+from spvdbg.record.enabled import of_device, of_pipeline
+from spvdbg.record.journal import Event, Journal, Use, text_of
+from spvdbg.record.memories import Memories
+from spvdbg.spirv.analysis.pointers import variable_name
+from spvdbg.spirv.module import Module
+from spvdbg.spirv.reader import read_module
+from spvdbg.spirv.reflect import reflect, whole_words
+
+_VARYING_SUBGROUPS, _FULL_SUBGROUPS = 1, 2  # VkPipelineShaderStageCreateFlagBits
+_UNIFORM_RANGE = 16384  # which every device allows
+
+
+class Unfollowed(Exception):
+    """A launch can't be kept. The text completes "the layer can't follow"."""
+
+
+class _Labelled(NamedTuple):
+    dtype: str
+    label: str
+
+
+class _Recipe(NamedTuple):
+    """What all the launches of a pipeline share."""
+
+    launch: Launch
+    enabled: Enabled
+    missized: tuple[tuple[int, int], ...]
+    bindings: dict[tuple[int, int], _Labelled] | None
+    """By set and binding, those that its entry point uses. None if it can't be told."""
+
+
+class Launches:
+    def __init__(self, journal: Journal, memories: Memories, device: str) -> None:
+        self._journal, self._memories, self._device = journal, memories, device
+        self._shaders: dict[int, Module | str] = {}
+        self._recipes: dict[int, _Recipe] = {}
+
+    def as_made(self, event: Event) -> tuple[Launch, Enabled]:
+        if event.gap:
+            raise Unfollowed(event.gap)
+        recipe, pushed = self._recipe(event.pipeline), bytes.fromhex(event.hex)
+        origin = ("name", text_of(event.name)), ("label", text_of(event.label))
+        launch = replace(
+            recipe.launch,
+            groups=event.groups,
+            first_group=event.first_group,
+            bindings=bindings_of(self._views(event, recipe)),
+            push_constants=pushed,
+            addresses=self.addresses(np.frombuffer(pushed, np.uint8), 0, 4, event),
+            origin=tuple(each for each in origin if each[1]),
+        )
+        return launch, recipe.enabled
+
+    def recorded(self, event: Event, launch: Launch, number: int, results: tuple[HostWrite, ...] | None) -> Recorded:
+        indirect = next((self._range(each, "uint32", "groups") for each in event.uses if each.role == "indirect"), None)
+        places = {(each.set, each.binding) for each in launch.views}
+        overlong = tuple(
+            (*each.place[:2], each.excess) for each in event.uses if each.excess and each.place[:2] in places
+        )
+        return Recorded(number, results, indirect, overlong, self._recipe(event.pipeline).missized)
+
+    def for_compiling(self, event: Event) -> tuple[Launch, Enabled]:
+        """Of a shader or a pipeline: no workgroups, and zeros for all that it asks for."""
+        recipe = self._recipe(event.id)
+        launch, views = recipe.launch, {}
+        if recipe.bindings is None:
+            return launch, recipe.enabled
+        for each in launch.interface.bindings:
+            set_, binding, type_ = each.set or 0, each.binding or 0, launch.specialised.pointee(each.variable)
+            name = self._memories.apart(bytes(_UNIFORM_RANGE), *recipe.bindings[set_, binding], is_shared=False)
+            for element in range(type_.length if type_.kind == "array" else 1):
+                views[set_, binding, element] = View(name, binding, set_, element)
+        pushed = bytes(whole_words(launch.interface.push_constant_bytes))
+        return replace(launch, bindings=bindings_of(views.values()), push_constants=pushed), recipe.enabled
+
+    def _shader(self, id_: int) -> Module:
+        if id_ not in self._shaders:
+            try:
+                self._shaders[id_] = read_module(self._journal.bytes_of(self._journal.objects[id_]).tobytes(), "it")
+            except SpvdbgError as error:
+                self._shaders[id_] = f"a shader that can't be read: {error}"
+        if isinstance(shader := self._shaders[id_], str):
+            raise Unfollowed(shader)
+        return shader
+
+    def _recipe(self, id_: int) -> _Recipe:
+        """Of a pipeline, or of a shader that never got as far as one."""
+        if id_ in self._recipes:
+            return self._recipes[id_]
+        pipeline = self._journal.objects[id_]
+        if text_of((device := self._journal.objects[pipeline.device]).name) != self._device:
+            raise Unfollowed("work on a second kind of device")
+        shader = self._shader(pipeline.shader or id_)
+        entry = text_of(pipeline.entry) if pipeline.shader else next(iter(shader.entry_points), "main")
+        bindings, enabled = _bindings(shader, entry), of_device(device)
+        if (own := enabled if bindings is None else of_pipeline(pipeline, enabled, shader, entry)) is None:
+            raise Unfollowed("a pipeline whose storage and uniform buffers differ in robustness")
+        given, sizes = {each.id: bytes.fromhex(each.hex) for each in pipeline.constants}, constant_sizes(shader)
+        missized = tuple((key, len(each)) for key, each in given.items() if len(each) != sizes.get(key, len(each)))
+        given |= {key: given[key].ljust(sizes[key], b"\0")[: sizes[key]] for key, _ in missized}
+        launch = Launch(
+            shader,
+            entry,
+            (0, 0, 0),
+            (),
+            specialization=tuple(given.items()),
+            subgroup_size=pipeline.subgroup_size or None,
+            full_subgroups=bool(pipeline.stage_flags & _FULL_SUBGROUPS),
+            varying_subgroups=bool(pipeline.stage_flags & _VARYING_SUBGROUPS),
+        )
+        return self._recipes.setdefault(id_, _Recipe(launch, own, missized, bindings))
+
+    def _views(self, event: Event, recipe: _Recipe) -> Iterator[View]:
+        """A set that is reused keeps bindings that this entry point has no use for."""
+
+        def used(set_: int, binding: int) -> _Labelled | None:
+            if recipe.bindings is None:
+                return _Labelled("uint32", f"binding{binding}")
+            return recipe.bindings.get((set_, binding))
+
+        for use in event.uses:
+            set_, binding, element = use.place
+            if use.role == "bound" and (found := used(set_, binding)):
+                yield View(self._range(use, *found), binding, set_, element)
+        for block in event.blocks:
+            if block.hex and (found := used(block.set, block.binding)):
+                yield View(self._memories.apart(bytes.fromhex(block.hex), *found), block.binding, block.set)
+
+    def _range(self, use: Use, dtype: str, label: str) -> str:
+        return self._memories.range(self._memories.span(use), dtype, text_of(use.name) or label)
+
+    def addresses(self, data: Array, first: int, stride: int, launch: Event) -> tuple[Address, ...]:
+        """Those among the bytes that lead into a buffer which the launch can reach."""
+        reachable = sorted((each for each in launch.uses if each.address), key=lambda each: -each.size)
+        if not reachable or data.size < first + 8:
+            return ()
+        try:
+            dtype = addressed_dtype(self._recipe(launch.pipeline).launch.shader)
+        except Unfollowed:  # The launch is left out.
+            return ()
+        words = np.ndarray(((data.size - first - 8) // stride + 1,), "<u8", data, first, (stride,))
+        low, high = min(each.address for each in reachable), max(each.address + each.size for each in reachable)
+        found: list[Address] = []
+        for index in np.flatnonzero((words >= low) & (words <= high)).tolist():
+            word, at = int(words[index]), first + index * stride
+            within = [each for each in reachable if 0 <= word - each.address <= each.size]
+            if within and not (found and at < found[-1].at + 8):
+                # The end of one may be the start of the next.
+                use = min(within, key=lambda each: word == each.address + each.size)
+                found.append(Address(at, self._range(use, dtype, "addressed"), word - use.address))
+        return tuple(found)
+
+
+def _bindings(shader: Module, entry: str) -> dict[tuple[int, int], _Labelled] | None:
+    try:
+        dtypes, bindings = binding_dtypes(shader, entry), reflect(shader, entry).bindings
+    except SpvdbgError:  # lint says what is wrong with it
+        return None
+    found = {}
+    for each in bindings:
+        place, name = (each.set or 0, each.binding or 0), variable_name(shader, each.variable)
+        found[place] = _Labelled(dtypes[place], name if name and not name.startswith("%") else f"binding{place[1]}")
+    return found
