@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from spvdbg.diagnose.bisect import bisect as bisect
     from spvdbg.diagnose.probe import probe as probe
     from spvdbg.errors import SpvdbgError as SpvdbgError
+    from spvdbg.explore.arrays import launch_arrays as launch_arrays
+    from spvdbg.explore.edited import ShaderFile as ShaderFile
+    from spvdbg.explore.listing import list_launches as list_launches
+    from spvdbg.explore.printing import values_at as values_at
+    from spvdbg.explore.trial import try_shader as try_shader
     from spvdbg.rules.lint import lint as lint
     from spvdbg.spirv.diff.changes import diff as diff
     from spvdbg.spirv.glsl.roundtrip import round_trip as round_trip
@@ -34,6 +39,7 @@ _HOME = {
     "Case": "case.model",
     "Launch": "case.steps",
     "Module": "spirv.module",
+    "ShaderFile": "explore.edited",
     "SpvdbgError": "errors",
     "capture": "tvm.shaders.capturing",
     "debug": "tvm.testing.decorator",
@@ -41,7 +47,9 @@ _HOME = {
     "bisect": "diagnose.bisect",
     "compare": "case.compare",
     "diff": "spirv.diff.changes",
+    "launch_arrays": "explore.arrays",
     "lint": "rules.lint",
+    "list_launches": "explore.listing",
     "load_case": "case.reader",
     "load_module": "spirv.reader",
     "open_device": "devices.driver",
@@ -49,6 +57,8 @@ _HOME = {
     "reflect": "spirv.reflect",
     "round_trip": "spirv.glsl.roundtrip",
     "save_case": "case.writer",
+    "try_shader": "explore.trial",
+    "values_at": "explore.printing",
 }
 __all__ = sorted(_HOME)
 

@@ -60,7 +60,7 @@ def specialization_value(shader: Module, spec_id: int, data: bytes) -> float | H
 
 
 @lru_cache(maxsize=1024)
-def _constants(shader: Module) -> dict[int, int]:
+def specialization_constants(shader: Module) -> dict[int, int]:
     """The id of each specialization constant, by its SpecId."""
     ids = (each.result or 0 for _, each in shader.find("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse"))
     return dict(
@@ -70,13 +70,13 @@ def _constants(shader: Module) -> dict[int, int]:
 
 def constant_types(shader: Module) -> dict[int, str]:
     """The dtype of each specialization constant, by its SpecId."""
-    dtypes = {spec_id: shader.type_of(each).dtype for spec_id, each in _constants(shader).items()}
+    dtypes = {spec_id: shader.type_of(each).dtype for spec_id, each in specialization_constants(shader).items()}
     return {spec_id: dtype for spec_id, dtype in dtypes.items() if dtype in DTYPES}
 
 
 @lru_cache(maxsize=1024)
 def constant_sizes(shader: Module) -> dict[int, int]:
-    return {spec_id: shader.type_of(each).packed_bytes for spec_id, each in _constants(shader).items()}
+    return {spec_id: shader.type_of(each).packed_bytes for spec_id, each in specialization_constants(shader).items()}
 
 
 def defaulted_constants(launch: Launch) -> dict[int, float | None]:
@@ -84,6 +84,6 @@ def defaulted_constants(launch: Launch) -> dict[int, float | None]:
     shader, given = launch.shader, dict(launch.specialization)
     return {
         spec_id: shader.constant(each)
-        for spec_id, each in _constants(shader).items()
+        for spec_id, each in specialization_constants(shader).items()
         if spec_id not in given and not all(shader.instructions[at].opcode in _ANNOTATING for at in shader.uses[each])
     }

@@ -30,6 +30,7 @@ from spvdbg.case.manifest import (
     to_format_1,
 )
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name
 from spvdbg.case.npz import LARGE_FILE, write_arrays
 from spvdbg.case.recording import Recording
 from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step, View
@@ -37,6 +38,8 @@ from spvdbg.case.values import specialization_value
 from spvdbg.output import BLOBS, publishing
 from spvdbg.spirv.module import Module
 
+_LONGEST_STEM = 100
+_RESERVED_ON_WINDOWS = re.compile("con|prn|aux|nul|(com|lpt)[0-9]", re.IGNORECASE)
 CASE_FILES = (MANIFEST, INPUTS, EXPECTED, ORIGINS, RECORDING, STAGES, BLOBS)
 _MOST_HEX_BYTES = 256
 
@@ -85,11 +88,12 @@ def write_case(case: Case, folder: Path, *, prefer_format_1: bool = False) -> No
 
 
 def shader_files(case: Case) -> dict[Module, str]:
-    """A safe and distinct file name for each shader, after its entry point."""
+    """A safe and distinct file name for each shader, after its kernel."""
     files: dict[Module, str] = {}
     taken: set[str] = set()
     for shader, index in case.first_launches.items():
-        stem = re.sub(r"[^A-Za-z0-9_]", "_", case.launches[index].entry)[:100] or "shader"
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", kernel_name(case.launches[index]))[:_LONGEST_STEM] or "shader"
+        stem = f"_{stem}" if _RESERVED_ON_WINDOWS.fullmatch(stem) else stem
         files[shader] = f"{stem}-{index}.spv" if stem.lower() in taken else f"{stem}.spv"
         taken.add(stem.lower())
     return files

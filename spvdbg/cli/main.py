@@ -34,6 +34,12 @@ _GROUPS = {
         "diff": Command("compare two shaders, whatever their ids", "old.spv new.spv"),
         "roundtrip": Command("take a shader through GLSL and back", "kernel.spv -o new.spv --glsl kernel.comp"),
     },
+    "work on a kernel": {
+        "launches": Command("list the launches, with their scalars and results", "bug --non-finite"),
+        "print": Command("show the values at a line of a shader's source", "bug norm.comp:14 --launch 7"),
+        "save": Command("store a launch's inputs and results for NumPy", "bug --launch 7 -o launch7.npz"),
+        "try": Command("say which results an edited shader changes", "bug fixed.comp --kernel softmax"),
+    },
     "report it": {
         "reduce": Command("shrink a failing case or a recording for sending", "bug --out small"),
         "export": Command("write a case as an AmberScript test", "small --amber -o bug.amber"),

@@ -21,7 +21,7 @@ _DEFINING_FEATURES = ("robustBufferAccess2", "cooperativeMatrixRobustBufferAcces
 class Replay:
     def __init__(self, case: Case, device: Device) -> None:
         assert case.recording
-        self._device = device.realigning() if isinstance(device, Driver) else device
+        self.device = device.realigning() if isinstance(device, Driver) else device
         self._info, features = device.info, case.enabled.features if case.enabled else frozenset()
         if limits := device.info.limits:
             self._info = replace(device.info, limits=replace(limits, storage_alignment=1, uniform_alignment=1))
@@ -29,13 +29,14 @@ class Replay:
         """Features that the program had, and that the replay goes without."""
         if case.enabled:
             case = replace(case, enabled=replace(case.enabled, features=features.difference(self.lacking)))
-        self._case = case
+        self.case = case
+        """The recording as `device` can run it."""
         self.identical = 0
         """How many launches have so far given the recorded values bit for bit."""
 
     def runs(self) -> Iterator[Run]:
         """Launches that the recorded device never finished have no inputs but the first's, and come last as one run."""
-        case, places = self._case, places_in(self._case)
+        case, places = self.case, places_in(self.case)
         assert case.recording
         count = next((at for at, each in enumerate(case.recording.launches) if each.results is None), len(places))
         stop = case.launch_steps[count] if count < len(places) else len(case.steps)
@@ -46,11 +47,11 @@ class Replay:
             yield Run(restoring, self._info, self._outcomes(), places[:count])
         if count < len(places):
             rest = cut(case, stop, len(case.steps) - 1).with_recording(None)
-            yield replace(run_on(self._device, rest), device=self._info, places=places[count:])
+            yield replace(run_on(self.device, rest), device=self._info, places=places[count:])
 
     def _outcomes(self) -> Iterator[StepOutcome]:
-        recorded, added = State(self._case), 0
-        with closing(self._device.follow(self._case, Playback(self._case), checks=False)) as pairs:
+        recorded, added = State(self.case), 0
+        with closing(self.device.follow(self.case, Playback(self.case), checks=False)) as pairs:
             for led, own in pairs:
                 recorded.advance(led.step, led.changes, None)
                 yield replace(led if led.launch is None else own, step=led.step + added)

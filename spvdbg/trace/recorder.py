@@ -61,7 +61,7 @@ class RecordingShader(NamedTuple):
 @lru_cache(maxsize=16)
 def recording_shader(module: Module, entry: str, binding: int, plan: TracePlan) -> RecordingShader:
     recorder = _TraceInstrumenter(module, entry, binding, plan)
-    for _, group in groupby(enumerate(plan.sites, 1), lambda pair: pair[1][:2]):
+    for _, group in groupby(enumerate(plan.sites, 1), lambda pair: pair[1]._replace(lane=0)):
         tags, sites = zip(*group, strict=True)
         recorder.watch(sites[0], tags)
     for position, instruction in body_of(module, entry):

@@ -18,13 +18,15 @@ class TraceSite(NamedTuple):
     position: int
     kind: Kind
     lane: int = 0
+    operand: int | None = None
+    """For the kind `operand`: any id that is known here, in place of the usual one."""
 
 
 def watched_id(module: Module, site: TraceSite) -> int | None:
     """The value that a site records, if it records one."""
     instruction = module.instructions[site.position]
     if site.kind == "operand":
-        return instruction.id_at(_WATCHED_OPERAND[instruction.opcode])
+        return site.operand or instruction.id_at(_WATCHED_OPERAND[instruction.opcode])
     return instruction.result if site.kind == "value" else None
 
 

@@ -1,6 +1,7 @@
 """What the author calls each variable and value."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from spvdbg.errors import MalformedModule
@@ -40,6 +41,10 @@ class AuthorsNames:
         except MalformedModule:
             return None
 
+    def element(self, pointer: int, indices: Mapping[int, int]) -> str | None:
+        """`tile[2][5]`, given the values of the indices' ids."""
+        return self._spelled(pointer, _DEEPEST_INDEX, indices)
+
     def assigned_at(self, position: int) -> tuple[str, int] | None:
         """The name and the value, if this instruction is an OpStore or a DebugValue that gives one to the other."""
         each = self._module.instructions[position]
@@ -59,7 +64,7 @@ class AuthorsNames:
         """A constant is shared by everything that has its value."""
         return self._module.positions[value.result or 0] > self._module.body_start
 
-    def _spelled(self, id_: int, depth: int) -> str | None:
+    def _spelled(self, id_: int, depth: int, indices: Mapping[int, int] | None = None) -> str | None:
         if name := self._names.get(id_):
             return name
         made = self._module.definition(id_)
@@ -78,6 +83,8 @@ class AuthorsNames:
                 return None
             elif index.within.kind == "vector" and (lane := self._module.constant(index.id)) in range(4):
                 name += "." + "xyzw"[int(lane or 0)]
+            elif indices and index.id in indices:
+                name += f"[{indices[index.id]}]"
             else:
                 name += f"[{self._index(index.id, depth)}]"
         return name or None

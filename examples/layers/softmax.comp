@@ -1,0 +1,11 @@
+#version 450
+#include "rows.glsl"
+
+void main() {
+    uint first = gl_GlobalInvocationID.x * shape.width;
+    float sum = 0;
+    for (uint column = 0; column < shape.width; column++)
+        sum += exp(scores[first + column]);
+    for (uint column = 0; column < shape.width; column++)
+        weights[first + column] = exp(scores[first + column]) / sum;
+}
