@@ -11,7 +11,7 @@ from pathlib import Path
 
 import spvdbg
 from tests.mock_driver.liberties import LIBERTIES
-from tests.routes import INNOCENT, answers, compiled_by, random_miscompile, sound_case
+from tests.routes import INNOCENT, answers, liberties_in, random_miscompile
 from tests.sound_programs import PROGRAMS
 from tests.support import current_manifest
 
@@ -22,11 +22,8 @@ def drivers(program, seeds, lavapipe, reference):
     for seed in range(int(first or 0), int(stop)):
         miscompile, launch = random_miscompile(program, seed, lavapipe, reference)
         yield f"seed {seed}, {miscompile}", miscompile, launch
-    case = sound_case(program)
-    for name, liberty in {} if first else LIBERTIES.items():
-        pairs = zip(case.launches, compiled_by(liberty, case).launches, strict=True)
-        if any(old.shader.instructions != new.shader.instructions for old, new in pairs):
-            yield name, liberty, None
+    for name in () if first else liberties_in(program):
+        yield name, LIBERTIES[name], None
 
 
 def main(seeds="25", *programs):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import spvdbg
 from tests import support
 from tests.mock_driver.driver import mock_driver
+from tests.mock_driver.liberties import LIBERTIES
 from tests.mock_driver.mistakes import MISTAKES, miscompiles
 from tests.sound_programs import PROGRAMS
 
@@ -34,6 +35,12 @@ def compiled_by(compiler, case):
     for shader in case.first_launches:
         case = case.with_shader(shader, compiler(shader))
     return case
+
+
+def liberties_in(program):
+    """The names of those that change some shader of it."""
+    shaders = sound_case(program).first_launches
+    return [name for name, take in LIBERTIES.items() if any(take(e).instructions != e.instructions for e in shaders)]
 
 
 def random_miscompile(program, seed, lavapipe, reference):

@@ -52,7 +52,7 @@ def test_a_miscompile_is_narrowed_to_the_one_instruction_that_matters(unsigned_c
     assert [(launch, edit.kind) for launch, edit in found.repair.edits] == [(1, "unsigned-compare")]
 
 
-def test_later_launches_are_mended_too(unsigned_compares, reference):
+def test_later_launches_are_fixed_too(unsigned_compares, reference):
     second = replace(SIGNS_CASE.launches[0], shader=kernel("y[i] += x[i] < 7 ? 100 : 0;", x="int", y="int"))
     expected = {"y": SIGNS_CASE.expected["y"] + np.where(integers() < 7, 100, 0).astype(np.int32)}
     case = replace(SIGNS_CASE, launches=(*SIGNS_CASE.launches, second), expected=expected)

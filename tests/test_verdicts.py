@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_named_and_mended(name, lavapipe, reference):
+def test_a_planted_fault_is_named_and_fixed(name, lavapipe, reference):
     fault = FAULTS[name]
     found = spvdbg.bisect(fault.build(True), lavapipe, reference=reference)
 
@@ -21,7 +21,7 @@ def test_a_planted_fault_is_named_and_mended(name, lavapipe, reference):
     if fault.culprit:
         named = [str(found.shader.definition(id_)) for id_ in found.ids]
         assert any(re.search(fault.culprit, each) for each in named), named
-    assert (found.mended is not None) == fault.mended, (found.summary, found.evidence, found.repair.edits)
+    assert (found.mended is not None) == fault.is_fixed, (found.summary, found.evidence, found.repair.edits)
     if found.mended:
         again = spvdbg.bisect(found.mended, lavapipe, reference=reference, repeats=1)
         assert again.verdict == "pass", again.summary

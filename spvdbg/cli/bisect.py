@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="after so many seconds, answer with what is known (default: %(default)g)",
     )
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the report and the mended case (default: spvdbg-out/CASE)"
+        "--out", type=Path, metavar="DIR", help="for the report and the fixed case (default: spvdbg-out/CASE)"
     )
     common.add_json(parser)
 

@@ -9,12 +9,11 @@ from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from spvdbg.case.arrays import Array, bits, is_float, largest_of, raw
-from spvdbg.case.compare import Comparison, Mismatch, compare
+from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.comparison.oracle import DeviceOracle
@@ -23,11 +22,7 @@ from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.outcome import StepOutcome
 from spvdbg.devices.session import Watched
 from spvdbg.errors import SpvdbgError
-from spvdbg.precision.grading import distance
 from spvdbg.precision.judgement import Grade
-from spvdbg.spirv.module import Module
-
-FAR_WORSE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +91,13 @@ class LaunchRun:
         """To within the case's tolerance."""
         return self.is_identical or (self.ended and self.comparison.passed)
 
+    @property
+    def deviates(self) -> bool:
+        """The reference executor ends it, and the device's result is forbidden, or doubtful and out of tolerance."""
+        if not self.ended:
+            return self.on_oracle.ok
+        return self.grade is Grade.FORBIDDEN or (self.grade is Grade.DOUBTFUL and not self.agrees)
+
     @cached_property
     def got(self) -> dict[str, Array]:
         """The buffers that it can write, as the device left them."""
@@ -110,8 +112,15 @@ class LaunchRun:
         return compare(self.got, self.right, self.before.case.rtol, self.before.case.atol)
 
     def alone(self) -> Case:
-        """As a case of its own, on the inputs that it had. It expects what the oracle left, if anything."""
-        return self.before.alone(self.launch).with_expected(self.right if self.on_oracle.ok else {})
+        """As a case of its own, on the inputs that it had. It expects what the oracle left, if anything.
+
+        A tolerance that would forgive a forbidden result is narrowed, so that the case fails.
+        """
+        alone = self.before.alone(self.launch).with_expected(self.right if self.on_oracle.ok else {})
+        judgement = self.on_oracle.judgement
+        if self.grade is Grade.FORBIDDEN and self.agrees and judgement and (furthest := judgement.furthest):
+            return replace(alone, rtol=0, atol=furthest.worst_error if "float" in furthest.dtype else 0)
+        return alone
 
 
 class Lockstep:
@@ -191,33 +200,3 @@ def _up_to(case: Case, launch: int, device: Device, watched: Collection[int] = (
     earlier = case.with_steps(case.steps[: case.launch_steps[launch]])
     oracle = DeviceOracle(device) if isinstance(device, Reference) else None  # which knows what is unwritten
     return Lockstep(earlier, device, oracle, watched=watched.__contains__) if earlier.steps else Lockstep(earlier, ())
-
-
-class BadLaunch(NamedTuple):
-    launch: int
-    alone: Case
-    """On the inputs that it had, expecting the oracle's result."""
-    on_oracle: StepOutcome
-
-
-def bad_launches(lockstep: Lockstep) -> Generator[BadLaunch, None, None]:
-    """Those that the oracle runs and the leader gets wrong, as the pass comes to them.
-
-    A model's rounding makes many such. So after a shader's first, only one that is far worse than any before is given.
-    """
-    worst: dict[Module, float] = {}
-    with closing(iter(lockstep)) as launches:
-        for each in launches:
-            if not each.on_oracle.ok or each.agrees:
-                continue
-            error = max(map(relative_error, each.comparison.mismatches)) if each.ended else math.inf
-            if error > FAR_WORSE * worst.get(each.launch.shader, 0) or not each.ended:
-                worst[each.launch.shader] = error
-                yield BadLaunch(each.index, each.alone(), each.on_oracle)
-
-
-def relative_error(mismatch: Mismatch) -> float:
-    gap = distance(mismatch.got[mismatch.wrong], mismatch.expected[mismatch.wrong]).max()
-    with np.errstate(all="ignore"):
-        size = np.nan_to_num(np.abs(mismatch.expected.astype(np.float32)), posinf=0).max()
-        return float(gap / size) if size else math.inf

@@ -28,7 +28,7 @@ BOUNDED = frozenset(
 
 @dataclass(frozen=True)
 class Perturbation:
-    """Where the reference executor holds each overflow at the largest number, as a driver may."""
+    """Where the reference executor clamps each overflow to the largest number, as a driver may."""
 
     within: tuple[str, range] | None = None
     """The digest of the only shader to be perturbed, and the positions in it."""

@@ -12,7 +12,7 @@ from functools import partial
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Placed
-from spvdbg.comparison.lockstep import Lockstep, bad_launches, from_launch
+from spvdbg.comparison.lockstep import Lockstep, from_launch
 from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.comparison.permitted_error import Undecided
 from spvdbg.devices.device import Device, Reference, finished
@@ -143,14 +143,17 @@ def _starting_point(case: Case, lane: Lane) -> tuple[int | None, Observation, Ou
     outcome = lane.device.run(case, checks=False)
     if outcome.status in ("unsupported", "misfit"):
         finished(outcome, lane.device, "Choose the device on which it fails.")
-    if not (whole := observe(case, trusted, outcome)).failed:
+    whole = observe(case, trusted, outcome)
+    with closing(iter(Lockstep(case, lane.device, DeviceOracle(lane.reference)))) as launches:
+        for each in launches if len(case.steps) > 1 or not whole.failed else ():
+            if not each.deviates:
+                continue
+            _refuse_undefined(one for one in undefined(trusted) if one.launch <= each.index)
+            if found := _unexcused(each.alone(), lane):
+                return each.index, *found
+    if not whole.failed:
         _check_expectation(case, outcome, lane)
         return None
-    with closing(bad_launches(Lockstep(case, lane.device, DeviceOracle(lane.reference)))) as launches:
-        for bad in launches if len(case.steps) > 1 else ():
-            _refuse_undefined(each for each in undefined(trusted) if each.launch <= bad.launch)
-            if found := _unexcused(bad.alone, lane):
-                return bad.launch, *found
     _refuse_undefined(undefined(trusted))
     try:
         _refuse_permitted(permitting(whole, lane))

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import Mismatch, compare, wrong_elements
@@ -15,6 +16,7 @@ from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.devices.device import Device, Reference, finished
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.judgement import Grade
 from spvdbg.precision.permission import Permission
 from spvdbg.spirv.analysis.pointers import accessed, is_write
 from spvdbg.spirv.analysis.slicer import Slicer
@@ -43,21 +45,40 @@ log = logging.getLogger(__name__)
 
 
 def first_difference(case: Case, device: Device, reference: Reference) -> Trace:
-    reference = reference.judging(device.info)
+    reference, info, tolerance = reference.judging(device.info), device.info, (case.rtol, case.atol)
     log.info("running the case")
     got, trusted = finished(device.run(case, checks=False), device), finished(reference.run(case), reference)
-    if compare(got.buffers, {name: trusted.buffers[name] for name in case.outputs}, case.rtol, case.atol).passed:
+    is_off = not compare(got.buffers, {name: trusted.buffers[name] for name in case.outputs}, *tolerance).passed
+    if (bad := _first_wrong_launch(case, device, reference, is_off)) is None:
+        if is_off:
+            return Trace("rounding", "Each launch is right by itself, within the tolerance. Their errors add up.", info)
         found = _agreement(case, got, device)
         return replace(found, notes=(*found.notes, *_undefined_notes(trusted.faults)))
+    found = trace_launch(bad.alone, bad.mismatch, device, reference, bad.faults)
+    notes = (f"{bad.mismatch}.", *found.notes, *_undefined_notes(bad.faults))
+    return replace(found, launch=bad.launch, entry=bad.alone.launches[0].entry, notes=notes)
+
+
+class _WrongLaunch(NamedTuple):
+    launch: int
+    alone: Case
+    mismatch: Mismatch
+    faults: Sequence[Finding]
+
+
+def _first_wrong_launch(case: Case, device: Device, reference: Reference, is_off: bool) -> _WrongLaunch | None:
+    """One that only misses the tolerance is taken if no launch deviates, and the case's result `is_off`."""
+    found = None
     with closing(iter(Lockstep(case, device, DeviceOracle(reference)))) as launches:
-        bad = next((each for each in launches if each.ended and not each.agrees), None)
-        alone, mismatch = (bad.alone(), bad.comparison.mismatches[0]) if bad else (None, None)
-    if not (bad and alone and mismatch):
-        summary = "Each launch is right by itself, within the tolerance. Their errors add up."
-        return Trace("rounding", summary, device.info)
-    found = trace_launch(alone, mismatch, device, reference, bad.on_oracle.faults)
-    notes = (f"{mismatch}.", *found.notes, *_undefined_notes(bad.on_oracle.faults))
-    return replace(found, launch=bad.index, entry=bad.launch.entry, notes=notes)
+        for each in (one for one in launches if one.ended):
+            deviates = each.deviates and (is_off or each.grade is Grade.FORBIDDEN)
+            if deviates or (is_off and found is None and not each.agrees):
+                alone = each.alone()
+                for mismatch in compare(each.got, alone.expected, alone.rtol, alone.atol).mismatches[:1]:
+                    found = _WrongLaunch(each.index, alone, mismatch, each.on_oracle.faults)
+                    if deviates:
+                        return found
+    return found
 
 
 def trace_launch(

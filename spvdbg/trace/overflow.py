@@ -30,10 +30,10 @@ class Overflow(NamedTuple):
 
 def overflow_behind(case: Case, wrong: Comparison, reference: Reference) -> Overflow | None:
     """`wrong` is the reference executor's own. Most of a buffer's wrong elements have to depend on the overflow."""
-    if not (held := reference.perturbed(SATURATION).run(case, checks=False)).ok:
+    if not (clamped := reference.perturbed(SATURATION).run(case, checks=False)).ok:
         return None
     got = {each.buffer: each.got for each in wrong.mismatches}
-    moved = {each.buffer: each.wrong for each in compare(held.buffers, got, case.rtol, case.atol).mismatches}
+    moved = {each.buffer: each.wrong for each in compare(clamped.buffers, got, case.rtol, case.atol).mismatches}
     names = [
         e.buffer for e in wrong.mismatches if e.buffer in moved and 2 * np.sum(moved[e.buffer] & e.wrong) > e.count
     ]
@@ -49,12 +49,12 @@ def overflow_behind(case: Case, wrong: Comparison, reference: Reference) -> Over
 
 
 def changes_results(case: Case, shader: Module, results: Collection[str], reference: Reference) -> bool:
-    """Whether one shader's overflows do, with all others held back. A mask's do not."""
-    held, spared = (
+    """Whether one shader's overflows do, with all others clamped. A mask's do not."""
+    clamped, spared = (
         reference.perturbed(replace(SATURATION, sparing=each)).run(case, checks=False, kept=results)
         for each in (None, shader.digest)
     )
-    return held.ok and spared.ok and not compare(spared.buffers, held.buffers, case.rtol, case.atol).passed
+    return clamped.ok and spared.ok and not compare(spared.buffers, clamped.buffers, case.rtol, case.atol).passed
 
 
 def _within(run: LaunchRun, reference: Reference) -> Overflow | None:
@@ -69,8 +69,8 @@ def _within(run: LaunchRun, reference: Reference) -> Overflow | None:
 
     def matters(step: Step) -> bool:
         only = replace(SATURATION, within=(shader.digest, range(step.position, step.position + 1)))
-        held = reference.perturbed(only).run(alone, checks=False)
-        return held.ok and not compare(held.buffers, run.got, alone.rtol, alone.atol).passed
+        clamped = reference.perturbed(only).run(alone, checks=False)
+        return clamped.ok and not compare(clamped.buffers, run.got, alone.rtol, alone.atol).passed
 
     if not steps:
         return None

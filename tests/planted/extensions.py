@@ -58,7 +58,7 @@ def matmul(start="= SUM(0)", steps=16, stride=16, then=STORE, top="", expected=P
     return one_launch(shader, (2, 2, 1), buffers, {"c": expected.astype("float32")}, rtol=1e-2, atol=1e-2)
 
 
-@on_current(UNDEFINED, "CooperativeMatrixLoad", mended=False)
+@on_current(UNDEFINED, "CooperativeMatrixLoad", is_fixed=False)
 def a_tile_too_many(faulty):
     return matmul(steps=24 if faulty else 16)
 
@@ -68,22 +68,22 @@ def accumulator_never_filled(faulty):
     return matmul(start="" if faulty else "= SUM(0)")
 
 
-@on_current(UNDEFINED, "CooperativeMatrixLoad", mended=False)
+@on_current(UNDEFINED, "CooperativeMatrixLoad", is_fixed=False)
 def stride_not_aligned(faulty):
     return matmul(stride=15 if faulty else 16)
 
 
-@on_current(UNDEFINED, "AccessChain", mended=False)
+@on_current(UNDEFINED, "AccessChain", is_fixed=False)
 def tile_stored_by_half_a_subgroup(faulty):
     return matmul(then=f"if (t < {4 if faulty else 8}) {STORE}")
 
 
-@on_current(UNDEFINED, "AccessChain", mended=False)
+@on_current(UNDEFINED, "AccessChain", is_fixed=False)
 def tile_address_differs_by_lane(faulty):
     return matmul(then=f"row ^= t / {4 if faulty else 8} * 8; {STORE}")
 
 
-@on_current(UNDEFINED, "AccessChain", mended=False)
+@on_current(UNDEFINED, "AccessChain", is_fixed=False)
 def bias_added_by_component_number(faulty):
     bias = np.tile(np.arange(8.0), 2)[:, None] if faulty else 1
     return matmul(
@@ -100,7 +100,7 @@ def staged_tile_read_with_no_barrier(faulty):
     )
 
 
-@on_current(UNDEFINED, "AccessChain", mended=False)
+@on_current(UNDEFINED, "AccessChain", is_fixed=False)
 def staged_column_read_with_no_barrier(faulty):
     """Each invocation reads just what it holds in the reference executor's usual layout."""
     copy = "for (uint i = 0; i < 8; i++) c[(row + i) * 16 + column + t] = s[i * 8 + t];"
@@ -109,12 +109,12 @@ def staged_column_read_with_no_barrier(faulty):
     )
 
 
-@on_current("invalid-launch", "OpTypeCooperativeMatrix", mended=False)
+@on_current("invalid-launch", "OpTypeCooperativeMatrix", is_fixed=False)
 def workgroup_narrower_than_the_matrices(faulty):
     return matmul(width=4 if faulty else 8)
 
 
-@on_current("wrong-codegen", mended=False)
+@on_current("wrong-codegen", is_fixed=False)
 def maxima_of_columns_for_rows(faulty):
     top = """float larger(const in float a, const in float b) { return max(a, b); }
         float shifted(const in uint row, const in uint column, const in float x) { return x + column; }"""
@@ -125,7 +125,7 @@ def maxima_of_columns_for_rows(faulty):
     return matmul(then=then, top=top, expected=(most + np.arange(8)).reshape(16, 16))
 
 
-@on_reference(UNDEFINED, "AccessChain|TensorLayout", mended=False)
+@on_reference(UNDEFINED, "AccessChain|TensorLayout", is_fixed=False)
 def tensor_edge_not_clamped(faulty):
     kind = f"2, gl_CooperativeMatrixClampMode{'Undefined' if faulty else 'Constant'}NV"
     then = f"""tensorLayoutNV<{kind}> whole = createTensorLayoutNV({kind});
@@ -135,7 +135,7 @@ def tensor_edge_not_clamped(faulty):
     return replace(case, buffers={**case.buffers, "c": Buffer.of(np.zeros((16, 16), "float32"))})
 
 
-@on_reference(UNDEFINED, "CooperativeMatrixLoadNV", mended=False)
+@on_reference(UNDEFINED, "CooperativeMatrixLoadNV", is_fixed=False)
 def tensor_core_tile_past_its_buffer(faulty):
     shader = glsl(f"""{enabling("NV_cooperative_matrix", "KHR_memory_scope_semantics")}
         {enabling("EXT_shader_explicit_arithmetic_types")}
@@ -172,7 +172,7 @@ def shared_array_specialised_too_short(faulty):
     return mirrored(id0=32, id1=12 if faulty else 16)
 
 
-@on_current(UNDEFINED, "AccessChain", mended=False)
+@on_current(UNDEFINED, "AccessChain", is_fixed=False)
 def column_past_a_row_major_matrix(faulty):
     shader = glsl(f"""layout(local_size_x = 3) in;
         layout(binding = 0, row_major) buffer M {{ mat3x2 m; }};
@@ -184,7 +184,7 @@ def column_past_a_row_major_matrix(faulty):
     return one_launch(shader, 1, {"m": rows, "y": unwritten("float32", 3, 2)}, {"y": expected.copy()}, rtol=1e-4)
 
 
-@on_current(UNDEFINED, "OpLoad|PtrAccessChain", mended=False)
+@on_current(UNDEFINED, "OpLoad|PtrAccessChain", is_fixed=False)
 def variable_pointer_walks_off_its_buffer(faulty):
     shader = read_module(
         f"""; Version: 1.3
@@ -223,23 +223,23 @@ def by_address(body, pushed="source"):
     )
 
 
-@on_current(UNDEFINED, "OpLoad|AccessChain", mended=False)
+@on_current(UNDEFINED, "OpLoad|AccessChain", is_fixed=False)
 def address_overrun(faulty):
     return by_address(f"y[i] = source.at[i + {int(faulty)}] * 2;")
 
 
-@on_current(UNDEFINED, "OpLoad|AccessChain", mended=False)
+@on_current(UNDEFINED, "OpLoad|AccessChain", is_fixed=False)
 def address_from_memory_overrun(faulty):
     return by_address(f"Row row = head.row; y[i] = row.at[i - {int(faulty)}] * 2;", "head")
 
 
-@on_reference(UNDEFINED, "OpLoad|AccessChain", mended=False)
+@on_reference(UNDEFINED, "OpLoad|AccessChain", is_fixed=False)
 def null_address(faulty):
     case = by_address("y[i] = source.at[i] * 2;")
     return case.with_launch(0, addresses=()) if faulty else case
 
 
-@on_reference(UNDEFINED, "OpLoad|AccessChain", mended=False)
+@on_reference(UNDEFINED, "OpLoad|AccessChain", is_fixed=False)
 def descriptor_past_its_array(faulty):
     top = f"{enabling('EXT_nonuniform_qualifier')} layout(set = 1, binding = 0) buffer Z {{ float z[]; }} parts[2];"
     case = mapping(kernel(f"y[i] = parts[nonuniformEXT(g + {int(faulty)})].z[t];", top), floats(), floats())
@@ -258,12 +258,12 @@ def summed_by_subgroups(count):
     return mapping(shader, floats(), floats().reshape(2, 32).sum(1).repeat(32))
 
 
-@on_current("wrong-codegen", mended=False)
+@on_current("wrong-codegen", is_fixed=False)
 def assumes_subgroups_of_32(faulty):
     return summed_by_subgroups(1 if faulty else "gl_NumSubgroups")
 
 
-@on_current(UNDEFINED, "Rotate", mended=False)
+@on_current(UNDEFINED, "Rotate", is_fixed=False)
 def rotation_differs_by_lane(faulty):
     top = enabling("KHR_shader_subgroup_rotate", "EXT_maximal_reconvergence")
     shader = kernel(f"y[i] = subgroupRotate(x[i], {'t & 1' if faulty else 1});", top)
@@ -271,7 +271,7 @@ def rotation_differs_by_lane(faulty):
     return case.with_launch(0, subgroup_size=8, full_subgroups=True)
 
 
-@on_current("wrong-codegen", mended=False)
+@on_current("wrong-codegen", is_fixed=False)
 def packed_bytes_taken_as_unsigned(faulty):
     call = "dotPacked4x8EXT(uint(x[i]), 0x01020304u)" if faulty else "dotPacked4x8EXT(x[i], 0x01020304)"
     shader = kernel(f"y[i] = int({call});", enabling("EXT_integer_dot_product"), "int", "int")
@@ -289,14 +289,14 @@ def through(glsl_type):
     return kernel(f"y[i] = float({glsl_type}(x[i]));", enabling(f"EXT_{extension}"))
 
 
-@on_reference("wrong-codegen", mended=False)
+@on_reference("wrong-codegen", is_fixed=False)
 def the_other_float8(faulty):
     x = floats(low=-4, high=4) * (1000 if faulty else 1)
     expected = x.astype(ml_dtypes.float8_e5m2).astype(float)
     return mapping(through("floate4m3_t" if faulty else "floate5m2_t"), x, expected)
 
 
-@on_reference("permitted-difference", mended=True)
+@on_reference("permitted-difference", is_fixed=True)
 def bfloat16_expected_to_be_truncated(faulty):
     cut = (floats().view("uint32") & 0xFFFF0000).view("float32")
     return mapping(
@@ -304,7 +304,7 @@ def bfloat16_expected_to_be_truncated(faulty):
     )
 
 
-@on_reference("wrong-codegen", mended=False)
+@on_reference("wrong-codegen", is_fixed=False)
 def denormals_flushed_by_an_execution_mode(faulty):
     mode = "DenormFlushToZero" if faulty else "DenormPreserve"
     shader = rewritten(

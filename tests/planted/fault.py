@@ -19,15 +19,15 @@ class Fault:
     verdict: str
     culprit: str | None
     """A pattern that the definition of one of the named ids must match."""
-    mended: bool
+    is_fixed: bool
     launch: int
     needs: str = ""
     """The fixture of the one device that can run it, if not every lavapipe can."""
 
 
-def fault(verdict, culprit=None, mended=True, launch=0, needs=""):
+def fault(verdict, culprit=None, is_fixed=True, launch=0, needs=""):
     def register(build):
-        (NEWER_FAULTS if needs else FAULTS)[build.__name__] = Fault(build, verdict, culprit, mended, launch, needs)
+        (NEWER_FAULTS if needs else FAULTS)[build.__name__] = Fault(build, verdict, culprit, is_fixed, launch, needs)
         return build
 
     return register

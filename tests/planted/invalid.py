@@ -87,7 +87,7 @@ def storage_class_without_its_extension(faulty):
     return mapping(shader, floats(), 2 * floats())
 
 
-@fault(INVALID, "OpBitCount|FindUMsb", mended=False)
+@fault(INVALID, "OpBitCount|FindUMsb", is_fixed=False)
 def bit_count_of_64_bits(faulty):
     top = "#extension GL_EXT_shader_explicit_arithmetic_types : enable"
     shader = kernel("int64_t wide = x[i]; y[i] = bitCount(int(wide));", top, "int", "int")
@@ -126,7 +126,7 @@ def value_from_a_branch(faulty):
     return mapping(shader, floats(), np.stack([floats() > 0, floats()], 1).ravel())
 
 
-@fault(INVALID, "OpPhi", mended=False)
+@fault(INVALID, "OpPhi", is_fixed=False)
 def phi_with_the_wrong_parent(faulty):
     shader = kernel("float s = 0; for (int k = 0; k <= t; k++) s += x[k]; y[i] = s;", optimise=True)
     shader = rewritten(shader, r"(OpPhi %\d+) (%\d+) (%\d+) (%\d+) (%\d+)", r"\1 \2 \3 \4 \3", faulty)

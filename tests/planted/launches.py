@@ -50,7 +50,7 @@ def too_few_groups_for_a_workspace(faulty):
     return case.with_launch(0, groups=(1, 1, 1)) if faulty else case
 
 
-@fault(INVALID, mended=False, launch=1)
+@fault(INVALID, is_fixed=False, launch=1)
 def no_push_constants(faulty):
     shader = kernel("if (i < n) y[i] = x[i];", "layout(push_constant) uniform P { int n; };")
     return after_a_copy(mapping(shader, floats(), floats(), push=b"" if faulty else np.int32(N).tobytes()))
@@ -63,19 +63,19 @@ def push_constants_in_wide_slots(faulty):
     return mapping(shader, integers(), 3 * integers() + 5, push=push)
 
 
-@fault(INVALID, mended=False)
+@fault(INVALID, is_fixed=False)
 def binding_not_supplied(faulty):
     case = mapping(kernel("y[i] = x[i];"), floats(), floats())
     return case.with_launch(0, bindings=("x",)) if faulty else case
 
 
-@fault(INVALID, mended=False)
+@fault(INVALID, is_fixed=False)
 def entry_misnamed(faulty):
     case = mapping(kernel("y[i] = x[i];"), floats(), floats())
     return case.with_launch(0, entry="main_kernel") if faulty else case
 
 
-@fault(INVALID, mended=False)
+@fault(INVALID, is_fixed=False)
 def workgroup_too_large(faulty):
     size = 2048 if faulty else 128
     shader = rewritten(kernel("y[i] = x[i];", size=777), r"(?s)777(.*)777", rf"{size}\g<1>{size}")

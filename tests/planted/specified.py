@@ -59,7 +59,7 @@ def lane_past_a_vector_that_is_discarded(faulty):
     return mapping(shader, floats(), floats() * np.tile([1, 2, 3, 4] + [0] * 28, 2))
 
 
-@fault(UNDEFINED, None, mended=False)
+@fault(UNDEFINED, None, is_fixed=False)
 def unreachable_that_is_reached(faulty):
     shader = kernel(f"y[i] = x[i]; if (x[i] > {1 if faulty else 9}) return; y[i] = x[i];")
     return mapping(rewritten(shader, "OpReturn\n", "OpUnreachable\n"), floats(), floats())
@@ -72,7 +72,7 @@ def pointer_formed_before_its_guard(faulty):
     return mapping(rewritten(shader, chain, r"\2\1", faulty), floats(), np.ones(50))
 
 
-@fault(UNDEFINED, "OpGroupNonUniformBroadcast", mended=False)
+@fault(UNDEFINED, "OpGroupNonUniformBroadcast", is_fixed=False)
 def broadcast_from_a_lane_that_varies(faulty):
     lane = "t & 1" if faulty else "g"
     shader = kernel(
@@ -134,7 +134,7 @@ def atomic_scope_too_narrow(faulty):
     return mapping(shader, integers(), [integers().sum()], start=0)
 
 
-@fault(UNDEFINED, POINTER, mended=False)
+@fault(UNDEFINED, POINTER, is_fixed=False)
 def message_between_workgroups_behind_a_workgroup_fence(faulty):
     fence = "groupMemoryBarrier();" if faulty else "memoryBarrierBuffer();"
     body = f"w[g] = x[g]; {fence} if (atomicAdd(count, 1) == 1) {{ {fence} y[0] = w[0] + w[1]; }}"
@@ -170,13 +170,13 @@ def header_with_a_schema(faulty):
     return mapping(Module.from_binary(binary[:16] + bytes([faulty]) + binary[17:]), floats(), floats())
 
 
-@fault("invalid-launch", mended=False)
+@fault("invalid-launch", is_fixed=False)
 def extension_that_the_device_lacks(faulty):
     shader = rewritten(kernel("y[i] = x[i];"), r"(?=%1 = )", 'OpExtension "SPV_AMD_gcn_shader"\n', faulty)
     return mapping(shader, floats(), floats())
 
 
-@fault("invalid-launch", mended=False)
+@fault("invalid-launch", is_fixed=False)
 def matrix_in_push_constants_cut_short(faulty):
     matrix, x = np.arange(12, dtype=np.float32).reshape(3, 4), floats()
     shader = kernel(
@@ -186,7 +186,7 @@ def matrix_in_push_constants_cut_short(faulty):
     return mapping(shader, x, right, push=matrix.tobytes()[: 36 if faulty else 44])
 
 
-@fault("wrong-codegen", "Exp", mended=False, launch=1)
+@fault("wrong-codegen", "Exp", is_fixed=False, launch=1)
 def infinity_made_one_launch_before_the_result(faulty):
     x = floats(64, 0, 100)
     first = after_a_copy(mapping(kernel(f"y[i] = exp(x[i] - {0 if faulty else 100});"), x, x))
@@ -198,7 +198,7 @@ def infinity_made_one_launch_before_the_result(faulty):
     return first.with_steps([*first.launches, *doubling]).with_expected({"y": 2 * np.exp(x - 100)})
 
 
-@fault(UNDEFINED, POINTER, mended=False)
+@fault(UNDEFINED, POINTER, is_fixed=False)
 def last_workgroup_never_acquires(faulty):
     shader = glsl(
         f"""layout(local_size_x = 1) in;

@@ -64,7 +64,7 @@ def maximum_not_atomic(faulty):
     return mapping(shader, integers(), [integers().max()], start=-100)
 
 
-@fault(UNDEFINED, POINTER, mended=False)
+@fault(UNDEFINED, POINTER, is_fixed=False)
 def neighbour_in_another_workgroup(faulty):
     shader = kernel(
         "y[i] = x[i]; barrier(); y[i + 64] = y[(i + 32) % 64];"
@@ -80,7 +80,7 @@ def barrier_inside_the_if(faulty):
     return mapping(kernel(f"s[t] = x[i]; barrier(); {steps} if (t == 0) y[g] = s[0];", SHARED), floats(), ROWS.sum(1))
 
 
-@fault(UNDEFINED, "OpLabel", mended=False)
+@fault(UNDEFINED, "OpLabel", is_fixed=False)
 def barrier_in_an_uneven_loop(faulty):
     bound = "k < 40" if faulty else "k - t < 40"
     body = f"float sum = 0; for (int k = t; {bound}; k += 32) {{ if (k < 40) sum += x[k]; barrier(); }} y[t] = sum;"
@@ -93,7 +93,7 @@ def maximum_starts_unset(faulty):
     return mapping(kernel(body), floats(), floats().reshape(32, 2).max(1), groups=1)
 
 
-@fault(UNDEFINED, "OpUndef|OpPhi|OpFAdd", mended=True)
+@fault(UNDEFINED, "OpUndef|OpPhi|OpFAdd", is_fixed=True)
 def sum_starts_unset_after_optimising(faulty):
     body = f"float m{'' if faulty else ' = 0'}; for (int k = 0; k <= t; k++) m += x[k]; y[t] = m;"
     return mapping(kernel(body, optimise=True), floats(32), floats(32).cumsum())
@@ -156,7 +156,7 @@ def shuffle_past_the_subgroup(faulty):
     return mapping(kernel(body, f"{SHUFFLES}\n{SHARED}"), floats(), ROWS.sum(1))
 
 
-@fault(UNDEFINED, POINTER, mended=False)
+@fault(UNDEFINED, POINTER, is_fixed=False)
 def a_slot_for_each_subgroup_of_32(faulty):
     top = f"#extension GL_KHR_shader_subgroup_arithmetic : enable\nshared float s[{2 if faulty else 64}];"
     count = "2" if faulty else "gl_NumSubgroups"
@@ -165,13 +165,13 @@ def a_slot_for_each_subgroup_of_32(faulty):
     return mapping(kernel(body, top, size=64), floats(), [floats().sum()], groups=1)
 
 
-@fault("hang", "OpLabel", mended=False)
+@fault("hang", "OpLabel", is_fixed=False)
 def step_of_zero(faulty):
     body = f"float s = 0; for (int k = 0; k < 8; k += {'t / 32' if faulty else '1'}) s += x[k]; y[i] = s;"
     return mapping(kernel(body), floats(32), np.full(32, floats(32)[:8].sum()))
 
 
-@fault("hang", "OpLabel", mended=False, launch=1)
+@fault("hang", "OpLabel", is_fixed=False, launch=1)
 def search_that_stops_narrowing(faulty):
     body = f"""int low = 0, high = 32;
         while (low < high) {{
@@ -183,13 +183,13 @@ def search_that_stops_narrowing(faulty):
     return after_a_copy(mapping(kernel(body, x="int", y="int"), x, np.searchsorted(x, np.arange(32))))
 
 
-@fault("hang", "OpLabel", mended=False)
+@fault("hang", "OpLabel", is_fixed=False)
 def unsigned_countdown(faulty):
     body = f"float s = 0; for ({'uint' if faulty else 'int'} k = 7; k >= 0; k--) s += x[k & 7]; y[i] = s;"
     return mapping(kernel(body), floats(32), np.full(32, floats(32)[:8].sum()))
 
 
-@fault("hang", "OpLabel", mended=False)
+@fault("hang", "OpLabel", is_fixed=False)
 def step_past_the_end(faulty):
     body = f"float s = 0; for (int k = 0; k {'!=' if faulty else '<'} 7; k += 2) s += x[k & 7]; y[i] = s;"
     return mapping(kernel(body), floats(32), np.full(32, floats(32)[:8:2].sum()))

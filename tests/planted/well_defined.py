@@ -6,43 +6,43 @@ WRONG, PERMITTED = "wrong-codegen", "permitted-difference"
 X = floats().astype(float)
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def epsilon_too_large(faulty):
     shader = kernel(f"y[i] = x[i] * inversesqrt(x[i] * x[i] + {'1e-3' if faulty else '1e-5'});")
     return mapping(shader, floats(), X / np.sqrt(X**2 + 1e-5))
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def frequency_slightly_off(faulty):
     return mapping(
         kernel(f"y[i] = sin(x[i] * {3.12 if faulty else 3.14159});"), floats(), np.sin(X * 3.14159), atol=1e-3
     )
 
 
-@fault(WRONG, mended=False, launch=1)
+@fault(WRONG, is_fixed=False, launch=1)
 def last_term_dropped(faulty):
     shader = kernel(f"float s = 0; for (int k = 0; k < {63 if faulty else 64}; k++) s += x[k] * x[i]; y[i] = s;")
     return after_a_copy(mapping(shader, floats(), X * X.sum()), vouch=True)
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def stores_skip_every_other(faulty):
     return mapping(kernel(f"if ({'i % 2 == 0' if faulty else 'true'}) y[i] = x[i];"), floats(), X)
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def stores_with_too_short_a_stride(faulty):
     shader = kernel(f"if (t < 4) y[t * {2 if faulty else 3} + g] = x[i];")
     return mapping(shader, floats(96), floats(96).reshape(3, 32)[:, :4].T, groups=2 if faulty else 3)
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def logical_shift_of_a_signed(faulty):
     shader = kernel(f"y[i] = {'int(uint(x[i]) >> 1)' if faulty else 'x[i] >> 1'};", x="int", y="int")
     return mapping(shader, integers(), integers() >> 1)
 
 
-@fault(WRONG, mended=False)
+@fault(WRONG, is_fixed=False)
 def rounds_down_in_place_of_to_nearest(faulty):
     shader = kernel(f"y[i] = int(floor(x[i] * 7{'' if faulty else ' + 0.5'}));", y="int")
     return mapping(shader, floats(), np.floor(X * 7 + 0.5).astype(int))

@@ -10,7 +10,7 @@ from spvdbg.diagnose.decide.differential import well_defined
 from spvdbg.diagnose.decide.source import with_source
 from spvdbg.diagnose.diagnosis import Fact
 from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed
-from spvdbg.diagnose.examine.suspects import Suspect, bearing_suspects, interleave
+from spvdbg.diagnose.examine.suspects import Suspect, upstream_suspects, interleave
 
 _UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
 _NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")
@@ -83,11 +83,11 @@ def _beside_suspects(examined: Examination) -> Conclusion | None:
     suspects, result, differential = examined.inspection.suspects, examined.result, examined.differential
     if not suspects:
         return None
-    bearing = bearing_suspects(examined.case, suspects, result.comparison, result.launch)
+    upstream = upstream_suspects(examined.case, suspects, result.comparison, result.launch)
     if differential is None:  # the reference executor gives no result, perhaps for this very reason
-        bearing = bearing or [each for each in suspects if result.status == "ok" or each.is_endless_loop]
+        upstream = upstream or [each for each in suspects if result.status == "ok" or each.is_endless_loop]
     elif result.status != "ok" and differential.status == "ok":  # with the fixes, the device gets to the end
-        bearing = bearing or list(suspects)
+        upstream = upstream or list(suspects)
     other = well_defined(examined)
     if differential and differential.is_unmoved and other and other.verdict == "permitted-difference":
         if examined.has_own_expectation:
@@ -97,13 +97,13 @@ def _beside_suspects(examined: Examination) -> Conclusion | None:
     if differential and other and other.verdict != "unknown" and other.launch is not None:
         tainting = _tainting(other, differential.unfixed)
         if not tainting and other.verdict == "driver-bug" and differential.fix and not differential.workarounds_alone:
-            return _both(examined, other, (bearing or suspects)[0], differential)
-        is_earlier = not bearing or other.launch < bearing[0].launch
+            return _both(examined, other, (upstream or suspects)[0], differential)
+        is_earlier = not upstream or other.launch < upstream[0].launch
         if not tainting and (is_earlier or (other.verdict == "driver-bug" and other.fix)):
             return other
-        bearing = bearing or [each for each in suspects if each.key in {left.key for left in tainting}]
-    if bearing:
-        return _accuse(examined, bearing[0])
+        upstream = upstream or [each for each in suspects if each.key in {left.key for left in tainting}]
+    if upstream:
+        return _accuse(examined, upstream[0])
     summary = "The case fails, and none of the faults that were found can be the cause."
     return other or Conclusion("unknown", summary, gaps(examined), result.launch)
 

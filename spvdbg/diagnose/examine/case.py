@@ -22,7 +22,7 @@ from spvdbg.diagnose.examine.open_choices import failing_subgroup_sizes, fragmen
 from spvdbg.diagnose.examine.proof import Prover, fix_by_good_shader
 from spvdbg.diagnose.examine.short_launch import short_launches
 from spvdbg.diagnose.examine.stages.search import first_wrong_stage
-from spvdbg.diagnose.examine.suspects import Inspection, bearing_suspects
+from spvdbg.diagnose.examine.suspects import Inspection, upstream_suspects
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.modelled import unmodelled
 from spvdbg.spirv.module import Module
@@ -110,10 +110,10 @@ class CaseExaminer:
     def _beyond_suspects(self, found: Examination, prover: Prover, judge: Judge, survey: Survey | None) -> Examination:
         suspects, trusted = found.inspection.suspects, found.inspection.outcome
         if isinstance(judge, DeviceJudge) and (trusted.ok or (trusted.status == "unsupported" and not suspects)):
-            bearing = bearing_suspects(found.case, suspects, found.result.comparison, found.result.launch)
+            upstream = upstream_suspects(found.case, suspects, found.result.comparison, found.result.launch)
             deviations = DeviationExaminer(self.evidence, self.device, self.reference, self.deadline)
             comparer = Comparer(judge, self.reference, prover.fix_together(suspects)[0], self.good, deviations, survey)
-            differential = comparer.compare(bearing[0].launch if bearing else None)
+            differential = comparer.compare(upstream[0].launch if upstream else None)
             found = replace(found, differential=differential)
             if trusted.ok or differential.deviations:
                 return found

@@ -5,21 +5,17 @@ from contextlib import closing
 from dataclasses import replace
 
 from spvdbg.case.model import Case
-from spvdbg.comparison.judge import compare_with_expected
 from spvdbg.comparison.lockstep import Lockstep
 from spvdbg.comparison.oracle import DeviceOracle
+from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
+from spvdbg.precision.judgement import Grade
 from spvdbg.spirv.analysis.pointers import follow
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.trace.subgroups import uses_subgroups
 
 _USUAL_SUBGROUP_SIZES = (8, 16, 32, 64)
-_REORDERING = 0.02  # A sum over the components, in another order, may move by this share.
-
-
-def _loosened(case: Case) -> Case:
-    return replace(case, rtol=max(case.rtol, _REORDERING), atol=max(case.atol, _REORDERING), recording=None)
 
 
 def _has_matrices(module: Module) -> bool:
@@ -55,10 +51,10 @@ def fragment_findings(case: Case, reference: Reference) -> Iterator[Finding]:
     uses = {shader: found for shader in case.first_launches if (found := _component_uses(shader))}
     if not uses:
         return
-    other = DeviceOracle(simulated, checks=False)
-    with closing(iter(Lockstep(_loosened(case), reference.stream(case, checks=False), other))) as runs:
+    other = DeviceOracle(simulated)
+    with closing(iter(Lockstep(case.with_recording(None), reference.stream(case, checks=False), other))) as runs:
         for each in runs:
-            if each.launch.shader in uses and each.ended and not each.agrees:
+            if each.launch.shader in uses and each.ended and each.deviates and not each.agrees:
                 message = (
                     "the result depends on which invocation holds which element of a cooperative matrix, "
                     f"which is the driver's choice: with another (simulated), {each.comparison}"
@@ -73,7 +69,10 @@ def failing_subgroup_sizes(case: Case, reference: Reference) -> tuple[int, ...]:
         return ()
 
     def fails(size: int) -> bool:
-        outcome = reference.with_subgroups(f"subgroup-{size}").run(case, checks=False)
-        return outcome.ok and not compare_with_expected(_loosened(case), outcome).passed
+        try:
+            permitted = PermittedError(case, case.expected, reference.with_subgroups(f"subgroup-{size}"))
+        except Undecided:
+            return False
+        return permitted.judge(case.expected, case.rtol, case.atol).grade > Grade.PERMITTED
 
     return tuple(each for each in _USUAL_SUBGROUP_SIZES if each != reference.info.subgroup_size and fails(each))

@@ -134,7 +134,7 @@ def suspects_in(case: Case, violations: Sequence[Violation], findings: Sequence[
     return sorted(found, key=lambda each: (each.launch, each.rank))
 
 
-def bearing_suspects(
+def upstream_suspects(
     case: Case, suspects: Sequence[Suspect], comparison: Comparison | None, stopped_at: int | None
 ) -> list[Suspect]:
     """Those that could be why the device stopped, or why these buffers are wrong on the reference executor too."""
@@ -144,11 +144,11 @@ def bearing_suspects(
     feeding = case.launches_feeding(each.buffer for each in comparison.mismatches) if comparison else None
     shaders = {case.launches[index].shader for index in feeding or ()}
 
-    def bears(suspect: Suspect) -> bool:
+    def is_upstream(suspect: Suspect) -> bool:
         # A write out of bounds may land in any buffer.
         return feeding is None or case.launches[suspect.launch].shader in shaders or suspect.key[1] == "out-of-bounds"
 
-    return [each for each in suspects if not each.keeps_meaning and bears(each)]
+    return [each for each in suspects if not each.keeps_meaning and is_upstream(each)]
 
 
 def _finding_ids(module: Module, finding: Finding) -> list[int | None]:

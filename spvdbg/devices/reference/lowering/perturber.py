@@ -1,4 +1,4 @@
-"""Code that holds an overflow at the largest number, where a launch's Perturbation says so."""
+"""Code that clamps an overflow to the largest number, where a launch's Perturbation says so."""
 
 import math
 from collections.abc import Callable
