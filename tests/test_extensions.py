@@ -39,7 +39,7 @@ def test_a_fault_is_named_and_its_twin_is_not(name, request, reference):
     assert found.verdict == fault.verdict, (found.summary, found.evidence)
     named = [str(found.shader.definition(id_)) for id_ in found.ids]
     assert not fault.culprit or any(re.search(fault.culprit, each) for each in named), named
-    assert (found.mended is not None) == fault.mended, (found.summary, found.evidence)
+    assert (found.mended is not None) == fault.is_fixed, (found.summary, found.evidence)
     twin = spvdbg.bisect(fault.build(False), device, reference=reference, repeats=2)
     assert twin.verdict == "pass", (twin.summary, twin.evidence)
 

@@ -10,7 +10,7 @@ from spvdbg.diagnose.decide.differential import well_defined
 from spvdbg.diagnose.decide.source import with_source
 from spvdbg.diagnose.diagnosis import Fact
 from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed
-from spvdbg.diagnose.examine.suspects import Suspect, upstream_suspects, interleave
+from spvdbg.diagnose.examine.suspects import Suspect, interleave, upstream_suspects
 
 _UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
 _NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")
