@@ -17,7 +17,7 @@ from spvdbg.record import program
 from spvdbg.record.environment import Selection, layer_environment
 from tests.hosts.running import CURRENT, SEARCH_PATH, host, numbers, plain_output, record, recorded
 from tests.mock_driver.driver import CompilerCrash, mock_driver
-from tests.support import spvdbg_json
+from tests.support import spvdbg, spvdbg_json
 
 pytestmark = pytest.mark.slow
 FOLDERS = ["base", "resources", "commands", "queues", ""]
@@ -58,9 +58,17 @@ def test_what_it_cannot_follow_is_named_at_once_and_in_the_verdict(name, gap, ke
     done = record(tmp_path, host(name), **CURRENT)
     assert done.stdout == plain_output(host(name), **CURRENT) != "0\n"
     assert f"spvdbg: the layer can't follow {gap}" in done.stderr
-    found = bisect(case := load_case(tmp_path), reference)
+    found = bisect(case := load_case(tmp_path, needs_launch=False), reference)
     assert numbers(case) == kept and (found.coverage.right, found.coverage.unchecked) == (len(kept), 1)
     assert found.verdict == "unknown" and any(gap in each for each in found.evidence)
+
+
+def test_a_recording_with_no_launch_left_is_unknown_and_other_commands_say_why(tmp_path):
+    record(tmp_path / "bug", host("descriptor_heap"), **CURRENT)
+    done = spvdbg("bisect", tmp_path / "bug", "--device", "reference", "--out", tmp_path / "out")
+    assert done.stdout.startswith("unknown") and "Turn off what the layer can't follow" in done.stdout
+    done = spvdbg("run", tmp_path / "bug")
+    assert done.returncode == 2 and "has no launch: the layer can't follow" in " ".join(done.stderr.split())
 
 
 @pytest.mark.parametrize(
@@ -94,6 +102,15 @@ def test_each_launch_is_as_robust_as_its_own_pipeline_and_device(name, tmp_path,
     assert bisect(twin, current_lavapipe, reference=reference).verdict == "pass"
 
 
+def test_queues_are_told_apart(tmp_path, reference):
+    with mock_driver(lambda module: module) as mock:
+        faulty = recorded(tmp_path / "faulty", "two_queues", **mock.environment)
+        twin = recorded(tmp_path / "twin", "two_queues", "clean", **mock.environment)
+    found = bisect(faulty, reference)
+    assert (found.verdict, found.launch) == ("invalid-launch", 1) and "on another queue" in found.summary
+    assert bisect(twin, reference).verdict == "pass"
+
+
 def test_a_crash_in_the_driver_s_compiler_is_a_driver_bug_that_can_be_reduced(tmp_path):
     def compiler(module):
         if any(each.opcode == "OpFDiv" for each in module.instructions):
@@ -114,6 +131,7 @@ def test_a_command_buffer_that_it_splits_keeps_its_state_and_only_changes_are_st
     assert record(tmp_path, host("small_cache")).stdout == plain_output(host("small_cache"))
     case = load_case(tmp_path)
     assert [sum(write.data.size for write in each.results) for each in case.recording.launches] == [256] * 12
+    assert case.launches[0].bindings == ("x", "cache")
     assert bisect(case, reference).verdict == "pass"
 
 

@@ -33,9 +33,19 @@ _STORED_ENDINGS: dict[str, CutShort] = {
 log = logging.getLogger(__name__)
 
 
-def load_case(path: str | os.PathLike[str]) -> Case:
-    """Reads a case from its folder, its case.json, or a zip of either."""
-    given = Path(path)
+def load_case(path: str | os.PathLike[str], *, needs_launch: bool = True) -> Case:
+    """Reads a case from its folder, its case.json, or a zip of either.
+
+    Without `needs_launch`, it also reads a recording in which the layer could follow no launch.
+    """
+    case = _read(Path(path))
+    if needs_launch and case.recording and not case.launches:
+        gaps = " or ".join(case.recording.gaps) or "the program"
+        raise SpvdbgError(f"{path} has no launch: the layer can't follow {gaps}. Turn that off, and record again.")
+    return case
+
+
+def _read(given: Path) -> Case:
     if given.is_dir():
         return _read_folder(CaseFolder(given), MANIFEST)
     if not given.is_file():

@@ -71,7 +71,8 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.report.folder import RESULT_NAMES, write_diagnosis
         from spvdbg.spirv.reader import load_module
 
-        case, folder = load_case(arguments.case), arguments.out or common.default_folder(arguments.case)
+        case = load_case(arguments.case, needs_launch=False)
+        folder = arguments.out or common.default_folder(arguments.case)
         common.check_apart(folder, arguments.case)
         check_free(folder, RESULT_NAMES)
         interrupt, portable = None, case

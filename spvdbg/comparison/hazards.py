@@ -43,6 +43,8 @@ class Hazard:
 def hazards(case: Case, reference: Reference) -> Iterator[Hazard]:
     """The first of each kind of invalid transfer, and the first between each two kernels or commands."""
     assert case.recording
+    if not case.launches:  # A hazard goes by one.
+        return
     transfers = {(each.command, each.problem): each for each in reversed(case.recording.invalid_transfers)}
     for transfer in reversed(transfers.values()):
         yield _placed(case, transfer, transfer.step, transfer.step - 1)

@@ -38,7 +38,7 @@ def assemble(journals: Sequence[Journal], status: int | None) -> Case:
         converter.add_uncompiled()
     if draft.cut_short:
         reasons.append(draft.cut_short)
-    remarks = *_of_other_commands(journals), *_remarks(reasons, status)
+    remarks = *_of_other_commands(journals, draft), *_remarks(reasons, status)
     if status is None or status < 0 or status >= _FIRST_WINDOWS_EXCEPTION:
         reasons.append("killed")
     recording = Recording(
@@ -71,8 +71,8 @@ def _case(draft: Draft, device: Event) -> Case:
     return case.with_steps(map(with_own_features, draft.steps))
 
 
-def _of_other_commands(journals: Sequence[Journal]) -> Iterator[str]:
-    if names := sorted({name for each in journals for name in each.other_commands}):
+def _of_other_commands(journals: Sequence[Journal], draft: Draft) -> Iterator[str]:
+    if names := sorted({name for each in journals for name in each.other_commands}.difference(draft.gaps)):
         yield (
             f"The program also uses {', '.join(names)}. Launches are checked on the bytes that these left, "
             "but a barrier that is missing beside them would not be found."

@@ -23,6 +23,7 @@ from spvdbg.spirv.reader import read_module
 from spvdbg.spirv.reflect import reflect, whole_words
 
 _VARYING_SUBGROUPS, _FULL_SUBGROUPS = 1, 2  # VkPipelineShaderStageCreateFlagBits
+_LONGEST_NAME = 64
 _UNIFORM_RANGE = 16384  # which every device allows
 
 
@@ -143,7 +144,7 @@ class Launches:
                 yield View(self._memories.apart(bytes.fromhex(block.hex), *found), block.binding, block.set)
 
     def _range(self, use: Use, dtype: str, label: str) -> str:
-        return self._memories.range(self._memories.span(use), dtype, text_of(use.name) or label)
+        return self._memories.range(self._memories.span(use), dtype, name_of(use, label))
 
     def addresses(self, data: Array, first: int, stride: int, launch: Event) -> tuple[Address, ...]:
         """Those among the bytes that lead into a buffer which the launch can reach."""
@@ -165,6 +166,11 @@ class Launches:
                 use = min(within, key=lambda each: word == each.address + each.size)
                 found.append(Address(at, self._range(use, dtype, "addressed"), word - use.address))
         return tuple(found)
+
+
+def name_of(use: Use, otherwise: str) -> str:
+    """A long debug name is a description, which some libraries give to each buffer that the program didn't name."""
+    return text_of(use.name) if 0 < len(use.name) <= _LONGEST_NAME else otherwise
 
 
 def _bindings(shader: Module, entry: str) -> dict[tuple[int, int], _Labelled] | None:

@@ -13,7 +13,7 @@ from spvdbg.case.model import Enabled
 from spvdbg.case.recording import HOST, CutShort, HostAccess, InvalidTransfer, Recorded
 from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Step
 from spvdbg.record.journal import Event, Journal, Told, text_of
-from spvdbg.record.launches import Launches, Unfollowed
+from spvdbg.record.launches import Launches, Unfollowed, name_of
 from spvdbg.record.memories import Memories
 
 # By their bits. Others, which compute work has no use for, go by their numbers.
@@ -158,7 +158,7 @@ class JournalConverter:
 
     def _barrier(self, event: Event) -> Barrier:
         parts = (
-            (span, text_of(use.name) or "covered")
+            (span, name_of(use, "covered"))
             for use in event.uses
             for span, _ in self._memories.parts(use.memory, use.start, use.size)
         )

@@ -47,6 +47,15 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
     def spvdbg(*words: str) -> tuple[str, ...]:
         return "spvdbg", *words
 
+    recording, coverage = diagnosis.case.recording, diagnosis.coverage
+    if recording and diagnosis.verdict == "unknown" and not coverage.unexplained:
+        again = spvdbg("record", "--", "PROGRAM")
+        if recording.gaps:
+            yield Advice("Turn off what the layer can't follow, if the program has a way to, and record again.", again)
+            return
+        if recording.cut_short and not coverage.unchecked:
+            yield Advice("The fault may lie in what the recording lacks. Record that part, or all of it.", again)
+            return
     if not diagnosis.case.launches:
         if not diagnosis.coverage.launches:
             yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))

@@ -35,7 +35,7 @@ class Pipeline(NamedTuple):
 
 
 class Host:
-    def __init__(self, extensions=(), chain=None, debug_utils=True, in_1_2=None, **features):
+    def __init__(self, extensions=(), chain=None, debug_utils=True, in_1_2=None, queues=1, **features):
         """`chain` has more features, as a structure or as a pointer to one."""
         application = vk.VkApplicationInfo(apiVersion=vk.VK_MAKE_VERSION(1, 3, 0))
         names = ["VK_EXT_debug_utils"] if debug_utils else None
@@ -47,7 +47,7 @@ class Host:
         )
         info = vk.VkDeviceCreateInfo(
             pNext=newer,
-            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueFamilyIndex=0, pQueuePriorities=[1.0])],
+            pQueueCreateInfos=[vk.VkDeviceQueueCreateInfo(queueFamilyIndex=0, pQueuePriorities=[1.0] * queues)],
             ppEnabledExtensionNames=["VK_KHR_push_descriptor", *extensions],
             pEnabledFeatures=vk.VkPhysicalDeviceFeatures(**features),
         )
@@ -113,12 +113,13 @@ class Host:
         handle = vk.vkCreateComputePipelines(self.device, vk.VK_NULL_HANDLE, 1, [info], None)[0]
         vk.vkDestroyShaderModule(self.device, module, None)
         if name:
-            number = int(vk.ffi.cast("uint64_t", handle))
-            info = vk.VkDebugUtilsObjectNameInfoEXT(
-                objectType=vk.VK_OBJECT_TYPE_PIPELINE, objectHandle=number, pObjectName=name
-            )
-            vk.vkGetInstanceProcAddr(self.instance, "vkSetDebugUtilsObjectNameEXT")(self.device, info)
+            self.name(handle, vk.VK_OBJECT_TYPE_PIPELINE, name)
         return Pipeline(handle, layout, set_layout, STORAGE, False)
+
+    def name(self, handle, type_, name):
+        number = int(vk.ffi.cast("uint64_t", handle))
+        info = vk.VkDebugUtilsObjectNameInfoEXT(objectType=type_, objectHandle=number, pObjectName=name)
+        vk.vkGetInstanceProcAddr(self.instance, "vkSetDebugUtilsObjectNameEXT")(self.device, info)
 
     def descriptor_set(self, pipeline):
         info = vk.VkDescriptorSetAllocateInfo(descriptorPool=self._sets, pSetLayouts=[pipeline.set_layout])

@@ -344,6 +344,8 @@ def small_cache():
     """The results fill the layer's staging several times, while one pipeline, set and constant stay bound."""
     host, _, commands, a, _, _ = start()
     large = host.buffer(np.zeros(1 << 20, "f4"))
+    host.name(large.handle, vk.VK_OBJECT_TYPE_BUFFER, "cache")
+    host.name(a.handle, vk.VK_OBJECT_TYPE_BUFFER, f"A buffer that nobody named ({'usage, ' * 10})")
     body = "void main() { y[to + gl_LocalInvocationIndex] += x[from + gl_LocalInvocationIndex]; }"
     commands.bind(host.pipeline(HEAD.replace("writeonly", "") + body), [a.part(), large.part()], (3, 640))
     for _ in range(12):

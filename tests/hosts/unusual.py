@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import vulkan as vk
 
-from tests.hosts.host import INLINE, STORAGE, Host
+from tests.hosts.host import COMPUTE, INLINE, STORAGE, Host
 from tests.hosts.ordinary import ADD, HEAD, clean, start
 
 _STAGE, _POINT = vk.VK_SHADER_STAGE_COMPUTE_BIT, vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -204,6 +204,27 @@ def update_after_bind():
         _write(host, set_, 0, source)
         _write(host, set_, 1, target)
         host.submit(commands)
+    return c.values
+
+
+def two_queues():
+    """A barrier doesn't reach across queues. With `clean` a semaphore does, and so does the host's wait, through it."""
+    host, add, first, a, b, c = start(queues=2)
+    own, other = host.queue, vk.vkGetDeviceQueue(host.device, 0, 1)
+    semaphore = vk.vkCreateSemaphore(host.device, vk.VkSemaphoreCreateInfo(), None)
+    first.launch(add, [a.part(), b.part()], (0, 0))
+    first.barrier()
+    host.submit(first, wait=False, pSignalSemaphores=[semaphore])
+    (second := host.begin()).barrier()
+    second.launch(add, [b.part(), c.part()], (0, 0))
+    host.queue = other
+    host.submit(second, **{"pWaitSemaphores": [semaphore], "pWaitDstStageMask": [COMPUTE]} if clean else {})
+    if clean:
+        a.values[:] = 7
+        host.queue = own
+        (third := host.begin()).launch(add, [c.part(), b.part()], (0, 0))
+        host.submit(third)
+    vk.vkDeviceWaitIdle(host.device)
     return c.values
 
 

@@ -17,6 +17,10 @@ static PFN_vkGetDeviceProcAddr device_function;
 static PFN_vkGetPhysicalDeviceProperties properties;
 static PFN_vkGetPhysicalDeviceProperties2 properties2;
 static PFN_vkCreateShaderModule create_module;
+static PFN_vkCreateDevice create_device;
+static PFN_vkGetDeviceQueue get_queue;
+static PFN_vkQueueSubmit submit;
+static PFN_vkQueueWaitIdle wait_idle;
 
 static void need(int holds, const char *what) {
     if (!holds) {
@@ -72,6 +76,37 @@ static VkResult on_create_module(VkDevice device, const VkShaderModuleCreateInfo
     return result;
 }
 
+/* Lavapipe has one queue. A program that asks for a second gets this, whose work goes to the first. */
+static struct {
+    uintptr_t for_the_loader;
+    VkQueue real;
+} second_queue;
+
+static VkResult on_create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
+                                 const VkAllocationCallbacks *allocator, VkDevice *made) {
+    VkDeviceCreateInfo fewer = *info;
+    VkDeviceQueueCreateInfo one = info->pQueueCreateInfos[0];
+    one.queueCount = 1;
+    fewer.pQueueCreateInfos = &one;
+    return create_device(physical, &fewer, allocator, made);
+}
+
+static void on_get_queue(VkDevice device, uint32_t family, uint32_t index, VkQueue *queue) {
+    get_queue(device, family, 0, queue);
+    if (!index) return;
+    second_queue.for_the_loader = 0x01CDC0DE;
+    second_queue.real = *queue;
+    *queue = (VkQueue)&second_queue;
+}
+
+static VkQueue real_queue(VkQueue queue) { return queue == (VkQueue)&second_queue ? second_queue.real : queue; }
+
+static VkResult on_submit(VkQueue queue, uint32_t count, const VkSubmitInfo *submits, VkFence fence) {
+    return submit(real_queue(queue), count, submits, fence);
+}
+
+static VkResult on_wait_idle(VkQueue queue) { return wait_idle(real_queue(queue)); }
+
 static PFN_vkVoidFunction on_device_function(VkDevice device, const char *name);
 
 static PFN_vkVoidFunction wrapped(const char *name, PFN_vkVoidFunction real) {
@@ -85,6 +120,10 @@ static PFN_vkVoidFunction wrapped(const char *name, PFN_vkVoidFunction real) {
     WRAP("vkGetPhysicalDeviceProperties2", properties2)
     WRAP("vkGetPhysicalDeviceProperties2KHR", properties2)
     WRAP("vkCreateShaderModule", create_module)
+    WRAP("vkCreateDevice", create_device)
+    WRAP("vkGetDeviceQueue", get_queue)
+    WRAP("vkQueueSubmit", submit)
+    WRAP("vkQueueWaitIdle", wait_idle)
     return real;
 }
 
