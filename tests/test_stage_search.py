@@ -21,10 +21,10 @@ from spvdbg.report.text import as_text
 from spvdbg.stages.overrun import certain_overruns
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
-from spvdbg.tvm.convert import IrConverter
+from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.watching.kernel import CompiledKernel
 from tests.planted.fault import rewritten
-from tests.tvm_support.lowering import TARGET, break_pass, history_of, model_history, saved
+from tests.tvm_support.lowering import TARGET, break_pass, history_of, model_history, model_of, saved
 
 X = np.random.default_rng(0).standard_normal((6, 16)).astype("float32")
 MIRRORED = X[:, ::-1]
@@ -216,15 +216,40 @@ def test_a_graph_pass_is_named_and_no_kernel(reference):
     assert found.source.statement.endswith("R.subtract(in1, in0)")
 
 
+def test_a_pass_that_narrows_a_result_is_at_fault_though_it_only_rounds(reference):
+    @tvm.transform.module_pass(opt_level=0, name="Narrow")
+    def narrow(*_):
+        return model_of(lambda x: op.astype(op.negative(x), "float16"), X)
+
+    history = model_history(op.negative, X, first=[narrow])
+    found = spvdbg.bisect(compiled(history, "main", [X], -X.astype("float16"), reference), reference)
+    assert (found.verdict, found.source.pass_name) == ("wrong-codegen", "Narrow")
+    assert "The result is float32[6, 16] as defined, and float16[6, 16] after Narrow." in found.evidence
+
+
+def test_a_pass_that_is_meant_to_lose_precision_is_not(reference):
+    def product(x, y):
+        return op.astype(op.matmul(x, y), "float32")
+
+    history = model_history(product, X, X.T, first=[relax.transform.ToMixedPrecision()])
+    stages, buffers = saved(history, "main", [X, X.T], X @ X.T)
+    oracle, last = StageOracle(stages, buffers, reference), len(stages.stages) - 1
+    assert not np.allclose(oracle.run(last).values["out"], X @ X.T, rtol=1e-5, atol=1e-5)
+    assert [oracle.difference_at(each) for each in (*oracle.checkpoints, last)] == [None, None]
+
+
 def test_a_dynamic_kernel_declares_its_sizes():
-    rows = tvm.te.var("rows")
-    x = tvm.te.placeholder((rows, 16))
-    schedule = s_tir.Schedule(tvm.te.create_prim_func([x, tvm.te.compute(x.shape, lambda i, j: x[i, j] + 1, "y")]))
+    x = tvm.te.placeholder((rows := tvm.te.var("rows"), 32), name="x")
+    y = tvm.te.compute((rows, 16), lambda i, j: x[rows - 1 - i, j * 2], "y")
+    schedule = s_tir.Schedule(tvm.te.create_prim_func([x, y]))
     for loop, axis in zip(schedule.get_loops(schedule.get_sblock("y")), ("blockIdx.x", "threadIdx.x"), strict=True):
         schedule.bind(loop, axis)
     function = history_of(schedule.mod).versions_of("main")[-1].functions["main_kernel"]
-    (size,) = set(CompiledKernel.from_tir(function, b"", None, None).declared_sizes((3,)))
-    assert size in (3 * 16 * 4, None)  # None where the extent is a variable that the host alone knows
+    kernel = CompiledKernel.from_tir(function, b"", None, None)
+    scalars = tuple(
+        3 if each.name == "rows" else 3 * 32 for each in list(function.params)[2:]
+    )  # TVM hoists `rows * 32`
+    assert kernel.declared_sizes(scalars) == [3 * 32 * 4, 3 * 16 * 4]
 
 
 def test_an_overrun_that_is_certain_needs_no_run():
@@ -244,3 +269,13 @@ def test_a_sum_that_overflows_only_in_another_order_accuses_no_pass(reference):
     oracle, name = StageOracle(stages, buffers, reference), stages.results[0].buffer
     assert oracle.standard().difference({name: np.array([np.inf], "float16")}) is None
     assert oracle.standard().difference({name: right / 2}) is not None
+
+
+def test_a_large_element_excuses_no_infinity_in_another(reference):
+    x = X.copy()
+    x[0, 0] = 1e38
+    stages, buffers = saved(history_of(mirror()), "mirror", [x], x)
+    standard = StageOracle(stages, buffers, reference).standard()
+    spoilt = standard.values["out"].copy()
+    spoilt[3, 3] = np.inf
+    assert standard.difference({"out": spoilt}).comparison.mismatches[0].first == (3, 3)

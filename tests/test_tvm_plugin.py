@@ -77,7 +77,9 @@ stand_in.ensure_vulkan()
 def test_overrun():
     kernels.build(kernels.overrun())(*(kernels.on_device(np.ones(32, "float32")) for _ in "xo"))
 """
-    assert "1 failed: undefined-behaviour" in run_pytest(tmp_path, suite, "--spvdbg-check").stdout
+    summary = run_pytest(tmp_path, suite, "--spvdbg-check").stdout.partition("spvdbg: failures by cause")[2]
+    assert "1 failed: undefined-behaviour" in summary
+    assert "spvdbg: Checked 1 of 1 launches: 1 faulty." in summary
 
 
 def test_when_off_it_loads_neither_numpy_nor_tvm(tmp_path):

@@ -28,6 +28,8 @@ class Definitions:
     is_sound: Callable[[Call], bool]
     """Whether nothing has been seen wrong in any of a call's launches."""
     _departing: set[object] = field(default_factory=set)
+    _excused: set[int] = field(default_factory=set)
+    """The launches of calls that are further from their definitions than is likely, for a lawful reason."""
 
     def compare(self, calls: Sequence[Call]) -> Iterator[Compared]:
         """Every one, in order. Most agree at once, so TIR functions are first run many at a time."""
@@ -63,13 +65,15 @@ class Definitions:
             grade = permitted.judge(values).grade if permitted else Grade.DOUBTFUL
             # A function that has been seen to depart needs no second look each time that it does so again.
             is_again = call.definition in self._departing and self.is_sound(call) and not call.in_place
-            try:
-                if grade <= Grade.PERMITTED:
-                    yield call, None
-                else:
-                    yield call, _departing(call) if is_again and grade is Grade.FORBIDDEN else self._alone(call)
-            except CannotRun as obstacle:
-                yield call, obstacle
+            found: Departing | CannotRun | None = None
+            if grade > Grade.PERMITTED:
+                try:
+                    found = _departing(call) if is_again and grade is Grade.FORBIDDEN else self._alone(call)
+                except CannotRun as obstacle:
+                    found = obstacle
+                if found is None:
+                    self._excused.update(each.launch for each in call.places)
+            yield call, found
 
     def _alone(self, call: Call) -> Departing | None:
         oracle = StageOracle(call.stages, call.case.buffers, self.reference)
@@ -98,8 +102,10 @@ class Definitions:
 
     def _of_graph(self, call: Call, oracle: StageOracle) -> Difference | None:
         if self.is_sound(call):
-            return self._of_function(call, oracle)
-        # Its result is spoilt already, so what the passes made of the graph is run with each function as defined.
+            found = self._of_function(call, oracle)
+            if found is None or self._excused.isdisjoint(each.launch for each in call.places):
+                return found
+        # A function has moved its result, so what the passes made of the graph is run with each function as defined.
         last = StageOracle(replace(call.stages, stages=(call.last_stage(),)), call.case.buffers, self.reference)
         return oracle.standard().difference(last.run(0, checks=False).values)
 

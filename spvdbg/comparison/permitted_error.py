@@ -104,6 +104,13 @@ class PermittedError:
         is_own = errors.tags[:: exact.itemsize] >> CAUSE_BITS == FORMAT_NUMBERS.get(exact.dtype.name)
         return np.where(is_own | (likely == 0), likely, np.inf)
 
+    def worst(self, name: str) -> Array:
+        """The most that each element of a buffer may be off. Its stores must have had the buffer's own type."""
+        exact, errors = self.exact[name], self._outcome.errors.get(name)
+        if errors is None:
+            return np.zeros(exact.shape)
+        return error_of(exact.reshape(-1), errors.worst[: exact.nbytes]).reshape(exact.shape)
+
     def safe_tolerance(self, expected: Buffers, observed: Buffers) -> tuple[float, float] | None:
         """The case's rtol or its atol raised, whichever gives less slack, until all that is likely passes.
 

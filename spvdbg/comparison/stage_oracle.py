@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, is_float, largest_of
+from spvdbg.case.arrays import Array, float_limits, is_float, largest_of
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
@@ -18,8 +18,6 @@ from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stages
 from spvdbg.stages.translate import translate
 from spvdbg.stages.widen import translate_widened
-
-_NEAR_THE_LIMIT = 8  # Partial sums that cancel may be this much larger than any result.
 
 Results = Mapping[str, Array]
 """Under the names of the case's own result buffers."""
@@ -58,7 +56,7 @@ class Standard:
         """Raises CannotRun where that can't be told."""
         if _types(values) != _types(self.values):
             return Difference(None, (_types(self.values), _types(values)))
-        values = {name: _within_range(each, self.values[name]) for name, each in values.items()}
+        values = dict(zip(values, map(self._within_range, result_names(self._program), values.values()), strict=True))
         grade = self._permitted.judge(self._as_own(values)).grade
         if grade <= Grade.PERMITTED:
             return None
@@ -79,6 +77,17 @@ class Standard:
 
     def _as_own(self, values: Results) -> Results:
         return dict(zip(result_names(self._program), values.values(), strict=True))
+
+    def _within_range(self, name: str, values: Array) -> Array:
+        """Without the infinities and NaNs that another order of a sum may make.
+
+        An order that gets as far as the type's limit rounds there, so the element's worst case includes that rounding.
+        """
+        if not is_float(values.dtype) or np.isfinite(values).all():
+            return values
+        rounding = largest_of(values.dtype) * float(float_limits(values.dtype).eps) / 2
+        may_overflow = ~np.isfinite(values) & (self._permitted.worst(name) >= rounding)
+        return np.where(may_overflow, self._permitted.exact[name], values)
 
     def _is_as_accurate(self, values: Results) -> bool:
         """A long sum's roundings may all go one way, so that the definition is itself further off than is likely.
@@ -173,16 +182,6 @@ def _results_of(stages: Stages, program: Program, buffers: Results) -> Results:
 
 def _types(values: Results) -> str:
     return ", ".join(f"{each.dtype.name}{list(each.shape)}" for each in values.values())
-
-
-def _within_range(values: Array, right: Array) -> Array:
-    """Without the infinities that another order of a sum may make, where the right results are near the limit."""
-    if not is_float(right.dtype) or np.isfinite(values).all():
-        return values
-    with np.errstate(invalid="ignore"):
-        sizes, limit = np.abs(right.astype(float)), largest_of(right.dtype)
-        is_near = sizes[sizes < limit].max(initial=0) > limit / _NEAR_THE_LIMIT
-    return np.where(np.isfinite(values), values, right) if is_near else values
 
 
 def _beyond(values: Array, defined: Array, true: Array) -> Array:

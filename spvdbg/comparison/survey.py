@@ -71,7 +71,8 @@ class Survey:
         return marks
 
     def _gaps(self) -> dict[str, list[int]]:
-        waiting = [place.launch for call in self._waiting for place in call.places]
+        called = (place.launch for call in self._waiting for place in call.places)
+        waiting = [number for number in called if self._launches[number].mark != "unchecked"]
         gaps = {**self._left_out, _NOT_COMPARED: waiting}
         return {reason: list(dict.fromkeys(numbers)) for reason, numbers in gaps.items() if numbers}
 

@@ -8,12 +8,11 @@ from spvdbg.comparison.marks import Flagged
 from spvdbg.comparison.rerun import Rerunnable
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
-from spvdbg.devices.device import Device
 from spvdbg.diagnose.decide.diagnosis import decide
 from spvdbg.diagnose.decide.program import has_cause
 from spvdbg.diagnose.diagnosis import Diagnosis
-from spvdbg.diagnose.evidence import Evidence, OfTest
-from spvdbg.diagnose.examine.good_build import Sample, first_unlike_the_good
+from spvdbg.diagnose.evidence import Evidence
+from spvdbg.diagnose.examine.good_build import GoodBuild
 from spvdbg.diagnose.examine.reruns import hidden_failure, prove_by_rerunning
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.spirv.module import Module
@@ -26,8 +25,7 @@ class Watched(Protocol):
     def shaders(self) -> Sequence[Module]: ...
 
     @property
-    def samples(self) -> Sequence[Sample]:
-        """Each kernel's first launches, if there is a good build or device to compare them with."""
+    def good(self) -> GoodBuild | None: ...
 
     def asserted(self) -> tuple[Case, Sequence[Place]] | None:
         """The launches that lead to the values of a failed assertion, as a case that expects what the test does."""
@@ -35,13 +33,16 @@ class Watched(Protocol):
     def overwritten_scalars(self) -> tuple[Flagged, Place] | None: ...
 
 
-def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched, good_device: Device | None) -> None:
+def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched) -> None:
     survey, evidence = inquiry.survey, inquiry.evidence
     seen = evidence.test
     assert seen
     inquiry.examine_flagged()
-    if not has_cause(survey, evidence):
-        _compare_with_the_good(inquiry, seen, watched, good_device)
+    if watched.good and (unlike := watched.good.first_unlike) and not has_cause(survey, evidence):
+        seen.first_unlike_good = unlike
+        # A kernel that is known to compute what it is defined to can only have been defined differently.
+        if survey.marks({})[unlike.place.launch] == "unchecked":
+            seen.unlike_good = inquiry.examine_part(unlike.case, [unlike.place])
     if seen.passed_when_recorded and not has_cause(survey, evidence):
         seen.hidden = hidden_failure(test, watched.overwritten_scalars())
         return
@@ -55,11 +56,3 @@ def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched, good_devi
 
     if seen.failure:
         seen.proof = prove_by_rerunning(test, decide(survey, evidence), watched.shaders, diagnose, inquiry.deadline)
-
-
-def _compare_with_the_good(inquiry: Inquiry, seen: OfTest, watched: Watched, good_device: Device | None) -> None:
-    """A kernel that is known to compute what it is defined to can only have been defined differently."""
-    if found := first_unlike_the_good(watched.samples, inquiry.good, good_device, inquiry.reference):
-        seen.first_unlike_good = found
-        if inquiry.survey.marks({})[found.place.launch] == "unchecked":
-            seen.unlike_good = inquiry.examine_part(found.case, [found.place])

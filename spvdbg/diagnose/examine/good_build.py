@@ -1,6 +1,6 @@
 """Finds a launch that a good build or a good device does otherwise. It can place a fault where there are no stages."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from spvdbg.case.arrays import Array
@@ -19,17 +19,24 @@ class Sample(Flagged):
     """The buffers that it can write, as the device left them."""
 
 
-def first_unlike_the_good(
-    launches: Iterable[Sample],
-    good_shader: Callable[[Case], Module | None],
-    good_device: Device | None,
-    reference: Reference,
-) -> Flagged | None:
+@dataclass
+class GoodBuild:
+    """Give it every launch, in order."""
+
+    shader_for: Callable[[Case], Module | None]
+    """The good one, if it is not the launch's own."""
+    device: Device | None
+    reference: Reference
+    first_unlike: Flagged | None = None
     """Its case expects what the good one gives."""
-    for each in launches:
-        if expecting := _expecting_the_good(each, good_shader(each.case), good_device, reference):
-            return replace(each, case=expecting)
-    return None
+
+    def take(self, launch: Sample, was_judged: bool) -> None:
+        """A device has nothing to add about a launch that the reference executor has judged."""
+        shader = self.shader_for(launch.case)
+        if self.first_unlike or not (shader or (self.device and not was_judged)):
+            return
+        if expecting := _expecting_the_good(launch, shader, self.device, self.reference.judging(launch.device)):
+            self.first_unlike = replace(launch, case=expecting)
 
 
 def _expecting_the_good(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,18 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo
-from spvdbg.stages.nodes import BufferVar, CannotRun, DeclBuffer, PrimFunc, TvmNode, expect, is_call, unwrapped
+from spvdbg.stages.nodes import (
+    BufferStore,
+    BufferVar,
+    CannotRun,
+    DeclBuffer,
+    MatchBuffer,
+    PrimFunc,
+    TvmNode,
+    expect,
+    is_call,
+    unwrapped,
+)
 from spvdbg.stages.program import called_kernel, typed
 from spvdbg.stages.saved import Argument, Stage, Stages, Tensor
 from spvdbg.stages.scope import HostScope
@@ -112,10 +123,12 @@ class CallBuilder:
             handles = dict(zip(given, launch.handles, strict=False)) | handles
             written.update(given[slot] for slot in self._replays.written_slots(launch))
         parameters = expect(host, PrimFunc).parameters
+        # A pass may have dropped every store to an output.
+        written.update(parameters[at] for at in _outputs_of(history.standards(function)[0].functions[function]))
         for buffer in (each for each in parameters if each in handles and isinstance(each, BufferVar)):
             pattern, shape = buffer.shape, self._last[handles[buffer]].shape or ()
             scope.match(pattern, shape if len(shape) == len(pattern) else ())
-        outputs = [handles[each] for each in parameters if each in written]
+        outputs = [handles[each] for each in parameters if each in written and each in handles]
         if len(set(outputs)) < len(outputs):
             raise CannotRun("a call that is given one buffer for two of its outputs")
         for index, parameter in enumerate(parameters):
@@ -126,7 +139,10 @@ class CallBuilder:
             if parameter not in handles:
                 # No kernel is given it, so what they compute has to be right whatever it holds.
                 ones = np.ones_like(typed(dtype, shape).contents())
-                yield self._added(f"{parameter.name}-as-ones{index}", dtype, shape, ones)
+                tensor = self._added(f"{parameter.name}-as-ones{index}", dtype, shape, ones)
+                if parameter in written:
+                    self._got[tensor] = ones
+                yield tensor
             elif parameter in written:
                 yield self._result(handles[parameter], dtype, shape)
             elif handles[parameter] in outputs:
@@ -143,6 +159,15 @@ def _all_stages(history: History, function: str) -> tuple[Stage, ...]:
         return tuple((history.graph_stages if history.has_graph(function) else history.function_stages)(function))
     except registry.UNKNOWN_LAYOUT as error:
         raise CannotRun(f"this TVM's IR ({type(error).__name__}: {error})") from None
+
+
+@lru_cache(maxsize=512)
+def _outputs_of(definition: TvmNode) -> list[int]:
+    """The indices of the parameters that it stores to, itself or through a part of one."""
+    sources: dict[TvmNode, TvmNode] = {each.buffer: each.data for each in definition.all_of(DeclBuffer)}
+    sources |= {each.buffer: each.source for each in definition.all_of(MatchBuffer)}
+    stored = {_parameter_behind(each.buffer, sources) for each in definition.all_of(BufferStore)}
+    return [at for at, each in enumerate(expect(definition, PrimFunc).parameters) if each in stored]
 
 
 def _parameter_behind(operand: TvmNode, declared: Mapping[TvmNode, TvmNode]) -> TvmNode:

@@ -11,8 +11,8 @@ from spvdbg.stages.nodes import GlobalVar, PrimCall, TvmNode
 from spvdbg.stages.program import kernel_calls
 from spvdbg.stages.saved import Stage
 from spvdbg.tvm import registry
-from spvdbg.tvm.convert import IrConverter, kind_of
 from spvdbg.tvm.ir import passes
+from spvdbg.tvm.ir.convert import IrConverter, kind_of
 
 _INSERTS_BARRIERS = "s_tir.ThreadSync"
 _DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.

@@ -15,8 +15,8 @@ from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.saved import decode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm import registry
-from spvdbg.tvm.convert import kind_of
 from spvdbg.tvm.ir import passes
+from spvdbg.tvm.ir.convert import kind_of
 from spvdbg.tvm.ir.history import History, Version, by_name, module_of, script_of
 
 _RULES = ", ".join(f"dlight.gpu.{each}()" for each in ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback"))

@@ -44,7 +44,7 @@ class Explainer:
         reference = shared_reference()  # Both workers start while the test runs again.
         device = test.device_of(first.log.launches[-1]) if first.log.launches else None
         evidence = Evidence(Case({}, ()), device.info if device else _UNSEEN_DEVICE, test=self._seen)
-        self._inquiry = Inquiry(Survey(reference), evidence, device, reference, test.deadline, self._good_shader)
+        self._inquiry = Inquiry(Survey(reference), evidence, device, reference, test.deadline, test.good_shader)
 
     def explain(self) -> Explanation:
         """Raises Interrupted for Ctrl-C."""
@@ -99,7 +99,7 @@ class Explainer:
         handover.assertion = failed_assertion(recorded.error) if recorded.error else None
         handover.finish(recorded.log, first.log.launch_count)
         self._seen.function = handover.last_function
-        examine_test(self._inquiry, self._judge, handover, test.good_device)
+        examine_test(self._inquiry, self._judge, handover)
 
     def _record_again(self) -> None:
         again, seen = self._test.control(Copying.ALL), self._seen
@@ -114,13 +114,6 @@ class Explainer:
             )
         elif seen.passed_when_recorded:
             seen.remarks.append(Note("The test passed when it was run again to record its buffers."))
-
-    def _good_shader(self, case: Case) -> Module | None:
-        for launch in case.launches:
-            shader = self._test.good.shaders.get(launch.entry)
-            if shader and (good := self._test.replays.module(shader)) != launch.shader:
-                return good
-        return None
 
     def _with_overview(self, found: Diagnosis, handover: Handover) -> Diagnosis:
         function = handover.origins[found.launch][0].prim_func if found.launch is not None else None

@@ -1,6 +1,5 @@
 """Hands one run of a test to a Survey, as Runs with their Calls, and keeps what else a diagnosis may ask for."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -14,7 +13,7 @@ from spvdbg.comparison.marks import Flagged
 from spvdbg.comparison.run import Call, Place, Run
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
-from spvdbg.diagnose.examine.good_build import Sample
+from spvdbg.diagnose.examine.good_build import GoodBuild, Sample
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm.ir.calls import CallBuilder, NoDefinition
@@ -27,7 +26,6 @@ from spvdbg.tvm.watching.kernel import CompiledKernel
 from spvdbg.tvm.watching.launch_log import LaunchLog, RecordedLaunch
 from spvdbg.tvm.watching.replay import Replays
 
-_SAMPLES_PER_KERNEL = 4
 # To examine more launches as one case would take many runs of a model, and could only tell rounding from a mismatch.
 _MOST_ASSERTED = 200
 _NO_VM_CALL = 'its graph is compared only if the test itself looks the function up, as `vm["main"]`'
@@ -44,11 +42,11 @@ class Surroundings(Protocol):
 
 class Handover:
     def __init__(
-        self, test: Surroundings, reference: Reference, expected: Sequence[tuple[str, Array]], keeps_samples: bool
+        self, test: Surroundings, reference: Reference, expected: Sequence[tuple[str, Array]], good: GoodBuild | None
     ) -> None:
         """`expected` are the intermediate results of the test's own reference."""
-        self._test, self._replays, self._keeps_samples = test, test.replays, keeps_samples
-        self._placing, self._counts = Places(), Counter[CompiledKernel]()
+        self._test, self._replays, self.good = test, test.replays, good
+        self._placing, self._kernels = Places(), dict[CompiledKernel, None]()
         self._places: dict[int, Place] = {}
         self._launches: Sequence[RecordedLaunch] = ()
         """All that the test made, if they came at one time."""
@@ -56,14 +54,13 @@ class Handover:
         self.survey, self.measures = Survey(reference, test.deadline), Measures(self._replays, expected)
         self.origins: dict[int, tuple[CompiledKernel, CallSite | None]] = {}
         """By each launch's number."""
-        self.samples: list[Sample] = []
         self.last_function = ""
         self.assertion: Assertion | None = None
         self.stopped_by: BaseException | None = None
 
     @property
     def shaders(self) -> list[Module]:
-        return list(dict.fromkeys(self._replays.module(each.shader) for each in self._counts))
+        return list(dict.fromkeys(self._replays.module(each.shader) for each in self._kernels))
 
     def take_unnoticed(self, launches: Sequence[RecordedLaunch]) -> None:
         """In the middle of the test, where trouble must not become the test's failure. `finish` raises it."""
@@ -100,9 +97,7 @@ class Handover:
             self._places[launch.generation] = self._placing.of(launch)
             self.origins[launch.generation] = launch.kernel, launch.site
             self.measures.take(launch)
-            self._counts[launch.kernel] += 1
-            if self._keeps_samples and launch.finished and self._counts[launch.kernel] <= _SAMPLES_PER_KERNEL:
-                self.samples.append(self._alone(launch))
+            self._kernels[launch.kernel] = None
         sharing = pairwise(each for each in launches if each.kernel.scalars_in_uniform_buffer)
         pairs = (
             (self._alone(one), self._places[other.generation]) for one, other in sharing if one.scalars != other.scalars
@@ -113,6 +108,11 @@ class Handover:
             case, outcomes = self._replays.as_recorded(own)
             run = Run(case, device.info, outcomes, self._places_of(own), results=self._results(own, case))
             self.survey.add(replace(run, calls=list(self._calls(own))))
+        if self.good:
+            judged = {each.place.launch for each in self.survey.launches if each.mark != "unchecked"}
+            for launch in (each for each in launches if each.finished):
+                self._test.deadline.check()
+                self.good.take(self._alone(launch), launch.generation in judged)
 
     def _places_of(self, launches: Sequence[RecordedLaunch]) -> list[Place]:
         return [self._places[each.generation] for each in launches]

@@ -28,8 +28,10 @@ from spvdbg.tvm.watching.launch_log import DEFAULT_BUDGET, RING_LAUNCHES, Launch
 from spvdbg.tvm.watching.recorder import Copying, Recorder, Snapshots
 
 if TYPE_CHECKING:  # A passing test doesn't pay for these imports.
+    from spvdbg.case.model import Case
     from spvdbg.comparison.minimise import Answer
     from spvdbg.devices.device import Device, Reference
+    from spvdbg.spirv.module import Module
     from spvdbg.tvm.testing.handover import Handover
     from spvdbg.tvm.watching.replay import Replays
 
@@ -139,9 +141,20 @@ class RepeatableTest:
         return self._devices[key]
 
     def new_handover(self, intermediates: Sequence[tuple[str, Array]]) -> "Handover":
+        from spvdbg.diagnose.examine.good_build import GoodBuild
         from spvdbg.tvm.testing.handover import Handover
 
-        return Handover(self, shared_reference(), intermediates, bool(self.good.shaders or self.good.device))
+        reference, has_good = shared_reference(), self.good.shaders or self.good.device
+        good = GoodBuild(self.good_shader, self.good_device, reference) if has_good else None
+        return Handover(self, reference, intermediates, good)
+
+    def good_shader(self, case: "Case") -> "Module | None":
+        """The first that the good build has in place of one of the case's."""
+        for launch in case.launches:
+            shader = self.good.shaders.get(launch.entry)
+            if shader and (good := self.replays.module(shader)) != launch.shader:
+                return good
+        return None
 
     def run(self, watch: Watch | None = None, thorough: bool = False) -> Attempt:
         __tracebackhide__ = True

@@ -28,7 +28,7 @@ class Build:
     def overruns(self) -> list[str]:
         """In the functions that were written by hand, which are those whose parameters have a place in a file."""
         from spvdbg.stages.overrun import certain_overruns
-        from spvdbg.tvm.convert import IrConverter
+        from spvdbg.tvm.ir.convert import IrConverter
 
         ends = (each for each in reversed(self.events) if each.name == "tirx.BindTarget" and each.start)
         given = next((each.start.functions.values() for each in ends if each.start), ())
@@ -145,7 +145,7 @@ class CompiledKernel:
     def _evaluated(self, extent: Any, scalars: tuple[float, ...]) -> int | None:
         from spvdbg.stages.nodes import CannotRun
         from spvdbg.stages.scope import HostScope
-        from spvdbg.tvm.convert import IrConverter
+        from spvdbg.tvm.ir.convert import IrConverter
 
         convert = IrConverter()
         parameters = map(convert, list(self.prim_func.params)[self.buffer_count :])

@@ -12,7 +12,7 @@ from itertools import chain
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Source
 from spvdbg.stages.kernel import Statement
-from spvdbg.stages.nodes import BufferLoad, For
+from spvdbg.stages.nodes import BufferLoad, For, PrimFunc, expect
 from spvdbg.stages.program import Program, kernel_calls
 from spvdbg.stages.text import as_text
 
@@ -50,7 +50,7 @@ def changed_statement(source: Source, programs: tuple[Program, Program], totals:
         if changed:
             return _with_new_launch(source, programs) or showing(source, *changed[0])
     earlier, suspects = {str(each): each for each, _ in before}, _with_other_totals(before, after)
-    if suspects and (removed := _removed(suspects[0], before, after)):
+    if removed := _removed(suspects[0], before, after) if suspects else _dropped_output(source, *programs):
         return replace(showing(source, removed, removed), statement="(removed)")
     new = next(chain((each for each in suspects if not _is_a_copy(each, earlier.values())), suspects), after[-1][0])
     closest = difflib.get_close_matches(str(new), earlier, 1, 0)
@@ -97,6 +97,13 @@ def _removed(reader: Statement, before: Totals, after: Totals) -> Statement | No
         ):
             return old
     return None
+
+
+def _dropped_output(source: Source, before: Program, after: Program) -> Statement | None:
+    """A store to a parameter that no longer has any."""
+    parameters = {each.name for each in expect(before.stage.functions[source.function], PrimFunc).parameters}
+    unwritten = parameters - {each.buffer for each in after.statements}
+    return next((each for each in before.statements if each.buffer in unwritten), None)
 
 
 def _with_other_loop(source: Source, new: Statement, old: Statement) -> Source | None:
