@@ -248,7 +248,7 @@ def test_a_dynamic_kernel_declares_its_sizes():
     kernel = CompiledKernel.from_tir(function, b"", None, None)
     scalars = tuple(
         3 if each.name == "rows" else 3 * 32 for each in list(function.params)[2:]
-    )  # TVM hoists `rows * 32`
+    )  # or `rows * 32`
     assert kernel.declared_sizes(scalars) == [3 * 32 * 4, 3 * 16 * 4]
 
 
