@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,12 +15,15 @@ from tvm.script import relax as R
 from tvm.script import tirx as T
 
 import spvdbg
+from spvdbg.comparison.definitions import Definitions
+from spvdbg.comparison.marks import Departing
+from spvdbg.comparison.run import Call, Place
 from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.diagnose.examine.stages.search import first_wrong_stage
 from spvdbg.report.html import report_page
 from spvdbg.report.text import as_text
 from spvdbg.stages.overrun import certain_overruns
-from spvdbg.stages.saved import encode
+from spvdbg.stages.saved import decode, encode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.watching.kernel import CompiledKernel
@@ -227,6 +231,36 @@ def test_a_pass_that_narrows_a_result_is_at_fault_though_it_only_rounds(referenc
     assert "The result is float32[6, 16] as defined, and float16[6, 16] after Narrow." in found.evidence
 
 
+def deep(x, weights, last=op.add):
+    """Its permitted error in float16 ends up larger than its values."""
+    for _ in range(12):
+        x = op.tanh(op.matmul(x, weights))
+    return last(x, op.matmul(op.matmul(x, weights), weights))
+
+
+def regrouped(x, weights):
+    for _ in range(12):
+        x = op.tanh(op.matmul(x, weights))
+    return x + op.matmul(x, op.matmul(weights, weights))
+
+
+@pytest.mark.parametrize(("body", "blamed"), [(partial(deep, last=op.subtract), "Rewrite"), (regrouped, None)])
+def test_a_graph_too_deep_for_its_permitted_error_is_compared_in_wider_types(body, blamed, reference):
+    inputs = X.astype("float16"), np.random.default_rng(1).normal(0, 0.5, (16, 16)).astype("float16")
+    rewrite = tvm.transform.module_pass(lambda *_: model_of(body, *inputs), opt_level=0, name="Rewrite")
+    case = compiled(model_history(deep, *inputs, first=[rewrite]), "main", inputs, inputs[0], reference)
+    stages = decode(case.stages)
+    oracle = StageOracle(stages, case.buffers, reference)
+    values = oracle.run(len(stages.stages) - 1).values
+    assert oracle.standard().difference(values) is None and oracle.standard().is_too_loose_for(values)
+
+    definition = replace(stages, stages=stages.stages[:1])
+    call = Call(case, [Place(0)], reference.info, values, definition, lambda: stages.stages, lambda: stages.stages[-1])
+    ((_, found),) = Definitions(reference, lambda _: True).compare([call])
+    assert isinstance(found, Departing) if blamed else found is None
+    assert first_wrong_stage(case, reference).source.pass_name == blamed
+
+
 def test_a_pass_that_is_meant_to_lose_precision_is_not(reference):
     def product(x, y):
         return op.astype(op.matmul(x, y), "float32")
@@ -246,9 +280,7 @@ def test_a_dynamic_kernel_declares_its_sizes():
         schedule.bind(loop, axis)
     function = history_of(schedule.mod).versions_of("main")[-1].functions["main_kernel"]
     kernel = CompiledKernel.from_tir(function, b"", None, None)
-    scalars = tuple(
-        3 if each.name == "rows" else 3 * 32 for each in list(function.params)[2:]
-    )  # or `rows * 32`
+    scalars = tuple(3 if each.name == "rows" else 3 * 32 for each in list(function.params)[2:])  # or `rows * 32`
     assert kernel.declared_sizes(scalars) == [3 * 32 * 4, 3 * 16 * 4]
 
 

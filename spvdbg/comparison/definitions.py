@@ -101,13 +101,17 @@ class Definitions:
         return found
 
     def _of_graph(self, call: Call, oracle: StageOracle) -> Difference | None:
+        standard = oracle.standard()
         if self.is_sound(call):
             found = self._of_function(call, oracle)
-            if found is None or self._excused.isdisjoint(each.launch for each in call.places):
+            if found and self._excused.isdisjoint(each.launch for each in call.places):
                 return found
-        # A function has moved its result, so what the passes made of the graph is run with each function as defined.
-        last = StageOracle(replace(call.stages, stages=(call.last_stage(),)), call.case.buffers, self.reference)
-        return oracle.standard().difference(last.run(0, checks=False).values)
+            if not found and not standard.is_too_loose_for(call.got):
+                return None
+        # Its result can't tell, so what the passes made of the graph is run with each function as defined.
+        last = call.last_stage()
+        lowered = StageOracle(replace(call.stages, stages=(last,)), call.case.buffers, self.reference)
+        return standard.difference_of(last, lowered.run(0, checks=False).values)
 
 
 def _departing(call: Call) -> Departing:

@@ -1,7 +1,7 @@
 """Runs a function's stages on the reference executor, and judges values by its definition."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,9 @@ from spvdbg.devices.outcome import Finding
 from spvdbg.precision.judgement import Grade
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Program
-from spvdbg.stages.saved import Stages
+from spvdbg.stages.saved import Stage, Stages
 from spvdbg.stages.translate import translate
-from spvdbg.stages.widen import translate_widened
+from spvdbg.stages.widen import float_constants, widened_call
 
 Results = Mapping[str, Array]
 """Under the names of the case's own result buffers."""
@@ -38,6 +38,8 @@ class Difference:
     """None if the results have other types or shapes."""
     types: tuple[str, str] | None = None
     """Then these are the definition's, and the others."""
+    is_in_wider_types: bool = False
+    """Both were run so, since their own rounding could hide it."""
 
 
 class Standard:
@@ -71,6 +73,25 @@ class Standard:
         }
         return Difference(compare({**self.values, **beyond}, self.values, 0, 0))
 
+    def difference_of(self, stage: Stage, values: Results) -> Difference | None:
+        """Of a later stage, which gives these values."""
+        if (found := self.difference(values)) or not self.is_too_loose_for(values):
+            return found
+        stages, buffers = widened_call(self._stages, self._stage, self._buffers)
+        wide, wide_values = Standard(stages, 0, buffers, self._reference), self._in_wider_types(stage)
+        found = wide.difference(wide_values)
+        if not found and wide.is_too_loose_for(wide_values):
+            raise CannotRun("it with an error that is smaller than its results")
+        if found and not float_constants(stage) <= float_constants(self._stage):
+            raise CannotRun("it closely enough to tell its new constants from rounding")
+        return found and replace(found, is_in_wider_types=True)
+
+    def is_too_loose_for(self, values: Results) -> bool:
+        """Through the layers of a model in float16, the permitted error grows until it would cover anything."""
+        if not self._stages.is_graph or compare(values, self.values, 0, 0).passed:
+            return False
+        return self.tolerance() is None
+
     def tolerance(self) -> tuple[float, float] | None:
         """An rtol and an atol that cover the permitted error, for a case that is to expect these values."""
         return self._permitted.safe_tolerance(self._permitted.exact, self._permitted.exact)
@@ -102,11 +123,14 @@ class Standard:
     @cached_property
     def _true(self) -> Results | None:
         try:
-            program = translate_widened(self._stages, self._stage, self._buffers)
+            return self._in_wider_types(self._stage)
         except CannotRun:
             return None
-        outcome = self._reference.run(program.case, checks=False, kept=result_names(program))
-        return _results_of(self._stages, program, outcome.buffers) if outcome.ok else None
+
+    def _in_wider_types(self, stage: Stage) -> Results:
+        stages, buffers = widened_call(self._stages, stage, self._buffers)
+        values = StageOracle(stages, buffers, self._reference).run(0, checks=False).values
+        return dict(zip(self.values, values.values(), strict=True))
 
 
 class StageOracle:
@@ -151,7 +175,7 @@ class StageOracle:
 
     def difference_at(self, index: int, checks: bool = True) -> Difference | None:
         if index not in self.lossy:
-            return self.standard(index).difference(self.run(index, checks).values)
+            return self.standard(index).difference_of(self.stages.stages[index], self.run(index, checks).values)
         if self.stages.stages[index].approximates:
             return None
         # The error that its narrower types permit has to cover all that it changes.

@@ -9,16 +9,28 @@ import numpy as np
 
 from spvdbg.case.buffers import Buffer
 from spvdbg.stages.dtypes import lanes_of
-from spvdbg.stages.nodes import CannotRun, DeclBuffer, RelaxCall, TensorConstant, TvmNode, is_call, walk
-from spvdbg.stages.program import Program, typed
+from spvdbg.stages.nodes import (
+    CannotRun,
+    Const,
+    DeclBuffer,
+    PrimCall,
+    RelaxCall,
+    ShapeExpr,
+    StringImm,
+    TensorConstant,
+    TvmNode,
+    expect,
+    is_call,
+    walk,
+)
+from spvdbg.stages.program import typed
 from spvdbg.stages.saved import Stage, Stages, Tensor
-from spvdbg.stages.translate import translate
 
 _WIDER = {"bfloat16": "float32", "float16": "float32", "float32": "float64"}
 
 
-def translate_widened(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer]) -> Program:
-    """Raises CannotRun for a stage that counts on the size of a float."""
+def widened_call(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer]) -> tuple[Stages, dict[str, Buffer]]:
+    """With that one stage. Raises CannotRun if it counts on the size of a float."""
     wide: dict[str, Buffer] = {}
     tensors: dict[Tensor, Tensor] = {}
 
@@ -35,10 +47,16 @@ def translate_widened(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer
             wide[tensor.buffer] = Buffer.of(values.astype(typed(tensor.dtype, ()).numpy_dtype, copy=False))
         return tensors[argument]
 
-    stage = _widened_stage(stage)
     arguments = tuple(map(widened, stages.arguments))
     results = stages.results if stages.is_graph else tuple(map(widened, stages.results))
-    return translate(replace(stages, arguments=arguments, results=results), stage, wide)
+    return Stages(stages.entry, arguments, results, (_widened_stage(stage),)), wide
+
+
+def float_constants(stage: Stage) -> set[float | bytes]:
+    """Widening can't undo the rounding that is already in these."""
+    nodes = list(walk(stage.functions.values()))
+    tensors = (each.data for each in nodes if isinstance(each, TensorConstant) and each.dtype in _WIDER)
+    return {*tensors, *(abs(each.value) for each in nodes if isinstance(each, Const) and each.dtype in _WIDER)}
 
 
 def _wider(dtype: str) -> str:
@@ -51,22 +69,37 @@ def _widened_stage(stage: Stage) -> Stage:
     made: dict[TvmNode, TvmNode] = {}
 
     def mapped(value: Any) -> Any:
-        return (
-            tuple(map(mapped, value))
-            if isinstance(value, tuple)
-            else made[value]
-            if isinstance(value, TvmNode)
-            else value
-        )
+        if isinstance(value, tuple):
+            return tuple(map(mapped, value))
+        return made[value] if isinstance(value, TvmNode) else value
 
     for node in walk(stage.functions.values()):
-        is_allocation = isinstance(node, RelaxCall) and "alloc_" in node.callee.label
-        if is_allocation or isinstance(node, DeclBuffer) or is_call(node, "reinterpret"):
+        if isinstance(node, DeclBuffer) or is_call(node, "reinterpret"):
             raise CannotRun("it in wider types")
         parts = {each.name: mapped(getattr(node, each.name)) for each in fields(node)}
         if "dtype" in parts:
             parts["dtype"] = _wider(parts["dtype"])
         if isinstance(node, TensorConstant) and node.dtype in _WIDER:
             parts["data"] = np.frombuffer(node.data, typed(node.dtype, ()).numpy_dtype).astype(parts["dtype"]).tobytes()
+        if isinstance(node, RelaxCall) and "alloc_" in node.callee.label:
+            parts["operands"] = _for_wider_floats(node.callee.label, parts["operands"])
         made[node] = type(node)(**parts)
     return replace(stage, functions={name: made[each] for name, each in stage.functions.items()})
+
+
+def _for_wider_floats(allocation: str, operands: tuple[TvmNode, ...]) -> tuple[TvmNode, ...]:
+    """Each float takes twice the bytes, and so does the memory plan."""
+
+    def doubled(size: TvmNode) -> TvmNode:
+        return PrimCall("mul", (size, Const(2, "int64")), "int64")
+
+    def retyped(operand: TvmNode) -> TvmNode:
+        return StringImm(_wider(operand.text)) if isinstance(operand, StringImm) and operand.text in _WIDER else operand
+
+    first, *rest = map(retyped, operands)
+    if allocation.endswith("alloc_storage"):
+        return ShapeExpr(tuple(map(doubled, expect(first, ShapeExpr).extents))), *rest
+    if allocation == "builtin.alloc_tensor":
+        return first, *rest
+    offset, *others = rest
+    return first, doubled(offset), *others

@@ -109,6 +109,6 @@ def _difference(search: StageSearch) -> Note:
         return Note("")
     wrong = difference.comparison.mismatches[0]
     at, share = wrong.first, f"{wrong.count:,} of {wrong.wrong.size:,} elements differ"
-    return Note(
-        f"{wrong.buffer}{list(at)} is {wrong.expected[at]!s} as defined, and {wrong.got[at]!s} {after}. {share}."
-    )
+    values = f"{wrong.buffer}{list(at)} is {wrong.expected[at]!s} as defined, and {wrong.got[at]!s} {after}"
+    how = "With every float in a wider type, " if difference.is_in_wider_types else ""
+    return Note(f"{how}{values}. {share}.")

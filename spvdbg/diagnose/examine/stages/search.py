@@ -97,9 +97,11 @@ class _Search:
     def _difference_of(self, compiled: Outcome) -> Difference | None:
         if missing := [each.buffer for each in self.stages.results if each.buffer not in compiled.buffers]:
             raise CannotRun(f"stages whose result {missing[0]} is not the case's")
-        return self._oracle.standard().difference(
-            {each.buffer: compiled.buffers[each.buffer] for each in self.stages.results}
-        )
+        values = {each.buffer: compiled.buffers[each.buffer] for each in self.stages.results}
+        standard = self._oracle.standard()
+        if (found := standard.difference(values)) or not standard.is_too_loose_for(values):
+            return found
+        return self._oracle.difference_at(len(self.stages.stages) - 1)
 
     def _is_right(self, index: int) -> bool:
         """Undefined behaviour that never reaches the SPIR-V is not what is being traced."""
