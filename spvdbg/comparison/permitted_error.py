@@ -71,7 +71,8 @@ class PermittedError:
                 grades = found.grades
                 if is_float(found.right.dtype):
                     # A driver may do that, but values that aren't a driver's show that the case shouldn't have one.
-                    is_lost = ~np.isfinite(found.right.astype(float)) & np.isfinite(found.got.astype(float))
+                    with np.errstate(invalid="ignore"):
+                        is_lost = ~np.isfinite(found.right.astype(float)) & np.isfinite(found.got.astype(float))
                     grades = np.where(is_lost, np.maximum(grades, Grade.DOUBTFUL), grades)
                 if (rtol or atol) and grades.max() > Grade.PERMITTED:
                     own = _elements(found, right.dtype)

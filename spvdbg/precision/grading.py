@@ -148,7 +148,8 @@ def with_grades(found: Graded) -> Graded:
     gaps, causes, format_ = _gaps(found), found.causes, _format_of(found.right.dtype)
     is_likely = gaps <= permitted(found.likely, found.worst)
     if format_.fraction_bits:
-        got, right = found.got.astype(float), found.right.astype(float)
+        with np.errstate(invalid="ignore"):  # Garbage may be a signalling NaN.
+            got, right = found.got.astype(float), found.right.astype(float)
         if not (is_finite := np.isfinite(got) & np.isfinite(right)).all():
             is_likely |= ~is_finite & np.isinf(found.worst) & np.isin(causes, MAY_LEAVE_FINITE)
             is_likely &= ~is_poison(found.got)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from spvdbg.comparison.fix import ids_at
-from spvdbg.comparison.marks import Coverage, Deviating, Mark
+from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
@@ -117,13 +117,22 @@ def _location(found: Conclusion, about: Placed) -> Location | None:
     return Location(found.launch, about.places[found.launch] if about.places else None, ids, found.positions)
 
 
+def _may_be_given_garbage(later: Placed, cause: Placed) -> bool:
+    """The root of a negative number is no fault of a kernel whose inputs an earlier launch has spoilt."""
+    flagged = later.flagged
+    if not (isinstance(flagged, Flawed) and cause.standing <= Standing.CAUSE and cause.order[1] < later.order[1]):
+        return False
+    return not flagged.violations and all(each.kind == "undefined-result" for each in flagged.findings)
+
+
 def _faulty_kernels(everything: Sequence[Placed], later: Sequence[FaultyKernel]) -> tuple[FaultyKernel, ...]:
     """`later` were found in other runs of the program."""
     first: dict[Module, FaultyKernel] = {}
     for each in everything:
         found = each.conclusion
         is_repeated = each.flagged and each.standing is Standing.ALSO_SEEN
-        if found.is_fault and found.launch is not None and not is_repeated:
+        is_consequence = _may_be_given_garbage(each, everything[0])
+        if found.is_fault and found.launch is not None and not (is_repeated or is_consequence):
             launch = each.case.launches[found.launch]
             place = each.places[found.launch] if each.places else Place(found.launch)
             kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent)

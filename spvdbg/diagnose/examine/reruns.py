@@ -50,7 +50,7 @@ def prove_by_rerunning(
         swaps |= dict(_fixed_alike(found, shaders)) or swaps_between(found.case, found.mended)
         deadline.check()
         rerun = test.with_shaders(swaps)
-        if rerun.answer != "fails" or not rounds_left:
+        if rerun.answer == "passes" or not rounds_left:  # Another failure may be a later assertion's.
             break
         found = diagnose(test.surveyed(swaps))
         others += found.also_seen.kernels
