@@ -232,7 +232,7 @@ def test_a_pass_that_narrows_a_result_is_at_fault_though_it_only_rounds(referenc
 
 
 def deep(x, weights, last=op.add):
-    """Its permitted error in float16 ends up larger than its values."""
+    """In float16, its permitted error ends up too large to show a small change."""
     for _ in range(12):
         x = op.tanh(op.matmul(x, weights))
     return last(x, op.matmul(op.matmul(x, weights), weights))
@@ -244,9 +244,11 @@ def regrouped(x, weights):
     return x + op.matmul(x, op.matmul(weights, weights))
 
 
-@pytest.mark.parametrize(("body", "blamed"), [(partial(deep, last=op.subtract), "Rewrite"), (regrouped, None)])
+@pytest.mark.parametrize(
+    ("body", "blamed"), [(partial(deep, last=lambda x, y: x + op.tanh(y)), "Rewrite"), (regrouped, None)]
+)
 def test_a_graph_too_deep_for_its_permitted_error_is_compared_in_wider_types(body, blamed, reference):
-    inputs = X.astype("float16"), np.random.default_rng(1).normal(0, 0.5, (16, 16)).astype("float16")
+    inputs = X.astype("float16"), np.random.default_rng(1).normal(0, 0.3, (16, 16)).astype("float16")
     rewrite = tvm.transform.module_pass(lambda *_: model_of(body, *inputs), opt_level=0, name="Rewrite")
     case = compiled(model_history(deep, *inputs, first=[rewrite]), "main", inputs, inputs[0], reference)
     stages = decode(case.stages)
@@ -257,7 +259,7 @@ def test_a_graph_too_deep_for_its_permitted_error_is_compared_in_wider_types(bod
     definition = replace(stages, stages=stages.stages[:1])
     call = Call(case, [Place(0)], reference.info, values, definition, lambda: stages.stages, lambda: stages.stages[-1])
     ((_, found),) = Definitions(reference, lambda _: True).compare([call])
-    assert isinstance(found, Departing) if blamed else found is None
+    assert isinstance(found, Departing) if blamed else found is None, found
     assert first_wrong_stage(case, reference).source.pass_name == blamed
 
 
