@@ -54,7 +54,14 @@ def build(target: str, folder: Path = BUILT, compiler: Sequence[str] = ()) -> Pa
         "implementation_version": "1",
         "description": "spvdbg record",
     }
-    (folder / "spvdbg_layer.json").write_text(json.dumps({"file_format_version": "1.1.0", "layer": layer}, indent=2))
+    replacing = layer | {
+        "name": "VK_LAYER_SPVDBG_replace",
+        "description": "spvdbg apply",
+        "functions": {"vkNegotiateLoaderLayerInterfaceVersion": "spvdbg_negotiate_replacing"},
+    }
+    # Some loaders stack layers in this order, whatever is asked. A recording must have the code that really ran.
+    manifest = {"file_format_version": "1.1.0", "layers": [replacing, layer]}
+    (folder / "spvdbg_layer.json").write_text(json.dumps(manifest, indent=2))
     return library
 
 

@@ -39,12 +39,6 @@ static Instance *instance_of(const void *dispatchable) {
 
 #define INSTANCE_CALL(instance, name) ((PFN_##name)(instance)->function((instance)->handle, #name))
 
-static LoaderInfo *link_in(const void *chain, VkStructureType type) {
-    const LoaderInfo *info = in_chain(chain, type);
-    while (info->function != LAYER_LINK_INFO) info = in_chain(info->pNext, type);
-    return (LoaderInfo *)info;
-}
-
 static VkResult on_CreateInstance(const VkInstanceCreateInfo *info, const VkAllocationCallbacks *allocator,
                                   VkInstance *handle) {
     LoaderInfo *loader = link_in(info->pNext, TYPE(LOADER_INSTANCE_CREATE_INFO));
@@ -180,12 +174,7 @@ static PFN_vkVoidFunction instance_function(VkInstance handle, const char *name)
     return is_of_instance(name) ? offered(name, next) : next;
 }
 
-#ifdef _WIN32
-__declspec(dllexport)
-#else
-__attribute__((visibility("default")))
-#endif
-VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation *offer) {
+EXPORTED VkResult vkNegotiateLoaderLayerInterfaceVersion(Negotiation *offer) {
     if (offer->version < 2) return VK_ERROR_INITIALIZATION_FAILED;
     *offer = (Negotiation){offer->sType, offer->pNext, 2, instance_function, device_function, NULL};
     return VK_SUCCESS;

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from spvdbg.explore.listing import list_launches as list_launches
     from spvdbg.explore.printing import values_at as values_at
     from spvdbg.explore.trial import try_shader as try_shader
+    from spvdbg.record.applying import apply_shader as apply_shader
     from spvdbg.rules.lint import lint as lint
     from spvdbg.spirv.diff.changes import diff as diff
     from spvdbg.spirv.glsl.roundtrip import round_trip as round_trip
@@ -41,6 +42,7 @@ _HOME = {
     "Module": "spirv.module",
     "ShaderFile": "explore.edited",
     "SpvdbgError": "errors",
+    "apply_shader": "record.applying",
     "capture": "tvm.shaders.capturing",
     "debug": "tvm.testing.decorator",
     "expect": "tvm.testing.intermediates",

@@ -53,7 +53,7 @@ def test_a_command_in_the_manual(session, checkout, system_lavapipe):
         done = subprocess.run(shlex.split(line.removeprefix("tools/")), capture_output=True, encoding="utf-8")
         assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
         printed = re.sub(r"(?m)^E ", "", done.stdout) + done.stderr * (
-            " record " in line
+            " record " in line or " apply " in line
         )  # pytest marks a note's lines
         # What the manual shows of real drivers comes from this one.
         if shown and ("llvmpipe" not in shown or "22.3" in system_lavapipe.info.driver):

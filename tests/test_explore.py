@@ -280,7 +280,7 @@ def test_optimised_and_stripped_shaders_can_be_printed_too(sources, system_lavap
         ("sums.comp", {}, "names no line"),
         ("11", {}, "2 shaders to choose from"),
         ("%1", {"launch": 100}, "no value that the kernel computes"),
-        ("sums.comp:11", {"invocation": (8,)}, r"no invocation \(8,\) among 8x1x1"),
+        ("sums.comp:11", {"invocation": (8,)}, r"no invocation \(8, 0, 0\) among 8x1x1"),
         ("sums.comp:11", {"invocation": (4,), "workgroup": (0,)}, "among 4x1x1"),
     ],
 )
@@ -376,3 +376,9 @@ def test_the_commands(saved, sources):
     for words in (["launches", saved, "--timeout", 5], ["try", saved, saved / "sums.spv", "-DX"]):
         done = spvdbg(*words)
         assert (done.returncode, done.stdout) == (2, "") and "Leave" in done.stderr
+
+
+def test_other_commands_give_a_launch_the_same_number(saved):
+    traced = spvdbg_json("trace", saved, "--element", "c[0]")
+    assert traced["launch"] == 102 and [each["written_by"] for each in traced["sources"]] == [101]
+    assert spvdbg_json("run", saved, "--assertions")["assertions"]["failures"][0]["launch"] == 102

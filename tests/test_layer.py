@@ -20,7 +20,7 @@ from tests.mock_driver.driver import CompilerCrash, mock_driver
 from tests.support import spvdbg, spvdbg_json
 
 pytestmark = pytest.mark.slow
-FOLDERS = ["base", "resources", "commands", "queues", ""]
+FOLDERS = ["base", "resources", "commands", "queues", "replacing", ""]
 
 
 def test_includes_make_no_circle_and_point_only_down_the_folders():

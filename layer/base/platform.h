@@ -3,6 +3,12 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED __attribute__((visibility("default")))
+#endif
+
 /* One lock guards all of the layer's state. */
 void lock(void);
 void unlock(void);

@@ -51,3 +51,9 @@ static inline const void *in_chain(const void *chain, VkStructureType type) {
     while (link && link->sType != type) link = link->pNext;
     return link;
 }
+
+static inline LoaderInfo *link_in(const void *chain, VkStructureType type) {
+    const LoaderInfo *info = in_chain(chain, type);
+    while (info->function != LAYER_LINK_INFO) info = in_chain(info->pNext, type);
+    return (LoaderInfo *)info;
+}

@@ -50,6 +50,10 @@ class Case:
         """The index in `steps` of each launch."""
         return [index for index, step in enumerate(self.steps) if isinstance(step, Launch)]
 
+    def number_of(self, index: int) -> int:
+        """A launch's number in the whole program, of which a recording may have only a part."""
+        return self.recording.launches[index].number if self.recording else index
+
     @property
     def memories(self) -> dict[str, Buffer]:
         """The buffers that are no range of another."""

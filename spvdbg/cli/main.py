@@ -39,6 +39,7 @@ _GROUPS = {
         "print": Command("show the values at a line of a shader's source", "bug norm.comp:14 --launch 7"),
         "save": Command("store a launch's inputs and results for NumPy", "bug --launch 7 -o launch7.npz"),
         "try": Command("say which results an edited shader changes", "bug fixed.comp --kernel softmax"),
+        "apply": Command("run a program with an edited shader", "bug fixed.comp --kernel softmax -- ./program"),
     },
     "report it": {
         "reduce": Command("shrink a failing case or a recording for sending", "bug --out small"),

@@ -45,6 +45,7 @@ def execute(arguments: argparse.Namespace) -> int:
             found = first_nan(case, device)
         else:
             found = origin_of(case, device, Element.parse(arguments.element, case))
+    found = found.numbered_as_in(case)
     if arguments.json:
         print_json(trace_json(found))
     else:

@@ -29,5 +29,20 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         common.print_json(trial_json(trial))
     else:
-        trial_page(trial).print()
+        trial_page(trial, _live(arguments, trial.launches[0].launch) if case.recording else ()).print()
     return int(bool(trial.changed))
+
+
+def _live(arguments: argparse.Namespace, launch: int) -> list[str]:
+    flags = [*(f"-D{each}" for each in arguments.defines), *(f"-I{each}" for each in arguments.includes)]
+    return [
+        "spvdbg",
+        "apply",
+        str(arguments.case),
+        str(arguments.shader),
+        "--launch",
+        str(launch),
+        *flags,
+        "--",
+        "PROGRAM",
+    ]

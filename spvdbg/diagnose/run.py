@@ -65,7 +65,8 @@ def run_case(
         from spvdbg.trace.assertions import run_with_assertions
 
         outcome, failed = run_with_assertions(case, device)
-        result = replace(result, outcome=outcome, assertions=failed)
+        numbered = tuple(replace(each, launch=case.number_of(each.launch)) for each in failed.failures)
+        result = replace(result, outcome=outcome, assertions=replace(failed, failures=numbered))
     elif with_buffers or not is_by_launch:
         result = replace(result, outcome=device.run(case, checks=checks and not is_by_launch))
     if result.outcome.ok and is_by_launch:

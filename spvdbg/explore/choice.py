@@ -16,7 +16,7 @@ _LIST_THEM = "`spvdbg launches` lists them."
 
 
 def numbers_of(case: Case) -> Sequence[int]:
-    return [each.number for each in case.recording.launches] if case.recording else range(len(case.launches))
+    return [case.number_of(index) for index in range(len(case.launches))]
 
 
 def kernel_names(case: Case) -> list[str]:

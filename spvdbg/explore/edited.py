@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spvdbg import limits
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name
 from spvdbg.case.steps import Launch
 from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.devices.needs import shader_needs
@@ -43,6 +44,8 @@ EditedShader = Module | ShaderFile | str | os.PathLike[str]
 @dataclass(frozen=True)
 class Replacement:
     original: Module
+    entry: str
+    kernel: str
     shader: Module
     """Its entry point has the original's name."""
     cautions: tuple[str, ...]
@@ -77,7 +80,7 @@ def replacement_for(launches: Sequence[Launch], edited: EditedShader, case: Case
             f"The edited shader does not fit in the kernel's place. {said} "
             "Check that it is for this kernel, and has the macros of the original's build."
         )
-    return Replacement(first.shader, shader, tuple(dict.fromkeys(cautions)))
+    return Replacement(first.shader, first.entry, kernel_name(first), shader, tuple(dict.fromkeys(cautions)))
 
 
 def _module(edited: EditedShader, version: Version) -> Module:

@@ -195,18 +195,20 @@ def _launch_for(
 
 def _located(launch: Launch, invocation: Sequence[int], workgroup: Sequence[int] | None) -> tuple[Triple, Triple]:
     size = launch.interface.workgroup_size
+    groups = [range(first, first + count) for first, count in zip(launch.first_group, launch.groups, strict=True)]
     if workgroup is not None:
-        return _within(workgroup, launch.groups, "workgroup"), _within(invocation, size, "invocation")
-    extents = [groups * length for groups, length in zip(launch.groups, size, strict=True)]
-    (gx, x), (gy, y), (gz, z) = map(divmod, _within(invocation, extents, "invocation"), size)
+        return _within(workgroup, groups, "workgroup"), _within(invocation, list(map(range, size)), "invocation")
+    ids = [range(each.start * length, each.stop * length) for each, length in zip(groups, size, strict=True)]
+    (gx, x), (gy, y), (gz, z) = map(divmod, _within(invocation, ids, "invocation"), size)
     return (gx, gy, gz), (x, y, z)
 
 
-def _within(given: Sequence[int], extents: Sequence[int], noun: str) -> Triple:
-    x, y, z, *_ = *given, 0, 0, 0
-    if len(given) > 3 or not all(0 <= at < extent for at, extent in zip((x, y, z), extents, strict=True)):
-        grid = "x".join(map(str, extents))
-        raise SpvdbgError(f"There is no {noun} {tuple(given) or (x, y, z)} among {grid}. Count X,Y,Z from 0.")
+def _within(given: Sequence[int], axes: Sequence[range], noun: str) -> Triple:
+    first = tuple(each.start for each in axes)
+    x, y, z, *more = *given, *first[len(given) :]
+    if more or not all(at in axis for at, axis in zip((x, y, z), axes, strict=True)):
+        grid = "x".join(str(len(each)) for each in axes)
+        raise SpvdbgError(f"There is no {noun} {(x, y, z, *more)} among {grid}. Count X,Y,Z from {first}.")
     return x, y, z
 
 

@@ -32,7 +32,7 @@ def addressed_dtype(shader: Module) -> str:
 def _dtype(shader: Module, users: list[Instruction]) -> str:
     values = [each.id_at(1) if "MatrixStore" in each.opcode else written_value(each) for each in users]
     stored = {name for value in filter(None, values) for name in _stored(shader, value)}
-    loaded = {name for each in users if "Load" in each.opcode for name in _leaves(shader.type_of(each.result or 0))}
+    loaded = {name for each in users if "Load" in each.opcode for name in _loaded(shader, each.result or 0)}
     found = stored or loaded
     return found.pop() if len(found) == 1 and found <= set(DTYPES) else _MIXED
 
@@ -46,6 +46,25 @@ def _stored(shader: Module, value: int) -> set[str]:
         return {name for each in made.ids if each != value for name in _stored(shader, each)}
     is_disguised = made.opcode == "OpBitcast" and shader.type_of(value).scalar.kind == "int"
     return _leaves(shader.type_of(made.id_at(0) if is_disguised else value))
+
+
+def _loaded(shader: Module, value: int) -> set[str]:
+    """Words that are only ever taken as floats, or as pairs of halves, are those."""
+    own = _leaves(shader.type_of(value))
+    users = [
+        shader.instructions[at] for at in shader.uses[value] if at > shader.body_start and at not in shader.non_semantic
+    ]
+    if not users or not own <= {"int32", "uint32"}:
+        return own
+    found: set[str] = set()
+    for each in users:
+        if each.operation == "UnpackHalf2x16":
+            found.add("float16")
+        elif each.opcode == "OpBitcast" and shader.type_of(each.result or 0).scalar.kind == "float":
+            found |= _leaves(shader.type_of(each.result or 0))
+        else:
+            return own
+    return found
 
 
 def _leaves(type_: Type) -> set[str]:

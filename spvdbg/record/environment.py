@@ -10,7 +10,9 @@ from spvdbg.devices.driver import ELEVATED, is_elevated
 from spvdbg.errors import SpvdbgError
 
 LAYER_FOLDER = Path(__file__).parent / "built"
+REPLACEMENTS = "SPVDBG_REPLACEMENTS"
 _LAYER = "VK_LAYER_SPVDBG_record"
+_REPLACING_LAYER = "VK_LAYER_SPVDBG_replace"
 _FILTERING_LOADER = 1 << 22 | 3 << 12 | 234  # Vulkan 1.3.234, which can also add to its paths
 
 
@@ -25,33 +27,10 @@ class Selection:
 
 def layer_environment(journals: Path, selection: Selection, scratch: Path | None = None) -> dict[str, str]:
     """The files that the loader is pointed to go in `scratch`, or else among the journals."""
-    if is_elevated():
-        raise SpvdbgError(f"{ELEVATED}, so the layer that records can't be loaded. Use a shell that is not elevated.")
-    if os.pathsep in str(LAYER_FOLDER):
-        raise SpvdbgError(
-            f"The loader can't be given {LAYER_FOLDER}, for its {os.pathsep!r}. Install spvdbg elsewhere."
-        )
-    if not (LAYER_FOLDER / "spvdbg_layer.json").is_file():
-        raise SpvdbgError(
-            "This spvdbg was installed without its Vulkan layer. `pip install -v` shows why the build failed."
-        )
-    try:
-        from vulkan import vkEnumerateInstanceVersion
+    environment = _loading(_LAYER, scratch or journals)
 
-        from spvdbg.devices.vulkan.features import feature_names
-    except OSError:
-        raise SpvdbgError("No Vulkan loader was found, and the layer needs one. See `spvdbg doctor`.") from None
-    is_recent = vkEnumerateInstanceVersion() >= _FILTERING_LOADER
-    environment = _with_drivers_selected(dict(os.environ), scratch or journals) if is_recent else dict(os.environ)
-    # If it is set, VK_LAYER_PATH is the only place where the loader looks.
-    for name, value in (
-        (
-            "VK_LAYER_PATH" if environment.get("VK_LAYER_PATH") or not is_recent else "VK_ADD_LAYER_PATH",
-            str(LAYER_FOLDER),
-        ),
-        ("VK_INSTANCE_LAYERS", _LAYER),
-    ):
-        environment[name] = os.pathsep.join(filter(None, [environment.get(name), value]))
+    from spvdbg.devices.vulkan.features import feature_names  # which needs the loader
+
     most = selection.first + limits.LAUNCHES.most
     return environment | {
         "SPVDBG_JOURNALS": str(journals.absolute()),
@@ -63,6 +42,38 @@ def layer_environment(journals: Path, selection: Selection, scratch: Path | None
         "SPVDBG_MOST_STEPS": str(limits.STEPS.most),
         "SPVDBG_FEATURES": " ".join(f"{type_} {len(names)}" for type_, names in feature_names().items()),
     }
+
+
+def replacing_environment(folder: Path) -> dict[str, str]:
+    """`folder` holds the shaders that are to be exchanged."""
+    return _loading(_REPLACING_LAYER, folder) | {REPLACEMENTS: str(folder.absolute())}
+
+
+def _loading(layer: str, scratch: Path) -> dict[str, str]:
+    if is_elevated():
+        raise SpvdbgError(f"{ELEVATED}, so spvdbg's layer can't be loaded. Use a shell that is not elevated.")
+    if os.pathsep in str(LAYER_FOLDER):
+        raise SpvdbgError(
+            f"The loader can't be given {LAYER_FOLDER}, for its {os.pathsep!r}. Install spvdbg elsewhere."
+        )
+    if not (LAYER_FOLDER / "spvdbg_layer.json").is_file():
+        raise SpvdbgError(
+            "This spvdbg was installed without its Vulkan layer. `pip install -v` shows why the build failed."
+        )
+    try:
+        from vulkan import vkEnumerateInstanceVersion
+    except OSError:
+        raise SpvdbgError("No Vulkan loader was found, and the layer needs one. See `spvdbg doctor`.") from None
+    is_recent = vkEnumerateInstanceVersion() >= _FILTERING_LOADER
+    environment = _with_drivers_selected(dict(os.environ), scratch) if is_recent else dict(os.environ)
+    # If it is set, VK_LAYER_PATH is the only place where the loader looks.
+    search = "VK_LAYER_PATH" if environment.get("VK_LAYER_PATH") or not is_recent else "VK_ADD_LAYER_PATH"
+    folders = [*environment.get(search, "").split(os.pathsep), str(LAYER_FOLDER)]
+    others = environment.get("VK_INSTANCE_LAYERS", "").split(os.pathsep)
+    # The first is nearest to the program, so every other layer sees the edited shader.
+    layers = [layer, *others] if layer == _REPLACING_LAYER else [*others, layer]
+    lists = {search: folders, "VK_INSTANCE_LAYERS": layers}
+    return environment | {name: os.pathsep.join(dict.fromkeys(filter(None, each))) for name, each in lists.items()}
 
 
 def _with_drivers_selected(environment: dict[str, str], folder: Path) -> dict[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Address
 from spvdbg.case.model import Enabled
+from spvdbg.case.names import shortened
 from spvdbg.case.recording import Recorded
 from spvdbg.case.steps import HostWrite, Launch, View, bindings_of
 from spvdbg.case.values import constant_sizes
@@ -133,7 +134,10 @@ class Launches:
         def used(set_: int, binding: int) -> _Labelled | None:
             if recipe.bindings is None:
                 return _Labelled("uint32", f"binding{binding}")
-            return recipe.bindings.get((set_, binding))
+            found = recipe.bindings.get((set_, binding))
+            if found and found.label == f"binding{binding}" and event.name:  # The kernel's name tells more.
+                return found._replace(label=f"{shortened(text_of(event.name), _LONGEST_NAME)}.{found.label}")
+            return found
 
         for use in event.uses:
             set_, binding, element = use.place

@@ -1,8 +1,11 @@
 """What to do next, for every verdict. The commands of a report are run from its own folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from spvdbg.case.writer import shader_files
 from spvdbg.diagnose.diagnosis import Diagnosis
 
 GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observed.npz"}
@@ -32,13 +35,31 @@ def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
 
 
 def next_steps(diagnosis: Diagnosis) -> list[Advice]:
-    return list(_steps(diagnosis, "case", "fixed", _device(diagnosis)))
+    live = live_step(diagnosis, "case", Path("fixed"))
+    return [*_steps(diagnosis, "case", "fixed", _device(diagnosis)), *filter(None, [live])]
 
 
 def next_step_here(diagnosis: Diagnosis) -> Advice:
     """The first, as it is typed where the diagnosis was made."""
     device = ("--device", given) if (given := _flags(diagnosis).get("--device")) else _device(diagnosis)
     return next(_steps(diagnosis, diagnosis.saving.replay[2], str(diagnosis.fixed), device))
+
+
+def live_step(diagnosis: Diagnosis, case: str, fixed: Path) -> Advice | None:
+    """For a recording, if the fix is all in the shader."""
+    original, mended, index = diagnosis.case, diagnosis.mended, diagnosis.index
+    if not original.recording or mended is None or index is None or len(mended.launches) != len(original.launches):
+        return None
+    old, new = original.launches[index], mended.launches[index]
+    sizes = [[side.buffers[name].nbytes for name in side.launches[index].buffers] for side in (original, mended)]
+    has_same_host = (
+        replace(old, shader=new.shader) == new and original.enabled == mended.enabled and sizes[0] == sizes[1]
+    )
+    if old.shader == new.shader or not has_same_host:
+        return None
+    file = fixed / shader_files(mended)[new.shader]
+    command = "spvdbg", "apply", case, str(file), "--launch", str(diagnosis.launch), "--", "PROGRAM"
+    return Advice("Run the program itself with the fixed shader.", command)
 
 
 def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...]) -> Iterator[Advice]:

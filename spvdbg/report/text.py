@@ -7,7 +7,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
 from spvdbg.report import wording
-from spvdbg.report.advice import next_step_here
+from spvdbg.report.advice import live_step, next_step_here
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt
 from spvdbg.report.terminal import Page, terminal_width
@@ -135,6 +135,9 @@ def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
         page.paragraph(sentence, lead=("Next: ", "bold"), hang=2)
         if command and command[0] == "spvdbg":
             page.line((f"  {wording.command_line(command)}", ""))
+        if diagnosis.fixed and (live := live_step(diagnosis, diagnosis.saving.replay[2], diagnosis.fixed)):
+            page.paragraph(live.sentence, lead=("Or: ", "bold"), hang=2)
+            page.line((f"  {wording.command_line(live.command)}", ""))
     if diagnosis.fixed:
         page.line(("Mended case: ", "bold"), (str(diagnosis.fixed), ""))
     if diagnosis.saving.folder:

@@ -53,9 +53,9 @@ def first_difference(case: Case, device: Device, reference: Reference) -> Trace:
         if is_off:
             return Trace("rounding", "Each launch is right by itself, within the tolerance. Their errors add up.", info)
         found = _agreement(case, got, device)
-        return replace(found, notes=(*found.notes, *_undefined_notes(trusted.faults)))
+        return replace(found, notes=(*found.notes, *_undefined_notes(case, trusted.faults)))
     found = trace_launch(bad.alone, bad.mismatch, device, reference, bad.faults)
-    notes = (f"{bad.mismatch}.", *found.notes, *_undefined_notes(bad.faults))
+    notes = (f"{bad.mismatch}.", *found.notes, *_undefined_notes(case, bad.faults))
     return replace(found, launch=bad.launch, entry=bad.alone.launches[0].entry, notes=notes)
 
 
@@ -99,10 +99,10 @@ def _agreement(case: Case, got: Outcome, device: Device) -> Trace:
     return Trace("unknown", summary, device.info, notes=(f"{comparison}.", advice))
 
 
-def _undefined_notes(faults: Sequence[Finding]) -> Iterator[str]:
+def _undefined_notes(case: Case, faults: Sequence[Finding]) -> Iterator[str]:
     for finding in [each for each in faults if each.kind != "never-written"][:1]:
-        problem = finding.message.rstrip(".")
-        yield f"Launch {finding.launch} has undefined behaviour, so a device may do anything: {problem}."
+        number, problem = case.number_of(finding.launch), finding.message.rstrip(".")
+        yield f"Launch {number} has undefined behaviour, so a device may do anything: {problem}."
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """What a trace found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from spvdbg.case.model import Case
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.precision.permission import Permission
 from spvdbg.spirv.reflect import Triple
@@ -59,3 +60,12 @@ class Trace:
     """What permits that."""
     is_certain: bool = False
     """Every instruction up to it was judged on equal operands. With a permission: every one in the workgroup."""
+
+    def numbered_as_in(self, case: Case) -> "Trace":
+        """For showing: each launch has its number in the whole program, in place of its index in the case."""
+
+        def number(index: int | None) -> int | None:
+            return None if index is None else case.number_of(index)
+
+        sources = tuple(replace(each, written_by=number(each.written_by)) for each in self.sources)
+        return replace(self, launch=number(self.launch), sources=sources)

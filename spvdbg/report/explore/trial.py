@@ -7,6 +7,7 @@ from spvdbg.explore.trial import HARMLESS, ChangedResult, Downstream, Effect, Sh
 from spvdbg.report.explore.values import launches, summary_json, summary_text, value_json, value_text
 from spvdbg.report.json import Json, device_json
 from spvdbg.report.terminal import Page, terminal_width
+from spvdbg.report.wording import command_line
 
 _MOST_IN_FULL = 4
 _MOST_NUMBERS = 12
@@ -22,7 +23,7 @@ _MEANINGS: dict[Effect, str] = {
 }
 
 
-def trial_page(trial: ShaderTrial, live: str = "") -> Page:
+def trial_page(trial: ShaderTrial, live: Sequence[str] = ()) -> Page:
     """`live` is the command that puts the edit into the program itself."""
     page = Page(terminal_width())
     changed, tried = trial.changed, f"{launches(len(trial.launches))} of {shortened(trial.kernel)}"
@@ -49,7 +50,8 @@ def trial_page(trial: ShaderTrial, live: str = "") -> Page:
     page.paragraph(f"Each ran on {trial.device}, from the inputs that it had, and is compared with {basis}.{untried}")
     if live:
         page.gap()
-        page.line(("To run the program with it: ", ""), (live, "bold"))
+        page.paragraph("Run the program itself with the edit.", lead=("Next: ", "bold"))
+        page.line((f"  {command_line(live)}", ""))
     return page
 
 
