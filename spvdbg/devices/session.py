@@ -15,6 +15,7 @@ from spvdbg.devices.stepper import BATCH_BYTES, Final, Lead, Report
 from spvdbg.devices.unwritten import never_written, unwritten_elements
 from spvdbg.devices.worker import SETUP_SECONDS, SessionGone, Worker, WorkerLost
 from spvdbg.errors import SpvdbgError
+from spvdbg.precision.stored import StoredErrors
 
 _FIRST_BATCH, _LARGEST_BATCH = 4, 256
 _BYTES_PER_SECOND = 20e6  # at the least, from a slow disk
@@ -145,15 +146,16 @@ class Session:
             for name in {each.memory or name for name, each in buffers.items()}
         }
         masks = {name: unwritten_elements(case, final.unwritten, name) for name in buffers if final.unwritten}
+        errors = {name: StoredErrors(*(each.unpacked() for each in planes)) for name, planes in final.errors.items()}
         return replace(
             outcome,
             buffers={name: each.within(memories[each.memory or name]) for name, each in buffers.items()},
             findings=(*outcome.findings, *never_written(case, final.unwritten)),
             unwritten={name: mask for name, mask in masks.items() if mask is not None},
             errors={
-                name: final.errors[span.memory].part(span.start, span.stop)
+                name: errors[span.memory].part(span.start, span.stop)
                 for name in buffers
-                if final.errors and (span := case.span(name)).memory in final.errors
+                if errors and (span := case.span(name)).memory in errors
             },
             not_carried=final.not_carried,
         )

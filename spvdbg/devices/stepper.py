@@ -14,6 +14,7 @@ from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import Change, in_memory, joined, stretches
 from spvdbg.devices.disputes import Dispute, disputes
 from spvdbg.devices.outcome import DeviceInfo, Finding, Footprint, RunOptions, Status
+from spvdbg.devices.sparse import Packed
 from spvdbg.devices.worker import SessionGone
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.judgement import Judgement
@@ -48,7 +49,8 @@ class Lead(NamedTuple):
 class Final(NamedTuple):
     changed: dict[str, Array]
     unwritten: dict[str, Array]
-    errors: dict[str, StoredErrors]
+    errors: dict[str, list[Packed]]
+    """The planes of each memory that has any."""
     not_carried: str
 
 
@@ -283,7 +285,8 @@ class _Stepper:
     def final(self) -> Final:
         records = {name: self.machine.written(name) for name in self._kept}
         unwritten = {name: each == 0 for name, each in records.items() if each is not None and not each.all()}
-        errors = {name: found for name in self._kept if (found := self.machine.errors(name))}
+        inexact = {name: found for name in self._kept if (found := self.machine.errors(name))}
+        errors = {name: [Packed.of(plane) for plane in each.planes.values()] for name, each in inexact.items()}
         return Final(self.machine.changed(), unwritten, errors, self.machine.not_carried())
 
     def _part(self, buffer: str, offset: int, size: int) -> Span:

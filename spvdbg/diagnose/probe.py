@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import permutations
 from typing import Any, Literal
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, is_float, is_poison
+from spvdbg.case.arrays import Array, is_float, is_poison, raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
@@ -20,6 +20,7 @@ from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import Outcome
+from spvdbg.devices.sparse import Packed
 from spvdbg.diagnose.diagnosis import Probe, Probing
 from spvdbg.diagnose.inputs import data_inputs
 from spvdbg.diagnose.symptoms import symptoms
@@ -62,22 +63,44 @@ class _Pair:
     right: Buffers | None
 
 
+class _Stored(Mapping[str, Array]):
+    """Outputs, as what they change in the case's own buffers. Every probe's are kept, and a buffer may be large."""
+
+    def __init__(self, case: Case, values: Buffers) -> None:
+        self._buffers = case.buffers
+        self._packed = {name: Packed.of(raw(each), self._base(name)) for name, each in values.items()}
+
+    def _base(self, name: str) -> Array:
+        return raw(self._buffers[name].contents())
+
+    def __getitem__(self, name: str) -> Array:
+        buffer = self._buffers[name]
+        return self._packed[name].unpacked(self._base(name)).view(buffer.numpy_dtype).reshape(buffer.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+
 class Prober:
     def __init__(self, case: Case, device: Device, oracle: Oracle, reference: Reference, whole: bool = False) -> None:
-        self._reference, self._permitted = reference, cache(self._permitted_error)
+        self._is_large = sum(each.size for each in case.buffers.values()) > _LARGE_CASE_ELEMENTS
+        self._reference = reference
+        self._permitted = lru_cache(1 if self._is_large else None)(self._permitted_error)
         self._device, self._oracle, self._trusted = device, oracle, oracle.name
         self._outputs = case.outputs
         self._inputs = data_inputs(case)
         self._case, self._scope = case, ""
-        self._pair = cache(self._try)
+        self._pair, self._result = cache(self._try), cache(self._judge)
         if not whole:
             self._shrink()
 
     def _shrink(self) -> None:
         """Keeps to the first few workgroups of a large launch, if the fault shows there."""
         whole, launch = self._case, self._case.launches[0]
-        is_large = sum(each.size for each in whole.buffers.values()) > _LARGE_CASE_ELEMENTS
-        if len(whole.launches) == 1 and is_large and "NumWorkgroups" not in builtin_variables(launch.shader):
+        if len(whole.launches) == 1 and self._is_large and "NumWorkgroups" not in builtin_variables(launch.shader):
             groups = (min(launch.groups[0], 2), min(launch.groups[1], 2), 1)
             self._case = whole.with_launch(0, groups=groups)
             if groups != launch.groups and self._result(()) == "wrong":
@@ -85,6 +108,7 @@ class Prober:
             else:
                 self._case = whole
                 self._pair.cache_clear()
+                self._result.cache_clear()
                 self._permitted.cache_clear()
 
     def run(self, brief: bool = False) -> Probing:
@@ -112,9 +136,11 @@ class Prober:
         case = self._with(inputs)
         if (answer := self._oracle.expect(case)) is None:  # these values may be what makes it hang
             return _Pair(None, None)
+        right = _Stored(self._case, {name: answer[name] for name in self._outputs if name in answer})
+        del answer
         outcome = self._device.run(case, checks=False)
         kept = {name: outcome.buffers[name] for name in self._outputs} if outcome.ok else {}
-        return _Pair(replace(outcome, buffers=kept), {name: answer[name] for name in self._outputs if name in answer})
+        return _Pair(replace(outcome, buffers=_Stored(self._case, kept)), right)
 
     def _permitted_error(self, inputs: Inputs) -> PermittedError | None:
         try:
@@ -124,13 +150,14 @@ class Prober:
 
     def _compare(self, got: Buffers, right: Buffers, inputs: Inputs) -> Comparison:
         """The case's tolerance was chosen for its own values. On others, both sides may use their permitted error."""
+        got, right = {name: got[name] for name in right}, dict(right)
         comparison = compare(got, right, self._case.rtol, self._case.atol)
         if comparison.passed or right.keys() != set(self._outputs) or not (permitted := self._permitted(inputs)):
             return comparison
         are_lawful = all(permitted.judge(each).grade <= Grade.PERMITTED for each in (got, right))
         return Comparison((), comparison.elements) if are_lawful else comparison
 
-    def _result(self, inputs: Inputs) -> Literal["right", "wrong", "crash", "hang", "undecided"]:
+    def _judge(self, inputs: Inputs) -> Literal["right", "wrong", "crash", "hang", "undecided"]:
         pair = self._pair(inputs)
         if pair.outcome is None or pair.right is None or not pair.outcome.ok:
             status = pair.outcome and pair.outcome.status
@@ -143,20 +170,21 @@ class Prober:
         pair, described = self._pair(inputs), Probe(_label(inputs), self._result(inputs))
         if not (pair.outcome and pair.outcome.ok and pair.right):
             return described
-        comparison = self._compare(pair.outcome.buffers, pair.right, inputs)
-        name = comparison.mismatches[0].buffer if comparison.mismatches else next(iter(pair.right))
-        got, right = pair.outcome.buffers[name].reshape(-1), pair.right[name].reshape(-1)
+        ours, theirs = dict(pair.outcome.buffers), dict(pair.right)
+        comparison = self._compare(ours, theirs, inputs)
+        name = comparison.mismatches[0].buffer if comparison.mismatches else next(iter(theirs))
+        got, right = ours[name].reshape(-1), theirs[name].reshape(-1)
         if not right.size:
             return described
         at = int(np.argmax(comparison.mismatches[0].wrong if comparison.mismatches else ~is_poison(right)))
-        elements = sum(int(np.count_nonzero(~is_poison(each))) for each in pair.right.values())
+        elements = sum(int(np.count_nonzero(~is_poison(each))) for each in theirs.values())
         return replace(
             described,
             got=_shown(got[at : at + 1]),
             expected=_shown(right[at : at + 1]),
             wrong=comparison.wrong,
             elements=elements,
-            element=f"{name}{[int(each) for each in np.unravel_index(at, pair.right[name].shape)]}",
+            element=f"{name}{[int(each) for each in np.unravel_index(at, theirs[name].shape)]}",
         )
 
     def _about_the_result(self) -> Iterator[str]:

@@ -123,6 +123,9 @@ class _Executor(Machine):
     def free(self, memory: str) -> None:
         self._memories.pop(memory, None)
 
+    def close(self) -> None:
+        del self.addresses  # It refers back to this, which would keep the memories until the collector's rare visit.
+
     def changed(self) -> dict[str, Array]:
         return {name: self.read(self._spans[name]) for name, each in self._memories.items() if each.is_changed}
 

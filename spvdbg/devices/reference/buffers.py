@@ -1,6 +1,5 @@
 """Buffers as kernels see them."""
 
-import mmap
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +8,6 @@ from spvdbg.case.arrays import Array
 from spvdbg.precision.stored import StoredErrors
 
 _STRETCH = 1 << 16
-
-
-def zeros(size: int, sparse: bool) -> Array:
-    """Of a large sparse one, only the pages that are touched are ever cleared."""
-    if sparse and size >= 1 << 18:
-        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
-    return np.zeros(size, np.uint8)
 
 
 class Bytes(NamedTuple):

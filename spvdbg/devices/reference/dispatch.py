@@ -13,11 +13,12 @@ from spvdbg.case.buffers import Span
 from spvdbg.devices.alarm import Alarm
 from spvdbg.devices.outcome import Footprint
 from spvdbg.devices.reference.arena import RECORD_FIELDS, Arena, Stop
-from spvdbg.devices.reference.buffers import Bytes, zeros
+from spvdbg.devices.reference.buffers import Bytes
 from spvdbg.devices.reference.checking.footprints import footprints_in
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.ir import Unsupported
 from spvdbg.devices.reference.kernel import Kernel
+from spvdbg.devices.sparse import sparse_zeros
 from spvdbg.spirv.reflect import Triple
 
 NO_LIMIT = 1 << 62
@@ -62,7 +63,8 @@ class Dispatch:
         if buffer.errors:
             numbers |= {f"{name}{slot}": each.ctypes.data for name, each in buffer.errors.planes.items()}
         for field, cell_bytes in self.kernel.shadows(slot).items():
-            self._shadows[field] = zeros(cells * cell_bytes, sparse=not self.kernel.plan.optimised)
+            size = cells * cell_bytes
+            self._shadows[field] = np.zeros(size, np.uint8) if self.kernel.plan.optimised else sparse_zeros(size)
             numbers[field] = self._shadows[field].ctypes.data
         return numbers
 

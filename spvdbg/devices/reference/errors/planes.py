@@ -3,15 +3,15 @@
 import numpy as np
 
 from spvdbg.case.arrays import Array
-from spvdbg.devices.reference.buffers import zeros
 from spvdbg.devices.reference.errors.shadows import STRAY_FIELDS
+from spvdbg.devices.sparse import sparse_zeros
 from spvdbg.precision.stored import CAUSE_BITS, ORIGIN_BYTES, PLACE_BITS, Cause, StoredErrors
 
 
 def exact(size: int, with_origins: bool) -> StoredErrors:
     """They take memory only where something is stored."""
-    origins = zeros(ORIGIN_BYTES * size, sparse=True) if with_origins else None
-    return StoredErrors(zeros(size, sparse=True), zeros(size, sparse=True), zeros(size, sparse=True), origins)
+    origins = sparse_zeros(ORIGIN_BYTES * size) if with_origins else None
+    return StoredErrors(sparse_zeros(size), sparse_zeros(size), sparse_zeros(size), origins)
 
 
 def no_strays() -> Array:
