@@ -14,7 +14,7 @@ from spvdbg.devices.changes import Start
 
 
 class State:
-    """A memory is copied when it is first changed, so weights never are."""
+    """A memory is copied when part of it is first changed. So weights stay in their files, whenever they are uploaded."""
 
     def __init__(self, case: Case) -> None:
         self.case, self._start = case, Start(case)
@@ -26,9 +26,7 @@ class State:
         """`written` is the change to the reference executor's record. With none, all that is changed counts."""
         for change in changes:
             memory, part = change.target, slice(change.offset, change.offset + change.data.size)
-            if memory not in self._changed:
-                self._changed[memory] = np.array(self._start.contents(memory))
-            self._changed[memory][part] = change.data
+            self._write(change)
             if written is None and (mask := self._mask(memory)) is not None:
                 mask[part] = False
             if not isinstance(self.case.steps[step], Launch):
@@ -40,6 +38,15 @@ class State:
         for record in written or ():
             if (mask := self._mask(record.target)) is not None:
                 mask[record.offset :][: record.data.size] = record.data == 0
+
+    def _write(self, change: HostWrite) -> None:
+        memory, data = change.target, change.data
+        if data.size == self.case.buffers[memory].nbytes and not data.flags.writeable:
+            self._changed[memory] = data
+            return
+        if memory not in self._changed or not self._changed[memory].flags.writeable:
+            self._changed[memory] = np.array(self._bytes(memory))
+        self._changed[memory][change.offset : change.offset + data.size] = data
 
     def addresses(self, memory: str) -> tuple[Address, ...]:
         return self._addresses.get(memory, self.case.buffers[memory].addresses)
@@ -79,7 +86,7 @@ class State:
         has_addresses = any(self._addresses.values()) or any(self._memory(name).addresses for name in names)
         wanted = self.case.memories if has_addresses else {self.case.span(name).memory for name in names}
         now = {name: self._now(name) for name in wanted if name in self._changed or name in self._unwritten}
-        live = [each.data for each in now.values() if each.data is not None]
+        live = [each.data for each in now.values() if each.data is not None and _may_change(each.data, each.unwritten)]
 
         def detached(buffer: Buffer) -> Buffer:
             if buffer.memory or buffer.data is None or not any(np.may_share_memory(buffer.data, each) for each in live):
@@ -110,3 +117,7 @@ class State:
         return replace(
             self.case.with_buffers(self.buffers(launch.buffers)), launches=(launch,), expected={}, commands={}
         )
+
+
+def _may_change(data: Array, unwritten: Array | None) -> bool:
+    return data.flags.writeable or unwritten is not None

@@ -19,6 +19,10 @@ def sparse_zeros(size: int) -> Array:
     return np.zeros(size, np.uint8)
 
 
+def is_all_zeros(data: Array) -> bool:
+    return not any(data[part].max() for part in _pieces(data.size))
+
+
 class Packed(NamedTuple):
     """The pieces in which a row of bytes differs from a base. With no base, from zeros."""
 
@@ -28,7 +32,7 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, data: Array, base: Array | None = None) -> "Packed":
         def differs(part: slice) -> bool:
-            return bool(data[part].any() if base is None else (data[part] != base[part]).any())
+            return bool(data[part].max() if base is None else (data[part] != base[part]).any())
 
         return cls(data.size, {part.start: data[part].copy() for part in _pieces(data.size) if differs(part)})
 

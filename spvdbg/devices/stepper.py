@@ -1,5 +1,6 @@
 """The worker's end of a session: takes a case through its steps on any back end, and reports what each changed."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -21,6 +22,7 @@ from spvdbg.precision.judgement import Judgement
 from spvdbg.precision.stored import StoredErrors
 
 BATCH_BYTES = 32 << 20
+_BATCH_SECONDS = 2.0  # Only between batches can the parent show progress, or stop with what it knows.
 
 
 class Report(NamedTuple):
@@ -159,14 +161,14 @@ class Sessions:
         return _batch(map(self._stepper(key).take_and_free, steps))
 
     def stream(self, key: int, steps: range) -> Iterator[Report]:
-        return _batch(map(self._stepper(key).observe, steps))
+        return _briefly(_batch(map(self._stepper(key).observe, steps)))
 
     def leap(self, key: int, steps: range) -> Iterator[Report]:
         """Over the first few of some launches. The last report has the changes of them all."""
         return _batch(self._stepper(key).leap(steps))
 
     def follow(self, key: int, steps: range, leads: Sequence[Lead]) -> Iterator[Report]:
-        return _batch(map(self._stepper(key).observe, steps, leads))
+        return _briefly(_batch(map(self._stepper(key).observe, steps, leads)))
 
     def final(self, key: int) -> Final:
         return self._stepper(key).final()
@@ -188,6 +190,14 @@ def _batch(reports: Iterator[Report]) -> Iterator[Report]:
         for _, _, data in (*(report.changes or ()), *report.written):
             room -= len(data)
         if room < 0 or report.status != "ok":
+            return
+
+
+def _briefly(reports: Iterator[Report]) -> Iterator[Report]:
+    end = time.monotonic() + _BATCH_SECONDS
+    for report in reports:
+        yield report
+        if time.monotonic() > end:
             return
 
 

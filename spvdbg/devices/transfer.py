@@ -1,4 +1,4 @@
-"""Pickles requests so that a worker is sent no shader twice, and no array that is in a file."""
+"""Pickles requests so that a worker is sent no shader twice, and no array that is in a file or is all zeros."""
 
 import dataclasses
 import mmap
@@ -9,10 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from spvdbg.case.arrays import Array
+from spvdbg.case.arrays import Array, raw
 from spvdbg.case.blobs import locate
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.devices.sparse import is_all_zeros
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.module import Module
 
@@ -64,8 +65,10 @@ class _Pickler(pickle.Pickler):
     def _reduce_array(self, array: Array) -> Any:
         if place := locate(array):
             return _mapped, (str(place[0]), place[1], array.nbytes, array.dtype, array.shape)
+        if is_all_zeros(raw(array)):  # as a recording's memories start
+            return _zeros, (array.nbytes, array.dtype, array.shape)
         # Hashing it, to learn that the worker has it already, would take longer than sending it.
-        return _array, (pickle.PickleBuffer(array.reshape(-1).view(np.uint8).data), array.dtype, array.shape)
+        return _array, (pickle.PickleBuffer(raw(array).data), array.dtype, array.shape)
 
 
 _KEPT: dict[str, Any] = {}
@@ -93,6 +96,10 @@ def _keep_module(key: str, arguments: tuple[Any, ...]) -> Module:
 
 def _array(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
     return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _zeros(size: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return np.zeros(size, np.uint8).view(dtype).reshape(shape)
 
 
 def _mapped(path: str, offset: int, size: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:

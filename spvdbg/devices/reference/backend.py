@@ -93,7 +93,7 @@ class _Executor(Machine):
         return self._memory(span.memory).data[span.start : span.stop]
 
     def put(self, memory: str, offset: int, data: Array) -> None:
-        self._memory(memory).for_writing()[offset:][: data.size] = data
+        self._memory(memory).write(offset, data)
         if errors := self._memory(memory).errors:
             for plane in errors.part(offset, offset + data.size).planes.values():
                 plane[:] = 0

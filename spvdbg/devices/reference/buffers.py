@@ -39,6 +39,13 @@ class CaseMemory:
         """None while it is exact."""
         self._written_up_to = 0
 
+    def write(self, offset: int, data: Array) -> None:
+        """Bytes that can't change and that fill it, as weights from a file do, are taken in place of its own."""
+        if data.size == self.data.size and not data.flags.writeable:
+            self.data, self._is_own, self.is_changed = data, False, True
+        else:
+            self.for_writing()[offset:][: data.size] = data
+
     def for_writing(self) -> Array:
         if not self._is_own:
             self.data, self._is_own = np.array(self.data), True
