@@ -33,7 +33,7 @@ DESCRIPTOR_INDEX = Limit(1 << 20, "as an index", "Number sets, bindings and elem
 WORKGROUPS = Limit(2**31 - 1, "workgroups", "Check its `groups`, which counts workgroups and not invocations.")
 PUSH_CONSTANT_BYTES = Limit(4096, "bytes of push constants", "Pass them in a uniform buffer.")
 ARCHIVE_FILES = Limit(250_000, "files", "Zip the case's folder alone.")
-ARCHIVE_BYTES = Limit(16 << 30, "bytes when unpacked", "Zip the case's folder alone.")
+ARCHIVE_BYTES = Limit(64 << 30, "bytes when unpacked", "Zip the case's folder alone.")
 AMBER_BYTES = Limit(16 << 20, "bytes of buffers", "Shrink it with `spvdbg reduce`: Amber misreads larger offsets.")
 FILE_NAME = Limit(255, "bytes", "Rename the file.")
 

@@ -197,3 +197,12 @@ def test_an_elevated_shell_is_refused_where_the_loader_would_ignore_spvdbg(tmp_p
         open_device(current_manifest())
     with pytest.raises(SpvdbgError, match="elevated shell"):
         environment.layer_environment(tmp_path, environment.Selection())
+
+
+def test_an_elevated_shell_says_that_the_user_s_choice_of_driver_is_ignored(monkeypatch, caplog):
+    """The elevation is simulated."""
+    monkeypatch.setattr(driver, "is_elevated", lambda: True)
+    monkeypatch.setenv("VK_DRIVER_FILES", current_manifest())
+    monkeypatch.setattr(driver.log, "handlers", [caplog.handler])
+    driver.Driver().close()
+    assert "not the one in VK_DRIVER_FILES" in caplog.text

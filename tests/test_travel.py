@@ -16,7 +16,8 @@ from spvdbg.devices.driver import Driver, is_same_device, open_exactly, preferri
 from spvdbg.devices.fit import unsupported
 from spvdbg.devices.outcome import DeviceInfo
 from tests.planted.fault import floats, kernel, mapping
-from tests.support import ROOT, current_manifest, replaced
+from tests.support import ROOT, current_manifest, replaced, spvdbg_json
+from tests.test_record import recorded
 
 pytestmark = pytest.mark.slow
 DOUBLING = mapping(kernel("y[i] = 2 * x[i];"), floats(), 2 * floats())
@@ -65,9 +66,25 @@ def test_ranges_that_are_aligned_for_another_device_are_copied(current_lavapipe)
     assert got["all"].tolist() == [7, *floats(), 8, *(2 * floats()), 9]
 
 
+def both_lavapipes():
+    """The system's is last, or its older C++ library gets loaded."""
+    return [current_manifest(), str(next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json")))]
+
+
+def test_each_command_takes_a_recording_to_its_own_device(monkeypatch, tmp_path):
+    monkeypatch.setenv("VK_DRIVER_FILES", os.pathsep.join(both_lavapipes()))
+    with open_device() as default:
+        other = next(each for each in default.available if each != default.info)
+    for manifest in both_lavapipes():
+        with open_device(manifest) as device:
+            if is_same_device(device.info, other):
+                recorded(tmp_path / "recording", "wide_comparison", VK_DRIVER_FILES=manifest)
+    for command in ("run", "trace", "lint", "probe"):
+        assert other.name in str(spvdbg_json(command, tmp_path / "recording")["device"]), command
+
+
 def test_the_recorded_device_is_found_when_it_is_not_the_default(monkeypatch, system_lavapipe, current_lavapipe):
-    system = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))  # last, or its older C++ library gets loaded
-    monkeypatch.setenv("VK_DRIVER_FILES", os.pathsep.join([current_manifest(), str(system)]))
+    monkeypatch.setenv("VK_DRIVER_FILES", os.pathsep.join(both_lavapipes()))
     with open_device() as default:
         for wanted in (system_lavapipe.info, current_lavapipe.info):
             found = preferring(default, wanted)
@@ -111,9 +128,9 @@ def allocating(device, request, allocator):
     request.memoryTypeIndex = 0
     return allocate(device, request, allocator)
 
-from spvdbg.devices.vulkan.memory import Memories
-first_with_room = Memories._first_with_room
-Memories._first_with_room = lambda self, size, _, kinds: first_with_room(self, size, 3, kinds)
+from spvdbg.devices.vulkan.memory import DeviceMemories
+first_with_room = DeviceMemories._first_with_room
+DeviceMemories._first_with_room = lambda self, size, _, kinds: first_with_room(self, size, 3, kinds)
 vk.vkAllocateMemory = allocating
 sessions = Sessions(VulkanBackend())
 sessions.open(0, DOUBLING, RunOptions(), [], [])

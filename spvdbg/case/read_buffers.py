@@ -13,6 +13,7 @@ from spvdbg.case.arrays import DTYPES, Array, random_fill, raw
 from spvdbg.case.buffers import Address, Buffer, Buffers, any_or_none, linked, with_contents
 from spvdbg.case.folder import EXPECTED, INPUTS, CaseFolder
 from spvdbg.case.manifest import AddressEntry, BufferEntry2
+from spvdbg.case.steps import HostWrite, Step
 from spvdbg.case.values import typed
 from spvdbg.errors import SpvdbgError, did_you_mean
 
@@ -41,9 +42,16 @@ def declared_buffers(entries: Entries, source: object) -> dict[str, Buffer]:
     for name, addresses in held.items():
         found = read_addresses(addresses, buffers[name].nbytes, buffers, f"{source}: buffer {name!r}")
         buffers[name] = replace(buffers[name], addresses=found)
-    unstored = (name for name, each in entries.items() if each.memory is None and each.blob is None)
-    limits.BUFFER_BYTES.check(sum(buffers[name].nbytes for name in unstored), source)
     return buffers
+
+
+def check_total_size(buffers: Buffers, entries: Entries, steps: Iterable[Step], source: object) -> None:
+    """Bytes that stay in blobs take no memory, whether a buffer starts with them or the host writes them later."""
+    sizes = {name: buffers[name].nbytes for name, each in entries.items() if each.memory is None and each.blob is None}
+    for step in steps:
+        if isinstance(step, HostWrite) and (memory := buffers[step.target].memory or step.target) in sizes:
+            sizes[memory] = max(sizes[memory] - step.data.size, 0)
+    limits.BUFFER_BYTES.check(sum(sizes.values()), source)
 
 
 def filled_buffers(buffers: Buffers, entries: Entries, folder: CaseFolder, source: object) -> dict[str, Buffer]:

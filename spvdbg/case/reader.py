@@ -13,7 +13,7 @@ from spvdbg import limits
 from spvdbg.case.folder import MANIFEST, ORIGINS, RECORDING, STAGES, CaseFolder, Unpacked
 from spvdbg.case.manifest import RecordingFile, parse_manifest
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.read_buffers import declared_buffers, expected_values, filled_buffers
+from spvdbg.case.read_buffers import check_total_size, declared_buffers, expected_values, filled_buffers
 from spvdbg.case.read_steps import StepReader
 from spvdbg.case.recording import CutShort, Recorded, Recording
 from spvdbg.case.steps import Launch
@@ -87,6 +87,7 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
     steps = StepReader(buffers, folder).read(manifest.steps, source, needs_launch=recorded is None)
     enabled = manifest.enabled
     _check_spelling(enabled.features if enabled else (), source)
+    check_total_size(buffers, manifest.buffers, steps, source)
     case = Case(
         filled_buffers(buffers, manifest.buffers, folder, source),
         (),

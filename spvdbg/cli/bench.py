@@ -21,16 +21,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    with chosen_device(arguments) as device:
+    with chosen_device(arguments) as chosen:
         from spvdbg.case.reader import load_case
         from spvdbg.comparison.good_shader import with_good_shader
         from spvdbg.comparison.oracle import with_expectation
+        from spvdbg.comparison.playback import device_for
         from spvdbg.diagnose.bench import bench
         from spvdbg.report.bench import bench_json, write_bench
         from spvdbg.report.terminal import Page, terminal_width
         from spvdbg.spirv.reader import load_module
 
         case = load_case(arguments.case)
+        device = device_for(case, chosen)
         if arguments.against.suffix.lower() in (".spv", ".spvasm"):
             case = with_expectation(case, device.info)  # which the other shader must then meet too
             other = with_good_shader(case, load_module(arguments.against))

@@ -15,9 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    with common.chosen_device(arguments) as device:
+    with common.chosen_device(arguments) as chosen:
         from spvdbg.case.model import Case
         from spvdbg.case.reader import is_case, load_case
+        from spvdbg.comparison.playback import device_for
         from spvdbg.report.json import device_json, violation_json
         from spvdbg.report.text import show
         from spvdbg.rules.lint import lint
@@ -29,6 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
         files = sorted([*path.glob("*.spv"), *path.glob("*.spvasm")]) if is_folder_of_shaders else []
         subjects: dict[str, Case | Module] = {each.name: load_module(each) for each in files}
         subjects = subjects or {"": load_case(path) if is_case(path) else load_module(path)}
+        device = device_for(case, chosen) if isinstance(case := subjects.get(""), Case) else chosen
         found = {name: lint(subject, device) for name, subject in subjects.items()}
     is_broken = any(not each.is_note for violations in found.values() for each in violations)
     if arguments.json:

@@ -27,6 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
         device = stack.enter_context(chosen_device(arguments))
 
         from spvdbg.case.reader import load_case
+        from spvdbg.comparison.playback import device_for
         from spvdbg.report.terminal import terminal_width
         from spvdbg.report.trace import trace_json, trace_page
         from spvdbg.spirv.reader import load_module
@@ -37,6 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.trace.origin import origin_of
 
         case = load_case(arguments.case)
+        device = device_for(case, device)
         if reference:
             found = first_difference(case, device, reference)
         elif arguments.good:

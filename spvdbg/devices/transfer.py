@@ -11,6 +11,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, raw
 from spvdbg.case.blobs import locate
+from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.devices.sparse import is_all_zeros
@@ -54,7 +55,10 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if (names := _FIELDS.get(type(value))) is not None:  # without what they have cached
-            return type(value), tuple(() if name == "origin" else getattr(value, name) for name in names)
+            fields = {name: () if name == "origin" else getattr(value, name) for name in names}
+            return (_case, (fields,)) if isinstance(value, Case) else (Launch, tuple(fields.values()))
+        if isinstance(value, Buffer) and value.memory and value.data is not None:  # Its memory has those bytes.
+            return Buffer, (value.dtype, value.shape, None, value.fill, value.memory, value.offset)
         if isinstance(value, Module):
             is_new = self._sender.is_new(value.digest, _INSTRUCTION_BYTES * len(value.instructions))
             return (_keep_module, (value.digest, value.__reduce__()[1])) if is_new else (_kept, (value.digest,))
@@ -82,6 +86,10 @@ def receive(stream: IO[bytes]) -> Any:
     for key in pickle.load(stream):
         del _KEPT[key]
     return request
+
+
+def _case(fields: dict[str, Any]) -> Case:
+    return Case(**fields | {"buffers": linked(fields["buffers"])})
 
 
 def _kept(key: str) -> Any:

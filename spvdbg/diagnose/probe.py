@@ -17,6 +17,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
 from spvdbg.comparison.oracle import DeviceOracle, FunctionOracle, Oracle
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
+from spvdbg.comparison.playback import device_for
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import Outcome
@@ -48,7 +49,7 @@ def probe(
     a dict of them by name.
     """
     with ExitStack() as opened:
-        tested = opened.enter_context(using(device))
+        tested = device_for(case, opened.enter_context(using(device)))
         reference = opened.enter_context(Reference(timeout=tested.timeout)).judging(tested.info)
         if isinstance(trusted, Module):
             return Prober(case, tested, DeviceOracle(tested, trusted), reference).run()
