@@ -92,6 +92,11 @@ def test_fuse_rounds_once(expression, sign):
     assert (result(case), result(case, "fuse")) == (0, sign * 2**-24)
 
 
+def test_split_fma_rounds_twice():
+    case = computing("fma(a[g], a[g], -b[g])", np.float32([1 + 2**-12]), [1 + 2**-11])
+    assert (result(case), result(case, "split-fma"), result(case, "split-fma", "fuse")) == (2**-24, 0, 2**-24)
+
+
 def test_fuse_respects_no_contraction():
     a, b = np.float32([1 + 2**-12]), np.float32([1 + 2**-11])
     assert result(kernel("precise float t = a[0] * a[0] - b[0]; y[0] = t;", size=1, a=a, b=b, y=a), "fuse") == 0

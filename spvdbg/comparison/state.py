@@ -14,7 +14,7 @@ from spvdbg.devices.changes import Start
 
 
 class State:
-    """A memory is copied when part of it is first changed. So weights stay in their files, whenever they are uploaded."""
+    """A memory is copied when part of it is first changed. So uploaded weights stay in their files."""
 
     def __init__(self, case: Case) -> None:
         self.case, self._start = case, Start(case)

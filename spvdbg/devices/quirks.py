@@ -14,6 +14,7 @@ QUIRKS = {
     "flush-denormals": "denormal operands and results become zero",
     "round-to-zero": "float results are rounded toward zero",
     "fuse": "a multiply and its add are rounded once",
+    "split-fma": "Fma rounds its product before it adds",
     "naive-tanh": "Tanh is a quotient of exponentials, so NaN when large",
     "unsigned-srem": "OpSRem takes its operands as unsigned",
     "nan-pow": "Pow of a negative base is NaN",

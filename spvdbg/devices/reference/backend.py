@@ -4,6 +4,7 @@ import gc
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from spvdbg.case.steps import Launch, View
 from spvdbg.devices.addresses import Addresses
 from spvdbg.devices.changes import Start, joined
 from spvdbg.devices.disputes import Dispute
-from spvdbg.devices.outcome import DeviceInfo, RunOptions
+from spvdbg.devices.outcome import Carried, DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes, CaseMemory
 from spvdbg.devices.reference.errors import planes
@@ -35,7 +36,7 @@ from spvdbg.devices.reference.plan import (
     Shape,
     window_middle,
 )
-from spvdbg.devices.reference.tiers import Runner, kernel_for
+from spvdbg.devices.reference.tiers import Runner, kernel_for, optimising_work
 from spvdbg.devices.stepper import Machine, Report
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.judgement import Judgement
@@ -43,6 +44,7 @@ from spvdbg.precision.stored import StoredErrors, first_places
 from spvdbg.spirv.module import Module
 
 _MOST_ADDRESSED = 64
+_HEAVY = 4  # times the work of optimising a shader
 
 
 class ReferenceBackend:
@@ -71,6 +73,9 @@ class _Executor(Machine):
         }
         self._first_places = first_places(case.first_launches)
         self._not_carried: dict[str, None] = {}
+        self._heavy: set[Module] = set()
+        self._splits_fma: dict[Module, bool] = {}
+        """Whether the leader has been seen to."""
         self._windows: dict[str, int] = {}
         self.addresses = Addresses(self._address)
         for launch in case.launches:
@@ -133,14 +138,21 @@ class _Executor(Machine):
         if self._options.perturbation:
             return None
 
-        def run(quirks: frozenset[str]) -> Report:
+        def run(quirks: frozenset[str], carried: Carried = "errors") -> Report:
             self._forget_errors(launch)
-            # Two such runs must end before the parent loses patience.
-            timeout = self._options.timeout / 2
-            options = replace(self._options, checks=False, timeout=timeout, quirks=quirks, carried="errors")
+            # Three such runs must end before the parent loses patience, and the first is by far the shortest.
+            timeout = self._options.timeout / (8 if carried == "nothing" else 2)
+            options = replace(self._options, checks=False, timeout=timeout, quirks=quirks, carried=carried)
             return self._launch(index, launch, options)
 
-        judgement = LaunchGrader(self, self._case, launch, disputed).judgement(run, self._options.quirks)
+        grader, shader = LaunchGrader(self, self._case, launch, disputed), launch.shader
+        # Carrying errors takes ten times as long as a plain run, and a lawful way to the very same bits needs none.
+        if shader in self._heavy and self._splits_fma.get(shader, True) and _has_fma(shader):
+            judgement = grader.if_reproduced(lambda: run(self._options.quirks | {"split-fma"}, "nothing"))
+            self._splits_fma.setdefault(shader, judgement is not None)
+            if judgement:
+                return judgement
+        judgement = grader.judgement(run, self._options.quirks)
         self._forget_errors(launch)
         return judgement
 
@@ -178,6 +190,10 @@ class _Executor(Machine):
         if dispatch.stop != Stop.DONE:
             return Report("unsupported", Describer(dispatch, launch, index, names).why_unfinished(), findings)
         dispatch.settle_written()
+        if options.checks and dispatch.kernel.plan.optimised:
+            work = dispatch.work * self._repeats[launch.shader]
+            if work > _HEAVY * optimising_work(dispatch.kernel):
+                self._heavy.add(launch.shader)
         for slot, each in strays.items():
             if errors := buffers[slot].errors:
                 planes.open_to_strays(errors, each, plan.errors is not None and slot in plan.errors.inexact_slots)
@@ -266,3 +282,8 @@ class _Executor(Machine):
         if needed <= len(passed) or not self._options.checks:
             return Bytes(data)
         return Bytes(data, np.frombuffer(bytearray(b"\xff" * len(passed)).ljust(needed, b"\0"), np.uint8))
+
+
+@lru_cache(maxsize=256)
+def _has_fma(shader: Module) -> bool:
+    return any(each.operation == "Fma" for each in shader.instructions)

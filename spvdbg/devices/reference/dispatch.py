@@ -109,6 +109,11 @@ class Dispatch:
                 self._set("limit", -1)
                 return
 
+    @property
+    def work(self) -> int:
+        """About how many operations have been done, each on a whole vector."""
+        return sum(int(arena[self.kernel.arena.fields["work"] // 8]) for arena in self._arenas)
+
     def shadow(self, field: str) -> Array:
         return self._shadows[field]
 

@@ -26,6 +26,10 @@ _MANY_WORKGROUPS, _SAMPLED_WORKGROUPS = 32, 2
 kernel_for = lru_cache(maxsize=1024)(Kernel)
 
 
+def optimising_work(kernel: Kernel) -> int:
+    return QUICK_WORK + QUICK_WORK_PER_OPERATION * kernel.operations
+
+
 class Runner:
     def __init__(
         self, plan: Plan, groups: Triple, buffers: Mapping[int, Bytes], fields: Mapping[str, int], timeout: float
@@ -43,7 +47,7 @@ class Runner:
     def run(self, repeats: int) -> Dispatch:
         """Gives the attempt that counts. About `repeats` launches of the shader will share the optimising."""
         quick, workgroups = self._quick, self._workgroups
-        allowance = (QUICK_WORK + QUICK_WORK_PER_OPERATION * quick.operations) // repeats
+        allowance = optimising_work(quick) // repeats
         looks_small = quick.estimated_work * self._invocations * workgroups <= allowance
         if looks_small and quick.work_is_known:
             stages = [(workgroups, NO_LIMIT)]

@@ -30,6 +30,7 @@ _MATTERS: dict[str, Callable[[set[str]], bool]] = {
     },
     "row-subgroups": lambda used: any(each.startswith("OpGroupNonUniform") for each in used),
     **dict.fromkeys(("flush-denormals", "fuse", "round-to-zero"), lambda used: not used.isdisjoint(_FLOAT_ARITHMETIC)),
+    "split-fma": lambda used: "Fma" in used,
 }
 
 log = logging.getLogger(__name__)

@@ -1,10 +1,15 @@
 """Grades what a leader left in one launch, by running the launch again with errors carried."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
+
+from spvdbg.case.arrays import Array, is_float, numpy_dtype
+from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite, Launch
-from spvdbg.devices.changes import stretches
+from spvdbg.devices.changes import joined, same_bytes, stretches
 from spvdbg.devices.disputes import Dispute
 from spvdbg.devices.stepper import Machine, Report
 from spvdbg.precision.grading import Graded, Stretch, graded, judgement_of
@@ -27,14 +32,45 @@ class LaunchGrader:
             return usual
         saved = [(span, machine.read(span).copy()) for span in self._writable]
         in_other_mode = self._judged(run, quirks | {OTHER_MODE})
-        for span, contents in saved:
-            for start, stop in list(stretches(machine.read(span), contents)):
-                machine.restore(HostWrite(span.memory, contents[start:stop], span.start + start))
+        self._put_back(saved)
         return milder(usual, in_other_mode)
 
-    def _judged(self, run: Run, quirks: frozenset[str]) -> Judgement:
+    def if_reproduced(self, run: Callable[[], Report]) -> Judgement | None:
+        """Permitted, if a run that rounds in another lawful way leaves what the leader did. It changes no byte."""
+        machine, case = self._machine, self._case
+        spans = joined([*self._writable, *map(case.span, (*self._launch.writes, *case.held_addresses))])
+        saved = [(span, machine.read(span).copy()) for span in spans]
+        self._rewind()
+        is_same = run().status == "ok" and all(
+            same_bytes(machine.read(span), self._led(span, own)) for span, own in saved
+        )
+        self._put_back(saved)
+        if not is_same:
+            return None
+        found = judgement_of((name, _ranked_by_gap(each)) for name, each in self._elements())
+        if (furthest := found.furthest) and is_float(numpy_dtype(furthest.dtype)):
+            gap = abs(furthest.got - furthest.right)
+            return replace(found, furthest=replace(furthest, likely_error=gap, worst_error=gap))
+        return replace(found, furthest=None)  # Only a run with errors knows what was stored in a buffer of integers.
+
+    def _led(self, span: Span, own: Array) -> Array:
+        """What the leader left there."""
+        contents = own.copy()
+        for each in (each for each in self._disputed if span.overlaps(each.span)):
+            contents[each.span.start - span.start : each.span.stop - span.start] = each.led
+        return contents
+
+    def _put_back(self, saved: Sequence[tuple[Span, Array]]) -> None:
+        for span, contents in saved:
+            for start, stop in list(stretches(self._machine.read(span), contents)):
+                self._machine.restore(HostWrite(span.memory, contents[start:stop], span.start + start))
+
+    def _rewind(self) -> None:
         for each in self._disputed:
             self._machine.restore(HostWrite(each.span.memory, each.before, each.span.start))
+
+    def _judged(self, run: Run, quirks: frozenset[str]) -> Judgement:
+        self._rewind()
         if (report := run(quirks)).status != "ok":
             return Judgement(Grade.DOUBTFUL, not_carried=report.message)
         return judgement_of(self._elements(), self._machine.not_carried())
@@ -50,3 +86,8 @@ class LaunchGrader:
                 if around == within
             )
             yield from ((name, each) for each in graded(found, case.buffers[name].numpy_dtype))
+
+
+def _ranked_by_gap(found: Graded) -> Graded:
+    """All permitted, and with one likely error, so that the furthest is the one that differs most."""
+    return found._replace(likely=np.ones_like(found.likely), grades=np.full_like(found.grades, Grade.PERMITTED))

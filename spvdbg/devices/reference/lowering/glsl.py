@@ -104,6 +104,13 @@ def _highest_bit(c: Context, x: Node) -> Node:
 
 _NEGATIVE, _NOT_POSITIVE = "the operand is negative", "the operand is not positive"
 
+
+def _fma(c: Context, a: Node, b: Node, term: Node) -> Node:
+    if "split-fma" in c.plan.quirks and "fuse" not in c.plan.quirks:
+        return c.floats.add(c.floats.multiply(a, b), term)
+    return c.floats.fma(a, b, term)
+
+
 COMPONENTWISE: dict[str, Row] = {
     "Round": lambda c, x: c.floats.nearest(x),
     "RoundEven": _whole("roundeven"),
@@ -162,7 +169,7 @@ COMPONENTWISE: dict[str, Row] = {
         "the edges are not in rising order",
         lambda c, *operands: c.floats.precisely(_smooth_step, *operands),
     ),
-    "Fma": lambda c, *operands: c.floats.fma(*operands),
+    "Fma": _fma,
     "Ldexp": _ldexp,
     "FindILsb": lambda c, x: _highest_bit(c, x & -x),
     "FindUMsb": _highest_bit,
