@@ -23,6 +23,8 @@ class Cost(NamedTuple):
     output: str
     cpu_seconds_to_line: float | None
     """When the awaited text was first seen on stderr."""
+    peak_own_bytes: int
+    """Without the pages of mapped files, which the system drops when it needs room. Only Linux tells them apart."""
 
 
 def spvdbg(*arguments: object, logged: bool = False) -> list[str]:
@@ -36,7 +38,7 @@ def spvdbg(*arguments: object, logged: bool = False) -> list[str]:
 def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None = None) -> Cost:
     """From one run. A `status` of None allows both of spvdbg's answers: 0 for a pass, and 1 for a fault."""
     environment = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true"}
-    peak, to_line = 0, None
+    peak, own_peak, to_line = 0, 0, None
     used: dict[psutil.Process, float] = {}  # The system's count leaves out a worker that nobody waits for.
     with tempfile.TemporaryDirectory() as folder:
         output, errors = Path(folder, "output"), Path(folder, "errors")
@@ -45,9 +47,10 @@ def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None 
             process = psutil.Popen(command, stdout=stdout, stderr=stderr, env=environment)
         tree_seconds = 0.0
         while process.poll() is None:
-            with suppress(psutil.Error):  # a process may end while it is looked at
+            with suppress(psutil.Error, OSError):  # a process may end while it is looked at
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_info().rss for each in tree))
+                own_peak = max(own_peak, sum(map(_own_bytes, tree)))
                 times = {each: each.cpu_times() for each in tree}
                 used |= {each: own.user + own.system for each, own in times.items()}
                 tree_seconds = max(tree_seconds, sum(used.values()), sum(sum(own[:4]) for own in times.values()))
@@ -57,7 +60,14 @@ def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None 
         seconds, said = time.perf_counter() - began, output.read_text(errors="replace")
         if process.returncode not in ((0, 1) if status is None else (status,)):
             raise RuntimeError(f"{command} ended with status {process.returncode}:\n{said}{errors.read_text()}")
-    return Cost(max(_of_children() - before, tree_seconds), peak, seconds, said, to_line)
+    return Cost(max(_of_children() - before, tree_seconds), peak, seconds, said, to_line, own_peak)
+
+
+def _own_bytes(process: psutil.Process) -> int:
+    if sys.platform != "linux":
+        return process.memory_info().rss
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return sum(1024 * int(each.split()[1]) for each in lines if each.startswith(("RssAnon", "RssShmem")))
 
 
 def _of_children() -> float:

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="only those with this in their entry point, debug name or label. It can be repeated",
     )
     parser.add_argument(
-        "--max-size", type=_size, default="8G", metavar="SIZE", help="stop recording at this size (default: 8G)"
+        "--max-size", type=_size, default="32G", metavar="SIZE", help="stop recording at this size (default: 32G)"
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program and its arguments")
 

@@ -19,6 +19,8 @@ from spvdbg.precision.rounding_mode import OTHER_MODE, may_be_other_mode, milder
 from spvdbg.precision.stored import CAUSE_BITS, FORMAT_NUMBERS, PLACE_BITS, Cause, first_places
 
 _ABSURD = 0.1  # of a typical result. A test with such a tolerance would pass on real faults
+# Origins take memory and time for each value. With many small launches, a second run would cost more.
+_SMALL_BYTES, _MANY_LAUNCHES = 1 << 20, 100
 
 Buffers = Mapping[str, Array]
 
@@ -36,7 +38,9 @@ class PermittedError:
     def __init__(self, case: Case, names: Iterable[str], reference: Reference) -> None:
         """`names` are the buffers to be judged. The case's inputs are taken as exact, and the case as well defined."""
         self._case, self._names, self._reference = case, tuple(names), reference
-        self._outcome = self._run(reference, "errors")
+        is_small = sum(each.nbytes for each in case.memories.values()) < _SMALL_BYTES
+        self._has_origins = is_small and len(case.launches) > _MANY_LAUNCHES
+        self._outcome = self._run(reference, "errors and origins" if self._has_origins else "errors")
         self.exact: Buffers = {name: self._outcome.buffers[name] for name in self._names}
 
     def _run(self, reference: Reference, carried: Carried) -> Outcome:
@@ -138,10 +142,10 @@ class PermittedError:
 
     @cached_property
     def _with_origins(self) -> Outcome:
-        return self._run(self._reference, "errors and origins")
+        return self._outcome if self._has_origins else self._run(self._reference, "errors and origins")
 
     def culprit(self, permission: Permission | None, wrong: Mapping[str, Mask]) -> Culprit | None:
-        """The instruction that adds most to the error of most of these elements. It takes one more run.
+        """The instruction that adds most to the error of most of these elements. It may take one more run.
 
         That is the comparison or the rounding to a whole number, where one may flip. Instructions that use the
         permission come first.

@@ -89,7 +89,8 @@ def receive(stream: IO[bytes]) -> Any:
 
 
 def _case(fields: dict[str, Any]) -> Case:
-    return Case(**fields | {"buffers": linked(fields["buffers"])})
+    fields["buffers"] = linked(fields["buffers"])
+    return Case(**fields)
 
 
 def _kept(key: str) -> Any:

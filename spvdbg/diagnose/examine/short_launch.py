@@ -68,6 +68,7 @@ def _partial_launches(case: Case, among: set[int], reference: Device) -> Iterato
         is_new = shape not in seen and len(seen) < _MOST_SHAPES
         return index in among and is_new and repeats[launch.shader, shape, launch.push_constants] < _MOST_REPEATS
 
+    last = len(case.launches) - 1
     for each in Lockstep(case, reference, DeviceOracle(reference), watched=is_watched) if among else ():
         if not each.ended:
             return
@@ -77,6 +78,10 @@ def _partial_launches(case: Case, among: set[int], reference: Device) -> Iterato
         if accumulates or any(np.any(bits(got) == bits(each.before.view(name))) for name, got in each.got.items()):
             shapes[launch.shader].add(shape)
             yield each.index, each.before.alone(launch)
+        while last > each.index and not is_watched(last):
+            last -= 1
+        if last <= each.index:
+            return
 
 
 class _Trial(NamedTuple):
