@@ -92,6 +92,16 @@ def test_fuse_rounds_once(expression, sign):
     assert (result(case), result(case, "fuse")) == (0, sign * 2**-24)
 
 
+def test_a_float16_fma_rounds_once():
+    """A product that is a tie, with a term that is too small for a float to show, would be rounded twice."""
+    a, b, c = np.random.default_rng(0).integers(0, 1 << 16, (3, 50_000), np.uint16).view("f2")
+    a[:4], b[:4], c[:4] = 3, [683, 685, 683, 685], [2**-24, 2**-24, -(2**-24), -(2**-24)]
+    with np.errstate(all="ignore"):
+        exact = (a.astype("f8") * b.astype("f8") + c.astype("f8")).astype("f2")
+    assert exact[:4].tolist() == [2050, 2056, 2048, 2054]
+    assert np.array_equal(result(computing("fma(a[g], b[g], c[g])", a, b, c)), exact, equal_nan=True)
+
+
 def test_split_fma_rounds_twice():
     case = computing("fma(a[g], a[g], -b[g])", np.float32([1 + 2**-12]), [1 + 2**-11])
     assert (result(case), result(case, "split-fma"), result(case, "split-fma", "fuse")) == (2**-24, 0, 2**-24)

@@ -65,8 +65,8 @@ class Floats(NamedTuple):
 
     def fma(self, a: Node, b: Node, c: Node, terms: int = 1, width: int = 0) -> Node:
         """A driver need not fuse it. `terms` and `width` are those of its `Mark`."""
-        if a.type == "half" and 16 not in self.truncating:  # by way of float, it would be rounded twice
-            fused = self.precisely(_fma, a, b, c, name="fma")
+        if a.type == "half" and 16 not in self.truncating:
+            fused = self._rounded("fma", _half_fma, _fma_error, a, b, c)
         else:
             fused = self._rounded("fma", _fma, _fma_error, a, b, c)
         if not self.marks.are_on:
@@ -180,6 +180,15 @@ def _stepped_in(x: Node, condition: Node) -> Node:
 
 def _fma(a: Node, b: Node, c: Node) -> Node:
     return a.apply("llvm.fma", b, c)
+
+
+def _half_fma(a: Node, b: Node, c: Node) -> Node:
+    """In floats, where the product is exact. The sum is rounded to odd, so that narrowing it rounds as if once."""
+    a, b, c = (each.cast("fpext", "float") for each in (a, b, c))
+    total = a * b + c
+    missed = _sum_error(total, a * b, c)
+    odd = _stepped_in(total, missed * total < 0).as_int() | missed.compare("fcmp one", missed.like(0)).resized("i32")
+    return odd.reinterpreted("float").cast("fptrunc", "half")
 
 
 def _sum_error(total: Node, a: Node, b: Node) -> Node:
