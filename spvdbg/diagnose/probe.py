@@ -163,9 +163,10 @@ class Prober:
         if pair.outcome is None or pair.right is None or not pair.outcome.ok:
             status = pair.outcome and pair.outcome.status
             return "crash" if status == "crash" else "hang" if status == "hang" else "undecided"
-        if self._compare(pair.outcome.buffers, pair.right, inputs).passed:
-            return "right"
-        return "wrong" if all(PATTERNS[pattern].is_promised for _, pattern in inputs) else "undecided"
+        if all(PATTERNS[pattern].is_promised for _, pattern in inputs):
+            return "right" if self._compare(pair.outcome.buffers, pair.right, inputs).passed else "wrong"
+        is_same = compare(pair.outcome.buffers, pair.right, self._case.rtol, self._case.atol).passed
+        return "right" if is_same else "undecided"
 
     def _probe(self, inputs: Inputs) -> Probe:
         pair, described = self._pair(inputs), Probe(_label(inputs), self._result(inputs))
