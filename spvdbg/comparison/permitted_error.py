@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, is_float, raw
+from spvdbg.case.arrays import Array, bits, is_float, raw
 from spvdbg.case.compare import Comparison, Mask, Mismatch, wrong_elements
 from spvdbg.case.model import Case
 from spvdbg.devices.device import Reference
@@ -93,6 +93,8 @@ class PermittedError:
                 if name not in masks:
                     masks[name] = np.zeros(self.exact[name].shape, bool)
                 masks[name].reshape(-1)[_elements(wrong, self.exact[name].dtype)] = True
+        for name, mask in masks.items():  # A wrong value may lie across several elements, of which some are right.
+            mask &= bits(values[name]).reshape(mask.shape) != bits(self.exact[name])
         mismatches = (
             Mismatch(name, values[name], self.exact[name], mask, int(np.count_nonzero(mask)))
             for name, mask in masks.items()
