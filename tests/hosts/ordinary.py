@@ -329,11 +329,11 @@ def two_instances():
     return result
 
 
-def cache(megabytes=20, launches=100):
-    """Each launch binds all of a large buffer and writes a little of it, in one command buffer."""
+def cache():
+    """Each launch binds all of 20 MB and writes 256 bytes, in one command buffer. The argument is their number."""
     host, add, commands, a, _, _ = start()
-    large = host.buffer(np.zeros(megabytes << 18, "f4"))
-    for index in range(launches):
+    large = host.buffer(np.zeros(5_000_000, "f4"))
+    for index in range(int(sys.argv[2])):
         commands.launch(add, [a.part(), large.part()], (0, 64 * index))
         commands.barrier()
     host.submit(commands)
