@@ -16,7 +16,7 @@ from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Repair, Verdict
 from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
-from spvdbg.report.wording import mended_diffs
+from spvdbg.report.wording import fixed_diffs
 from spvdbg.spirv.diff.changes import diff
 from tests.reports import gemm_diagnosis, long_model
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg_json, unwritten
@@ -149,7 +149,7 @@ def test_the_diff_is_of_the_very_shader_that_is_mended(reference):
         void main() { uint i = gl_LocalInvocationIndex; tile[i] = i; barrier(); y[i] = tile[7 - i]; }""")
     case = one_launch(shader, 1, {"y": unwritten("float32", 8)}, {"y": np.arange(8, dtype="f4")[::-1]})
     found = spvdbg.bisect(case, reference)
-    ((_, shown),) = mended_diffs(found, 1)
+    ((_, shown),) = fixed_diffs(found, 1)
     assert sorted(str(row.new) for row in shown.rows if row.new) == sorted(map(str, found.mended_shader.instructions))
 
 

@@ -29,7 +29,7 @@ def test_report_has_its_parts_in_order(visit, diagnosis):
         assert page.inner_text("h1").split()[0] == "driver-bug"
         assert "(simulated)" in page.inner_text("h1")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
-        assert sections == ["next", "culprit", "wrong", "probes", "search", "mend", "also", "replay"]
+        assert sections == ["next", "culprit", "wrong", "probes", "search", "fix", "also", "replay"]
         assert page.locator("#culprit h3").all_inner_texts()[:3] == ["SPIR-V", "GLSL", "TIR"]
         spirv, source = page.locator("#culprit mark").all_inner_texts()
         assert "OpFMul" in spirv
@@ -40,13 +40,13 @@ def test_report_has_its_parts_in_order(visit, diagnosis):
 
 def test_unchanged_lines_fold(visit, diagnosis):
     with visit(report_page(diagnosis)) as page:
-        start = page.locator("#mend pre > span", has_text="OpFunction %")
-        assert page.locator("#mend del").is_visible()
-        assert page.locator("#mend ins").is_visible()
+        start = page.locator("#fix pre > span", has_text="OpFunction %")
+        assert page.locator("#fix del").is_visible()
+        assert page.locator("#fix ins").is_visible()
         assert not start.is_visible()
-        page.locator("#mend summary").first.click()
+        page.locator("#fix summary").first.click()
         assert start.is_visible()
-        page.locator("#mend summary").first.click()
+        page.locator("#fix summary").first.click()
         assert not start.is_visible()
 
 
@@ -56,7 +56,7 @@ def test_ids_light_up_their_uses(visit, diagnosis):
     with visit(report_page(diagnosis)) as page:
         page.locator("#culprit mark var", has_text=f"%{operand}").hover()
         assert page.locator("#culprit var.lit").all_text_contents() == [f"%{operand}"] * (1 + len(shader.uses[operand]))
-        assert page.locator("#mend ins var.lit").count() == 1
+        assert page.locator("#fix ins var.lit").count() == 1
         assert page.inner_text("#definition") == str(shader.definition(operand))
         page.hover("h1")
         assert page.locator(".lit").count() == 0

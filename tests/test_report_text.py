@@ -33,7 +33,7 @@ def diagnosis():
 def test_answer_comes_first_then_proof_then_next_step(diagnosis):
     text = as_text(diagnosis)
     assert text.startswith("driver-bug  launch 0, gemm_kernel, on reference:fuse (simulated)\n")
-    places = [text.index(each) for each in ("OpFMul", "The device gets", "zeroed", "Mended by", "driver's vendor")]
+    places = [text.index(each) for each in ("OpFMul", "The device gets", "zeroed", "Fixed by", "driver's vendor")]
     assert places == sorted(places)
 
 

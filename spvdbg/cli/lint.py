@@ -37,7 +37,8 @@ def execute(arguments: argparse.Namespace) -> int:
         listed: dict[str, list[object]] = {"violations": [], "notes": []}
         for name, violations in found.items():
             for each in violations:
-                listed["notes" if each.is_note else "violations"].append(violation_json(each) | {"file": name or None})
+                fields = violation_json(each, subjects[name]) | {"file": name or None}
+                listed["notes" if each.is_note else "violations"].append(fields)
         common.print_json({**listed, "device": device_json(device.info)})
         return int(is_broken)
     for name, violations in found.items():

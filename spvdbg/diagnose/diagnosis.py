@@ -14,6 +14,7 @@ from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.display import Displayed
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rules.violation import Violation
+from spvdbg.spirv.debug.lines import SourceLine, lines_of
 from spvdbg.spirv.module import Module
 
 Verdict = Literal[
@@ -107,6 +108,7 @@ class FaultyKernel:
     verdict: Verdict
     summary: str
     latent: bool = False
+    lines: tuple[SourceLine, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -267,6 +269,11 @@ class Diagnosis(Displayed):
     @property
     def shader(self) -> Module | None:
         return None if self.index is None else self.case.launches[self.index].shader
+
+    @property
+    def lines(self) -> tuple[SourceLine, ...]:
+        """The culprit in the author's source, best first. Empty if the shader has no debug information."""
+        return lines_of(self.shader).of(self.positions) if self.shader else ()
 
     @property
     def entry(self) -> str | None:

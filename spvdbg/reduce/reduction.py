@@ -25,6 +25,8 @@ from spvdbg.reduce.driver import Problem, Reducer
 from spvdbg.reduce.edits import Size, applied, key_of, size_of, swept
 from spvdbg.reduce.failure import Failure, Lane, Observation, SameFailure, observe, permitting, undefined
 from spvdbg.rewrite.edit import Edit
+from spvdbg.spirv.debug.strip import stripped
+from spvdbg.spirv.module import Module
 from spvdbg.toolchain.programs import ToolFailed
 
 Pass = Callable[[Case], Iterable[Placed]]
@@ -124,7 +126,9 @@ def reductions(
             return reducer.best
 
         best = yield from search(seen.case, LAUNCH_PASSES, sweep=False)
-        tidy = _swept_if_still_failing(best, judge)
+        best = _if_still_failing(best, stripped, judge) or best
+        # A fault may need dead code. Then the passes have to remove what is unused one piece at a time.
+        tidy = _if_still_failing(best, swept, judge)
         best = yield from search(tidy or best, PASSES, sweep=tidy is not None)
         yield reached(best)
 
@@ -201,10 +205,9 @@ def _refuse_undefined(findings: Iterable[Finding]) -> None:
         )
 
 
-def _swept_if_still_failing(case: Case, judge: SameFailure) -> Case | None:
-    """A fault may need dead code. Then the passes have to remove what is unused one piece at a time."""
+def _if_still_failing(case: Case, tidied: Callable[[Module], Module], judge: SameFailure) -> Case | None:
     with suppress(ToolFailed):
         for shader in case.first_launches:
-            case = case.with_shader(shader, swept(shader))
+            case = case.with_shader(shader, tidied(shader))
         return case if judge.once(case.with_expected({})) == "fails" else None
     return None

@@ -104,7 +104,7 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
         case "invalid-launch" if any(edit.kind == "groups" for _, edit in diagnosis.repair.edits):
             yield Advice("Correct the number of workgroups in the host's code.")
         case "invalid-module" | "invalid-launch":
-            yield Advice("List every broken rule, with its remedy.", spvdbg("lint", case, *device))
+            yield Advice("List every broken rule, with how to fix it.", spvdbg("lint", case, *device))
         case "undefined-behaviour" | "hang":
             yield Advice("List all that the reference executor finds.", spvdbg("run", case, "--device", "reference"))
         case "wrong-codegen" if not (source and source.pass_name):
@@ -139,4 +139,4 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
     elif diagnosis.verdict == "wrong-codegen" and source and source.pass_name:
         yield Advice(f"Report the statement above to the authors of {source.pass_name}.")
     if diagnosis.mended:
-        yield Advice("Confirm that the mended case is right.", spvdbg("run", fixed, *device))
+        yield Advice("Confirm that the fixed case is right.", spvdbg("run", fixed, *device))

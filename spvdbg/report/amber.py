@@ -83,7 +83,7 @@ def check_exportable(case: Case) -> None:
         if any(launch.first_group):
             raise SpvdbgError(f"Launch {index} has a first_group, which AmberScript lacks. Send the case's folder.")
         for problem, _ in misfits(launch):
-            raise SpvdbgError(f"Launch {index} can't be exported: {problem} Mend it in case.json.")
+            raise SpvdbgError(f"Launch {index} can't be exported: {problem} Fix it in case.json.")
 
 
 def unnamed_features(case: Case) -> list[str]:

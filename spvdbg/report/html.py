@@ -20,9 +20,10 @@ from spvdbg.report.elements import ShownElement, notable_elements, read_out
 from spvdbg.report.environment import environment
 from spvdbg.report.heatmap import HeatMap, heat_map
 from spvdbg.report.layers import plots
-from spvdbg.report.listing import diff_listings, linked_listings, script_listing
+from spvdbg.report.listing import Line, decompiled_listings, diff_listings, script_listing, source_listings
 from spvdbg.report.markup import Lister
 from spvdbg.report.plain import one_line, without_paths
+from spvdbg.report.source import compile_hints, quotations, shown_text
 from spvdbg.report.tiles import workgroup_starts
 from spvdbg.report.timeline import shown_error, timeline
 from spvdbg.spirv.diff.changes import Diff
@@ -55,7 +56,7 @@ def diff_page(difference: Diff, first: str, second: str) -> str:
 
 def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1) -> Markup:
     """`share` scales down the room for folded lines. Under 1 there is no script, and so no data for one."""
-    diffs = wording.mended_diffs(diagnosis, _MOST_DIFFS)
+    diffs = wording.fixed_diffs(diagnosis, _MOST_DIFFS)
     allowance = int(_DIFF_BYTES * share) // max(len(diffs), 1)
     launches = timeline(diagnosis)
     return fill(
@@ -63,6 +64,8 @@ def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1
         diagnosis=diagnosis,
         replay=replay,
         steps=next_steps(diagnosis),
+        quoted=[each for each in quotations(diagnosis.shader, diagnosis.positions) if each.line],
+        hints=compile_hints([(diagnosis.shader, diagnosis.positions)]),
         views=list(_views(diagnosis, share)),
         timeline=launches,
         timeline_data=_attribute(launches.data if launches and share == 1 else ""),
@@ -91,6 +94,11 @@ def _with_ids(sentence: str) -> Markup:
     return Markup(re.sub(r"%\d+\b", r'<var tabindex="0">\g<0></var>', text))
 
 
+def _as_written(source: str) -> Markup:
+    """Nothing in it is taken for a path."""
+    return escape(one_line(shown_text(source)))
+
+
 def diff_sections(difference: Diff, lister: Lister) -> list[tuple[str, Markup]]:
     """The changes of every section are paid for before any fold."""
     sections = list(diff_listings(difference))
@@ -99,7 +107,13 @@ def diff_sections(difference: Diff, lister: Lister) -> list[tuple[str, Markup]]:
 
 def _views(diagnosis: Diagnosis, share: float) -> Iterator[tuple[str, Markup]]:
     if shader := diagnosis.shader:
-        spirv, glsl = linked_listings(shader, diagnosis.entry or "", diagnosis.positions)
+        spirv, files = source_listings(shader, diagnosis.positions)
+        for file, lines in files.items():
+            language = "hlsl" if file.endswith((".hlsl", ".hlsli", ".slang")) else "glsl"
+            yield file, Lister(int(_GLSL_BYTES * share) // len(files), language)(lines)
+        glsl: list[Line] = []
+        if not files:
+            spirv, glsl = decompiled_listings(shader, diagnosis.entry or "", diagnosis.positions)
         yield "SPIR-V", Lister(int(_SPIRV_BYTES * share))(spirv)
         if glsl:
             yield "GLSL", Lister(int(_GLSL_BYTES * share), "glsl")(glsl)
@@ -138,5 +152,5 @@ def _jinja() -> Environment:
         lstrip_blocks=True,
     )
     jinja.globals |= {"wording": wording, "environment": environment, "counted": wording.counted, "plots": plots}
-    jinja.filters |= {"with_ids": _with_ids, "error": shown_error}
+    jinja.filters |= {"with_ids": _with_ids, "as_written": _as_written, "error": shown_error}
     return jinja

@@ -9,9 +9,12 @@ from spvdbg.case.compare import Comparison, Mismatch
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing, Source
+from spvdbg.report.source import lines_json
+from spvdbg.report.wording import shader_of
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
+from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.spirv.diff.changes import Diff
 from spvdbg.spirv.module import Module
 
@@ -30,10 +33,11 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "case_launch": diagnosis.index,
         "entry": diagnosis.entry,
         "place": diagnosis.place and asdict(diagnosis.place),
-        "faulty": list(map(asdict, diagnosis.also_seen.kernels)),
+        "faulty": [asdict(each) | {"lines": lines_json(each.lines)} for each in diagnosis.also_seen.kernels],
         "magnitudes": list(map(asdict, diagnosis.overview.magnitudes)),
         "intermediates": list(map(asdict, diagnosis.overview.intermediates)),
         "source": diagnosis.source and _source_json(diagnosis.source),
+        "lines": lines_json(diagnosis.lines),
         "ids": list(diagnosis.ids),
         "instructions": [str(shader.instructions[position]) for position in diagnosis.positions] if shader else [],
         "evidence": list(diagnosis.evidence),
@@ -42,7 +46,7 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "report": str(diagnosis.saving.folder.absolute() / "report.html") if diagnosis.saving.folder else None,
         "device": device_json(diagnosis.device),
         "comparison": diagnosis.grounds.comparison and comparison_json(diagnosis.grounds.comparison),
-        "violations": [violation_json(each) for each in diagnosis.also_seen.violations],
+        "violations": [violation_json(each, case) for each in diagnosis.also_seen.violations],
         "findings": [finding_json(each, case) for each in diagnosis.also_seen.findings],
         "probing": diagnosis.grounds.probing and probing_json(diagnosis.grounds.probing),
         "safe_tolerance": tolerance and {"rtol": tolerance[0], "atol": tolerance[1]},
@@ -64,12 +68,13 @@ def device_json(device: DeviceInfo) -> Json:
 
 def finding_json(finding: Finding, case: Case | None = None) -> Json:
     """With the case, positions can be given as ids and instructions."""
-    shader = case.launches[finding.launch].shader if case and finding.launch < len(case.launches) else None
+    shader = shader_of(case, finding.launch) if case else None
     positions = [each for each in (finding.position, finding.other) if each is not None]
     return {
         "kind": finding.kind,
         "launch": finding.launch,
         "message": finding.message,
+        "lines": _lines(shader, positions),
         "ids": _ids(shader, positions),
         "instructions": [str(shader.instructions[position]) for position in positions] if shader else [],
         "buffer": finding.buffer,
@@ -80,9 +85,11 @@ def finding_json(finding: Finding, case: Case | None = None) -> Json:
     }
 
 
-def violation_json(violation: Violation) -> Json:
+def violation_json(violation: Violation, about: Case | Module) -> Json:
+    shader = shader_of(about, violation.launch) if isinstance(about, Case) else about
     fields = ("rule", "verdict", "launch", "message", "remedy")
-    return {name: getattr(violation, name) for name in fields} | {"ids": list(violation.ids)}
+    where = {"lines": _lines(shader, [violation.position]), "ids": list(violation.ids)}
+    return {name: getattr(violation, name) for name in fields} | where
 
 
 def probing_json(probing: Probing) -> Json:
@@ -136,8 +143,13 @@ def _mismatch_json(mismatch: Mismatch) -> Json:
 
 
 def _edit_json(case: Case, launch: int, edit: Edit) -> Json:
-    shader = case.launches[launch].shader if launch < len(case.launches) else None
-    return {"launch": launch, "kind": edit.kind, "description": edit.description, "ids": _ids(shader, edit.positions)}
+    shader = shader_of(case, launch)
+    where = {"lines": _lines(shader, edit.positions), "ids": _ids(shader, edit.positions)}
+    return {"launch": launch, "kind": edit.kind, "description": edit.description, **where}
+
+
+def _lines(shader: Module | None, positions: Iterable[int | None]) -> list[Json]:
+    return lines_json(lines_of(shader).of(positions)) if shader else []
 
 
 def _ids(shader: Module | None, positions: Iterable[int]) -> list[int]:

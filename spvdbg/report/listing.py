@@ -1,19 +1,26 @@
 """Chooses which lines of a shader or a diff a reader sees first."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Literal, NamedTuple
 
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.wording import names_in, operand_notes, script_diff
+from spvdbg.report.source import shown_text
+from spvdbg.report.wording import name_in, names_in, operand_notes, script_diff
+from spvdbg.spirv.debug.lines import lines_of
+from spvdbg.spirv.debug.strip import debug_only
 from spvdbg.spirv.diff.changes import Diff, Row
 from spvdbg.spirv.glsl.source_map import SourceMap
 from spvdbg.spirv.module import Module
 
 _CONTEXT = 2
 _CULPRITS_SHOWN = 2  # when there are more, they are alike
+_MOST_FILES = 3
+_SOURCE_CONTEXT = 4
+_SOURCE_LINES_SHOWN = 5
 _MOST_MAPPED = 50
 _MOST_RELATED = 12
 _SHORT_SCRIPT = 40
@@ -28,6 +35,8 @@ class Line(NamedTuple):
     note: str = ""
     link: str = ""
     """Lines of different languages that share it are the same code."""
+    is_source: bool = False
+    """It is the author's own, and is shown as it was written."""
 
     @property
     def signed(self) -> str:
@@ -71,34 +80,68 @@ def _changed_lines(difference: Diff, rows: list[Row]) -> list[Line]:
 
 
 def spirv_listing(shader: Module, culprits: Sequence[int]) -> list[Line]:
-    """The whole shader. Shown are the first culprits, their neighbours, and the declarations that explain them."""
+    return list(_spirv_lines(shader, culprits).values())
+
+
+def _spirv_lines(shader: Module, culprits: Sequence[int]) -> dict[int, Line]:
+    """All but debug information. Shown are the first culprits, their neighbours, and what explains them."""
+    hidden = debug_only(shader).difference(culprits)
+    listed = [position for position in range(len(shader.instructions)) if position not in hidden]
     first = culprits[:_CULPRITS_SHOWN]
-    in_code = [each for each in first if each >= shader.body_start]
-    shown = _around(in_code, _CONTEXT) | set(first) | set(_related(shader, first))
-    lines = [
-        Line(str(each), " ", position in shown, shader.names.get(each.result or 0, ""))
-        for position, each in enumerate(shader.instructions)
-    ]
+    near = _around((bisect_left(listed, each) for each in first if each >= shader.body_start), _CONTEXT)
+    explaining = {*first, *_related(shader, first)}
+    lines = {}
+    for index, position in enumerate(listed):
+        each = shader.instructions[position]
+        name = name_in(shader, each.result) if each.result else None
+        lines[position] = Line(str(each), " ", index in near or position in explaining, name or "")
     for position in culprits:
         lines[position] = lines[position]._replace(sign=">", note=operand_notes(shader, position))
     return lines
 
 
-def linked_listings(shader: Module, entry: str, culprits: Sequence[int]) -> tuple[list[Line], list[Line]]:
+def source_listings(shader: Module, culprits: Sequence[int]) -> tuple[list[Line], dict[str, list[Line]]]:
+    """The SPIR-V, and the files that the culprits are in. There are none if the shader doesn't hold their text."""
+    lines = lines_of(shader)
+    at_fault = lines.of(culprits)
+    wanted = [each.file for each in at_fault] or lines.files
+    files = [each for each in dict.fromkeys(wanted) if each in lines.texts][:_MOST_FILES]
+    spirv = _spirv_lines(shader, culprits)
+    for position in spirv:
+        if (line := lines.at(position)) and line.file in files:
+            spirv[position] = spirv[position]._replace(link=f"{files.index(line.file)}-{line.line}")
+    listings = {}
+    for index, file in enumerate(files):
+        marked = [each.line for each in at_fault if each.file == file]
+        shown = _around(marked[:_SOURCE_LINES_SHOWN], _SOURCE_CONTEXT) or set(list(lines.texts[file])[:_SHORT_SCRIPT])
+        listings[file] = [
+            Line(
+                f"{number:4}  {shown_text(text)}",
+                ">" if number in marked else " ",
+                number in shown,
+                link=f"{index}-{number}" if lines.positions_on(file, number) else "",
+                is_source=True,
+            )
+            for number, text in lines.texts[file].items()
+        ]
+    return list(spirv.values()), listings
+
+
+def decompiled_listings(shader: Module, entry: str, culprits: Sequence[int]) -> tuple[list[Line], list[Line]]:
     """The SPIR-V and the GLSL. That is empty when spirv-cross can't read the shader, which may well be invalid."""
-    spirv = spirv_listing(shader, culprits)
+    spirv = _spirv_lines(shader, culprits)
     try:
         source = SourceMap(shader, entry)
         found = [source.lines_of(position) for position in culprits[:_MOST_MAPPED]]
     except SpvdbgError:
-        return spirv, []
+        return list(spirv.values()), []
     marked, shown = set(chain(*found)), _around(chain(*found[:_CULPRITS_SHOWN]), _CONTEXT)
     narrowed = (re.sub(r"^( +)\1", r"\1", text) for text in source.lines)
-    for position in range(shader.body_start, len(spirv)):
-        if shader.instructions[position].opcode not in _UNLINKED:
+    for position in spirv:
+        if position >= shader.body_start and shader.instructions[position].opcode not in _UNLINKED:
             spirv[position] = spirv[position]._replace(link="".join(map(str, source.lines_of(position))))
-    linked = {each.link for each in spirv}
-    return spirv, [
+    linked = {each.link for each in spirv.values()}
+    return list(spirv.values()), [
         Line(text, ">" if index in marked else " ", index in shown, link=str(index) if str(index) in linked else "")
         for index, text in enumerate(narrowed)
     ]

@@ -10,6 +10,7 @@ from spvdbg.report.environment import environment
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt, spirv_listing
 from spvdbg.report.plain import one_line, without_paths
+from spvdbg.report.source import compile_hints, quotations, shown_text
 
 # GitHub takes 65,536 characters in an issue.
 _MOST_LINES = 60
@@ -35,6 +36,8 @@ def as_markdown(diagnosis: Diagnosis, with_case: bool = False) -> str:
 
 def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     yield f"## {wording.verdict(diagnosis)}: {_text(wording.place(diagnosis))}"
+    if diagnosis.lines:
+        yield _block("text", list(_source_lines(diagnosis)))
     latent = wording.LATENT if diagnosis.latent else ""
     advice = [latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
     yield _text(" ".join(filter(None, [diagnosis.summary, *advice])))
@@ -51,11 +54,20 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
         yield _fenced("text", text.splitlines())
 
 
+def _source_lines(diagnosis: Diagnosis) -> Iterator[str]:
+    for line, _, calls in quotations(diagnosis.shader, diagnosis.positions):
+        if line:
+            yield f"{without_paths(str(line))}   {shown_text(line.text)}".rstrip()
+        if calls:
+            yield f"    {without_paths(calls)}"
+
+
 def _next(diagnosis: Diagnosis) -> Iterator[str]:
     yield "### What to do next"
     for sentence, command in next_steps(diagnosis):
         yield _text(sentence)
         yield _fenced("sh", [wording.command_line(command)]) if command else ""
+    yield from map(_text, compile_hints([(diagnosis.shader, diagnosis.positions)]))
 
 
 def _model(diagnosis: Diagnosis) -> Iterator[str]:
@@ -78,20 +90,15 @@ def _proof(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.grounds.probing and diagnosis.grounds.probing.probes:
         yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.grounds.probing.probes])
     if diagnosis.repair.edits:
-        yield "### What mends it"
+        yield "### What fixes it"
         yield _items(wording.edit_lines(diagnosis))
-    for title, difference in wording.mended_diffs(diagnosis, most=2):
+    for title, difference in wording.fixed_diffs(diagnosis, most=2):
         lines = [each.signed for _, section in diff_listings(difference) for each in excerpt(section)]
         yield _fenced("diff", [f"@@ {title} @@", *lines])
 
 
 def _others(diagnosis: Diagnosis) -> Iterator[str]:
-    found = [f"{each.rule}: {each.message}" for each in diagnosis.also_seen.violations]
-    found += [
-        f"{each.kind} in launch {wording.launch_number(diagnosis, each.launch)}: {each.message}"
-        for each in diagnosis.also_seen.findings
-    ]
-    if found:
+    if found := [f"{kind}: {text}" for kind, text, _ in wording.also_found(diagnosis)]:
         yield "### Also found"
         yield _items(found)
 
@@ -132,7 +139,12 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _fenced(language: str, lines: Sequence[str], longest: int = _LONGEST_LINE) -> str:
-    body = "\n".join(one_line(without_paths(each), longest) for each in _cut(lines, _MOST_LINES))
+    return _block(language, [without_paths(each) for each in lines], longest)
+
+
+def _block(language: str, lines: Sequence[str], longest: int = 2000) -> str:
+    """For source too, in which `a /b/ c` is no path."""
+    body = "\n".join(one_line(each, longest) for each in _cut(lines, _MOST_LINES))
     return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
 
 

@@ -97,7 +97,8 @@ class Lister:
         return f"<pre>{''.join([*head, _left_out(missing) if missing else '', *reversed(tail)])}</pre>"
 
     def _line(self, line: Line) -> str:
-        tag, code = _ELEMENTS[line.sign], _coloured(one_line(without_paths(line.text), _LONGEST_LINE), self._language)
+        text = line.text if line.is_source else without_paths(line.text)
+        tag, code = _ELEMENTS[line.sign], _coloured(one_line(text, _LONGEST_LINE), self._language)
         note = f"<small>  ; {escape(one_line(without_paths(line.note), _LONGEST_LINE))}</small>" if line.note else ""
         link = f' data-link="{line.link}"' if line.link else ""
         return f"<{tag}{link}>{escape(line.sign)} {code}{note}\n</{tag}>"

@@ -1,6 +1,6 @@
 """Results for the terminal: the answer, then the proof, then the next step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
@@ -10,9 +10,11 @@ from spvdbg.report import wording
 from spvdbg.report.advice import live_step, next_step_here
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt
+from spvdbg.report.source import compile_hints, quote
 from spvdbg.report.terminal import Page, terminal_width
 from spvdbg.report.wording import counted
 from spvdbg.rules.violation import Violation
+from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.spirv.diff.changes import Diff
 from spvdbg.spirv.module import Module
 
@@ -30,15 +32,29 @@ _BAR_WIDTH, _LONGEST_LABEL = 20, 26
 
 def show(value: Shown, about: Subject = None) -> None:
     """Prints a result, or several. `about` lets findings and violations quote their instructions."""
-    page = Page(terminal_width())
-    _write(page, value, about)
-    page.print()
+    _page(value, terminal_width(), about).print()
 
 
 def as_text(value: Shown, width: int = 80, about: Subject = None) -> str:
+    return str(_page(value, width, about))
+
+
+def _page(value: Shown, width: int, about: Subject) -> Page:
     page = Page(width)
     _write(page, value, about)
-    return str(page)
+    for hint in compile_hints(_culprits(value, about)):
+        page.gap()
+        page.paragraph(hint, "dim")
+    return page
+
+
+def _culprits(value: Shown, about: Subject) -> Iterator[tuple[Module | None, list[int | None]]]:
+    """Of findings and violations. A diagnosis gives its own hint, among its next steps."""
+    if isinstance(value, Finding | Violation):
+        yield _shader(about, value.launch), [value.position]
+    elif isinstance(value, Sequence) and not isinstance(value, str):
+        for each in value:
+            yield from _culprits(each, about)
 
 
 def _write(page: Page, value: Shown, about: Subject) -> None:
@@ -76,7 +92,7 @@ def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     for label, statement in wording.statement_lines(diagnosis):
         page.paragraph(statement, lead=(f"{label:8}", "dim"), indent=2, hang=8)
     page.gap()
-    _quote(page, diagnosis.shader, diagnosis.positions[:_MOST_LISTED])
+    quote(page, diagnosis.shader, diagnosis.positions)
     page.gap()
     page.paragraph(diagnosis.summary)
     for sentence in diagnosis.evidence:
@@ -114,7 +130,7 @@ def _model(page: Page, diagnosis: Diagnosis) -> None:
 
 def _edits(page: Page, diagnosis: Diagnosis) -> None:
     if edits := wording.edit_lines(diagnosis):
-        page.line((f"Mended by {counted(len(edits), 'edit')}:", "bold"))
+        page.line((f"Fixed by {counted(len(edits), 'edit')}:", "bold"))
         for each in edits[:_MOST_LISTED]:
             page.paragraph(each, indent=2, hang=4)
         if len(edits) > _MOST_LISTED:
@@ -130,6 +146,8 @@ def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
         page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
     page.paragraph(wording.tolerance_advice(diagnosis))
     page.paragraph(wording.next_step(diagnosis))
+    for hint in compile_hints([(diagnosis.shader, diagnosis.positions)]):
+        page.paragraph(hint)
     if diagnosis.saving.replay and diagnosis.verdict != "pass":
         sentence, command = next_step_here(diagnosis)
         page.paragraph(sentence, lead=("Next: ", "bold"), hang=2)
@@ -139,7 +157,7 @@ def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
             page.paragraph(live.sentence, lead=("Or: ", "bold"), hang=2)
             page.line((f"  {wording.command_line(live.command)}", ""))
     if diagnosis.fixed:
-        page.line(("Mended case: ", "bold"), (str(diagnosis.fixed), ""))
+        page.line(("Fixed case: ", "bold"), (str(diagnosis.fixed), ""))
     if diagnosis.saving.folder:
         page.line(("Report: ", "bold"), (str(diagnosis.saving.folder / "report.html"), ""))
     if effort := wording.effort(diagnosis):
@@ -169,17 +187,14 @@ def _finding(page: Page, finding: Finding, about: Subject) -> None:
     lead = f"{finding.kind}  ", "bold yellow" if finding.is_note else "bold red"
     harmless = ", harmless" if finding.is_note else ""
     page.paragraph(f"launch {finding.launch}{repeats}{harmless}", lead=lead, hang=2)
-    page.paragraph(finding.message, indent=2)
-    _quote(page, _shader(about, finding.launch), [finding.position, finding.other], indent=4)
+    _explain(page, finding.message, _shader(about, finding.launch), [finding.position, finding.other])
 
 
 def _violation(page: Page, violation: Violation, about: Subject) -> None:
     launch = "" if violation.launch is None else f", launch {violation.launch}"
     lead = ("note  ", "bold yellow") if violation.is_note else (f"{violation.verdict}  ", "bold red")
     page.paragraph(violation.rule + launch, lead=lead, hang=2)
-    for line in violation.message.splitlines():
-        page.paragraph(line, indent=2)
-    _quote(page, _shader(about, violation.launch), [violation.position], indent=4)
+    _explain(page, violation.message, _shader(about, violation.launch), [violation.position])
     page.paragraph(violation.remedy, indent=2)
 
 
@@ -194,13 +209,18 @@ def _diff(page: Page, difference: Diff) -> None:
     page.paragraph(wording.diff_summary(difference), "" if difference else "green")
 
 
-def _quote(page: Page, shader: Module | None, positions: Sequence[int | None], indent: int = 2) -> None:
-    for position in dict.fromkeys(positions):
-        if shader is not None and position is not None:
-            page.annotated(str(shader.instructions[position]), wording.operand_notes(shader, position), "cyan", indent)
+def _explain(page: Page, message: str, shader: Module | None, positions: Sequence[int | None]) -> None:
+    """The source leads. Bare instructions say little until the message has been read."""
+    has_source = bool(shader and lines_of(shader).of(positions))
+    if has_source:
+        quote(page, shader, positions)
+    for line in message.splitlines():
+        page.paragraph(line, indent=2)
+    if not has_source:
+        quote(page, shader, positions, indent=4)
 
 
 def _shader(about: Subject, launch: int | None) -> Module | None:
     if isinstance(about, Case):
-        return None if launch is None else about.launches[launch].shader
+        return wording.shader_of(about, launch)
     return about

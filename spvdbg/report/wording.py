@@ -9,10 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+from spvdbg.case.model import Case
 from spvdbg.comparison.run import Place
 from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, FaultyKernel, Probe
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import root_variable
+from spvdbg.spirv.debug.lines import lines_of
+from spvdbg.spirv.debug.names import names_of
 from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
 from spvdbg.spirv.module import Module
 
@@ -60,7 +63,7 @@ def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [
         f"{verdict(each)}: "
-        + ", ".join([f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
+        + ", ".join([*map(str, each.lines[:1]), f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
         + f". {each.summary}"
         for each in diagnosis.also_seen.kernels
         if each.place.launch != diagnosis.launch
@@ -88,10 +91,37 @@ def names_in(shader: Module, ids: Iterable[int], shown_as: Mapping[int, int] | N
     known = []
     for id_ in dict.fromkeys(ids):
         defined = shader.instructions[shader.positions[id_]] if id_ in shader.positions else None
-        value = defined.operands[0] if defined and defined.opcode == "OpConstant" else shader.names.get(id_)
+        value = defined.operands[0] if defined and defined.opcode == "OpConstant" else name_in(shader, id_)
         if value:
             known.append(f"%{shown_as[id_] if shown_as else id_} is {value}")
     return ", ".join(known[:4])
+
+
+def name_in(shader: Module, id_: int) -> str | None:
+    """Beside its source, a value goes by what the source calls it."""
+    return names_of(shader).of(id_) if lines_of(shader) else shader.names.get(id_)
+
+
+def led_by_line(shader: Module | None, positions: Iterable[int | None], text: str) -> str:
+    """`a.comp:7: text`, or the text alone."""
+    lines = lines_of(shader).of(positions)[:2] if shader else ()
+    return f"{' and '.join(map(str, lines))}: {text}" if lines else text
+
+
+def shader_of(case: Case, launch: int | None) -> Module | None:
+    return case.launches[launch].shader if launch is not None and launch < len(case.launches) else None
+
+
+def also_found(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
+    """Each broken rule and finding that is not the cause: its kind, what it is, and any advice."""
+    found = []
+    for violation in diagnosis.also_seen.violations:
+        text = led_by_line(shader_of(diagnosis.case, violation.launch), [violation.position], violation.message)
+        found.append((violation.rule, text, violation.remedy))
+    for each in diagnosis.also_seen.findings:
+        text = f"In launch {launch_number(diagnosis, each.launch)}, {each.message}"
+        found.append((each.kind, led_by_line(shader_of(diagnosis.case, each.launch), [each.position, each.other], text), ""))
+    return found
 
 
 def next_step(diagnosis: Diagnosis) -> str:
@@ -100,7 +130,7 @@ def next_step(diagnosis: Diagnosis) -> str:
         who = source.pass_name or (
             "TVM's SPIR-V generator" if source.stage == "codegen" else f"{source.function}'s author"
         )
-    if diagnosis.case.recording and diagnosis.verdict in ("undefined-behaviour", "hang"):
+    if (diagnosis.case.recording or diagnosis.lines) and diagnosis.verdict in ("undefined-behaviour", "hang"):
         who = "the shader, or the host that gives it these buffers and constants"
     return f"The fix belongs to {who}." if who else ""
 
@@ -132,10 +162,11 @@ def effort(diagnosis: Diagnosis) -> str:
 
 def edit_lines(diagnosis: Diagnosis) -> list[str]:
     elsewhere = any(launch != diagnosis.index for launch, _ in diagnosis.repair.edits)
-    return [
-        f"launch {launch_number(diagnosis, launch)}: {edit.description}" if elsewhere else edit.description
-        for launch, edit in diagnosis.repair.edits
-    ]
+    lines = []
+    for launch, edit in diagnosis.repair.edits:
+        text = led_by_line(shader_of(diagnosis.case, launch), edit.positions[:1], edit.description)
+        lines.append(f"launch {launch_number(diagnosis, launch)}: {text}" if elsewhere else text)
+    return lines
 
 
 def probe_cells(probe: Probe) -> tuple[str, ...]:
@@ -152,8 +183,8 @@ def _shared_diff(a: Module, b: Module) -> Diff:
     return literal_diff(a, b) if a.digest in b.origins and a.version == b.version else diff(a, b)
 
 
-def mended_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
-    """Each shader that the mended case changes, the culprit's first, with a title."""
+def fixed_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
+    """Each shader that the fixed case changes, the culprit's first, with a title."""
     if diagnosis.mended is None:
         return []
     pairs = list(enumerate(zip(diagnosis.case.launches, diagnosis.mended.launches, strict=False)))

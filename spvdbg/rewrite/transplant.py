@@ -5,6 +5,7 @@ from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 from spvdbg.rewrite.operation import rewrites, transforms
+from spvdbg.spirv.analysis.flow import flow_of
 from spvdbg.spirv.diff.changes import Diff, Row, diff
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Instruction
@@ -80,14 +81,11 @@ class Transplant:
     def _local_variables(self, editor: Editor, label: Instruction) -> list[Instruction]:
         """Those of a function that is brought whole, if this is its first label."""
         other = self.difference.b
-        found: list[Instruction] = []
-        position = other.positions[label.result or 0] + 1 if label.opcode == "OpLabel" else len(other.instructions)
-        while position < len(other.instructions) and other.instructions[position].opcode in ("OpVariable", "OpLine"):
-            variable = other.instructions[position]
-            if variable.result is not None and variable.result not in self._homes:
-                found.append(self._translated(editor, variable))
-            position += 1
-        return found
+        if label.opcode != "OpLabel":
+            return []
+        _, block = flow_of(other).locate(other.positions[label.result or 0])
+        variables = (each for each in other.instructions[block.start : block.end] if each.opcode == "OpVariable")
+        return [self._translated(editor, each) for each in variables if each.result not in self._homes]
 
     def _translated(self, editor: Editor, theirs: Instruction) -> Instruction:
         ids = (id_ for id_ in (theirs.result, theirs.type_id, *theirs.ids) if id_ is not None)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
+from spvdbg.spirv.debug.records import records_of
 from spvdbg.spirv.instruction import Instruction, Operand, quote
 from spvdbg.spirv.module import DECORATING, NAMING, Module
 from spvdbg.spirv.types import ENCODINGS, Type
@@ -220,12 +221,29 @@ class Editor:
         head = [line for position in range(self.module.body_start) for line in self._at(position)]
         head += [(None, each) for each in self._added]
         head.sort(key=lambda line: _SECTION_OF.get(line[1].opcode, len(_SECTIONS)))
-        lines = [*head, *self._body()]
+        lines = self._without_stale_records([*head, *self._body()])
         gone = self.module.positions.keys() - {each.result for _, each in lines}
         annotating = DECORATING | NAMING
         return self.module.edited(
             (origin, each) for origin, each in lines if not (each.opcode in annotating and each.operands[0] in gone)
         )
+
+    def _without_stale_records(self, lines: list[_Line]) -> list[_Line]:
+        """Debug information goes with the value that it describes. All of it goes if a declaration of its changes."""
+        module, records = self.module, records_of(self.module)
+        described = [(origin, each) for origin, each in lines if records.kind(each)] if module.non_semantic else []
+        if not described:
+            return lines
+        now = {each.result: each for _, each in lines}
+        stale = set()
+        for origin, record in described:
+            for id_ in filter(module.positions.__contains__, record.ids):
+                was, edited = module.definition(id_), now.get(id_)
+                if module.positions[id_] < module.body_start and was.opcode != "OpVariable" and edited != was:
+                    return [line for line in lines if not records.kind(line[1])]
+                if edited is None or edited.type_id != was.type_id:
+                    stale.add(origin)
+        return [(origin, each) for origin, each in lines if origin not in stale or not records.kind(each)]
 
     def _at(self, position: int) -> Iterator[_Line]:
         original = self.module.instructions[position]

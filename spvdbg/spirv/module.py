@@ -21,7 +21,7 @@ from spvdbg.toolchain.spirv_tools import Version
 DECORATING = frozenset({"OpDecorate", "OpMemberDecorate", "OpDecorateId", "OpDecorateString", "OpMemberDecorateString"})
 NAMING = frozenset({"OpName", "OpMemberName"})
 ACCESS_CHAINS = frozenset({"OpAccessChain", "OpInBoundsAccessChain"})
-_BOUND_AT = 12
+_GENERATOR_AT, _BOUND_AT = 10, 12
 _GENERATIONS_KEPT = 32  # a reduction edits its own results without end
 
 
@@ -87,6 +87,11 @@ class Module(Displayed):
         return self._header[0] if self._header else self.bound
 
     @property
+    def generator(self) -> int:
+        """The number that the header gives the compiler, from Khronos's registry. 0 if it gives none."""
+        return int(struct.unpack_from("<H", self._binary, _GENERATOR_AT)[0]) if self._header and self._binary else 0
+
+    @property
     def schema(self) -> int:
         """The header's reserved word, which must be 0."""
         return self._header[1] if self._header else 0
@@ -127,9 +132,9 @@ class Module(Displayed):
 
     @cached_property
     def uses(self) -> dict[int, list[int]]:
-        """The positions that use each id, as an operand or as their type. Empty for an unused id."""
+        """The positions that use each id, as an operand or as their type. What is `non_semantic` uses nothing."""
         found: dict[int, list[int]] = defaultdict(list)
-        for position, each in enumerate(self.instructions):
+        for position, each in self.semantic():
             for id_ in {*each.ids, *([] if each.type_id is None else [each.type_id])}:
                 found[id_].append(position)
         return found
@@ -161,6 +166,11 @@ class Module(Displayed):
         extended = self.find("OpExtInst", "OpExtInstWithForwardRefsKHR") if sets else ()
         found = [*self.find("OpLine", "OpNoLine"), *(pair for pair in extended if pair[1].operands[0] in sets)]
         return frozenset(position for position, _ in found)
+
+    def semantic(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Instruction]]:
+        """The instructions between two positions, or all of them, less those that are `non_semantic`."""
+        listed = enumerate(self.instructions[start:stop], start)
+        return ((position, each) for position, each in listed if position not in self.non_semantic)
 
     def find(self, *opcodes: str) -> Iterator[tuple[int, Instruction]]:
         return ((position, each) for position, each in enumerate(self.instructions) if each.opcode in opcodes)

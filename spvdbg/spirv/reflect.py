@@ -66,7 +66,7 @@ def reflect(module: Module, entry: str | None = None) -> Interface:
         raise SpvdbgError(f"The shader has no entry point {name!r}. {did_you_mean(name, module.entry_points)}")
     function = module.entry_points[name]
     functions = flow_of(module).reachable_from(function)
-    used = {id_ for each in functions for line in module.instructions[each.start : each.end] for id_ in line.ids}
+    used = {id_ for each in functions for _, line in module.semantic(each.start, each.end) for id_ in line.ids}
     variables = {
         each.result: each.literal_at(0)
         for each in module.instructions[: module.body_start]

@@ -12,6 +12,7 @@ from spvdbg.diagnose.decide.test import of_failed_test
 from spvdbg.diagnose.diagnosis import AlsoSeen, Diagnosis, Fact, FaultyKernel, Grounds, Location, Overview, Repair
 from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Unchecked
 from spvdbg.diagnose.examine.suspects import as_sentence
+from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.spirv.module import Module
 
 _STOPPED = {
@@ -135,7 +136,8 @@ def _faulty_kernels(everything: Sequence[Placed], later: Sequence[FaultyKernel])
         if found.is_fault and found.launch is not None and not (is_repeated or is_consequence):
             launch = each.case.launches[found.launch]
             place = each.places[found.launch] if each.places else Place(found.launch)
-            kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent)
+            lines = lines_of(launch.shader).of(found.positions)
+            kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent, lines)
             first.setdefault(launch.shader, kernel)
     known = {each.entry for each in first.values()}
     others = {each.entry: each for each in reversed(later) if each.entry not in known}

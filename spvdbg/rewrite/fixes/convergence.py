@@ -10,7 +10,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import rewrites
-from spvdbg.spirv.analysis.flow import BasicBlock, Function, flow_of
+from spvdbg.spirv.analysis.flow import BasicBlock, Function, code_start, flow_of
 from spvdbg.spirv.analysis.pointers import is_access
 from spvdbg.spirv.analysis.uniformity import Uniformity
 from spvdbg.spirv.editor import Editor
@@ -90,12 +90,11 @@ def _flatten(editor: Editor, function: Function, header: BasicBlock, active: int
     was_active = code.value("OpLoad", boolean, active)
     code.do("OpStore", active, code.value("OpLogicalAnd", boolean, was_active, condition))
     editor.instead(header.end).do("OpBranch", if_false if if_true == merge else if_true)
-    position = function.blocks[merge].start + 1
-    while (phi := module.instructions[position]).opcode == "OpPhi":
+    after_phis = code_start(module, function.blocks[merge])
+    for position, phi in module.semantic(function.blocks[merge].start + 1, after_phis):
         values = sorted(zip(phi.ids[::2], phi.ids[1::2], strict=True), key=lambda pair: pair[1] == header.label)
         editor.replace(position, phi._replace(opcode="OpSelect", operands=(condition, values[0][0], values[-1][0])))
-        position += 1
-    editor.before(position).do("OpStore", active, was_active)
+    editor.before(after_phis).do("OpStore", active, was_active)
 
 
 def _mute(editor: Editor, position: int, active: int, helps: bool) -> None:

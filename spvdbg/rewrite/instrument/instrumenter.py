@@ -24,8 +24,7 @@ def is_numeric(type_: Type) -> bool:
 def body_of(module: Module, entry: str) -> Iterator[tuple[int, Instruction]]:
     """The instructions in the blocks of an entry point, and of all that it calls."""
     for function in flow_of(module).reachable_from(reflect(module, entry).function):
-        for position in range(function.entry.start, function.end):
-            yield position, module.instructions[position]
+        yield from module.semantic(function.entry.start, function.end)
 
 
 class Instrumenter(Editor):

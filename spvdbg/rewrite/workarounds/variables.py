@@ -7,7 +7,7 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.model import Case
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import changes_host, rewrites
-from spvdbg.spirv.analysis.flow import flow_of
+from spvdbg.spirv.analysis.flow import code_start, flow_of
 from spvdbg.spirv.analysis.pointers import accesses, follow, is_access
 from spvdbg.spirv.builtins import invocation_index, workgroup_index
 from spvdbg.spirv.editor import ORDERS_ALL_MEMORY, Editor
@@ -38,10 +38,7 @@ def _initialise(editor: Editor, position: int, entry: str, value: float) -> None
     # Inside a function, a store: unlike an initialiser, its constant may be declared after the variable.
     flow = flow_of(module)
     function = flow.locate(position)[0] if position > module.body_start else flow.functions[module.entry_points[entry]]
-    start = next(
-        at for at in range(function.entry.start + 1, function.end) if module.instructions[at].opcode != "OpVariable"
-    )
-    code = editor.before(start)
+    code = editor.before(code_start(module, function.entry))
     if position < module.body_start and module.version >= (1, 4):
         editor.list_in_interface(variable)
     if declared.operands[0] != "Workgroup":

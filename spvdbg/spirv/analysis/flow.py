@@ -153,6 +153,12 @@ def flow_of(module: Module) -> ControlFlow:
     return ControlFlow(module)
 
 
+def code_start(module: Module, block: BasicBlock) -> int:
+    """The first position before which an instruction may be inserted: after the block's phis and variables."""
+    rest = module.semantic(block.start + 1, block.end + 1)
+    return next((position for position, each in rest if each.opcode not in ("OpPhi", "OpVariable")), block.end)
+
+
 def culprit_id(module: Module, position: int) -> int | None:
     """The id that names an instruction: its result, else its pointer or target, else its block's label."""
     instruction = module.instructions[position]

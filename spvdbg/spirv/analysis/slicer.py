@@ -87,8 +87,8 @@ class Slicer:
         module = self.module
         for _, call in module.find("OpFunctionCall"):
             if callee := self._flow.functions.get(call.id_at(0)):
-                head = module.instructions[callee.start + 1 : callee.entry.start]
-                yield from zip((each.result for each in head if each.result), call.ids[1:], strict=False)
+                head = module.semantic(callee.start + 1, callee.entry.start)
+                yield from zip((each.result for _, each in head if each.result), call.ids[1:], strict=False)
 
     def _passed_pointers(self) -> Iterator[tuple[int, int]]:
         module = self.module
@@ -117,7 +117,7 @@ class Slicer:
         for parameter, argument in self._passed():
             if argument in positions and not is_pointer(module, argument):
                 yield positions[argument], positions[parameter], Via.ARGUMENT
-        for position, user in enumerate(module.instructions):
+        for position, user in module.semantic():
             if position < module.body_start and user.type_id is None:
                 continue
             is_call = user.opcode == "OpFunctionCall"

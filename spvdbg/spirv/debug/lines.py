@@ -13,7 +13,7 @@ from spvdbg.spirv.debug.records import records_of, string_of
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 
-_DEEPEST_INLINING = 64
+_DEEPEST_CALLS = 64
 _MOST_FILES_LISTED = 10
 _SOURCE_ARGUMENT = {"DebugFunction": 2, "DebugLexicalBlock": 0, "DebugLexicalBlockDiscriminator": 0}
 
@@ -37,6 +37,7 @@ class SourceLines:
         self._records = records_of(module)
         self._lines: dict[int, SourceLine] = {}
         self._inlined_at: dict[int, Instruction] = {}
+        self._function_at: dict[int, int] = {}
         if any(module.find("OpLine")) or any(self._records.find("DebugLine")):
             self._read_functions()
             self._read_declarations()
@@ -56,7 +57,7 @@ class SourceLines:
         """The calls that an instruction was inlined through, innermost first."""
         calls = []
         record = self._inlined_at.get(position)
-        for _ in range(_DEEPEST_INLINING):
+        for _ in range(_DEEPEST_CALLS):
             if record is None or self._records.kind(record) != "DebugInlinedAt":
                 break
             scope = self._records.argument(record, 1)
@@ -65,6 +66,24 @@ class SourceLines:
                 calls.append(self._line_in(self._records.argument(scope, index), self._records.number(record, 0)))
             record = self._records.argument(record, 2)
         return tuple(filter(None, calls))
+
+    def callers(self, position: int) -> tuple[SourceLine, ...]:
+        """The same, and then on outwards for as long as a function is called from one place only."""
+        calls = list(self.inlined_at(position))
+        for _ in range(_DEEPEST_CALLS):
+            sites = self._calls_of.get(self._function_at.get(position, 0), [])
+            if len(sites) != 1 or sites[0] not in self._lines:
+                break
+            position = sites[0]
+            calls += [self._lines[position], *self.inlined_at(position)]
+        return tuple(calls)
+
+    @cached_property
+    def _calls_of(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = defaultdict(list)
+        for position, each in self._module.find("OpFunctionCall"):
+            found[each.id_at(0)].append(position)
+        return found
 
     def positions_on(self, file: str, line: int) -> list[int]:
         """The instructions of a line, in the module's order. Debug information itself is not among them."""
@@ -116,7 +135,7 @@ class SourceLines:
             before = {at_end.get(label) for label in function.predecessors[block.label]}
             line = before.pop() if len(before) == 1 else None
             call = None
-            start = function.start - 1 if block is function.entry else block.start
+            start = max(function.start - 1, 0) if block is function.entry else block.start
             for position in range(start, block.end + 1):
                 each = self._module.instructions[position]
                 kind = self._records.kind(each)
@@ -125,7 +144,7 @@ class SourceLines:
                 elif kind in ("DebugScope", "DebugNoScope"):
                     call = self._records.argument(each, 1)
                 elif line and kind is None and each.opcode not in ("OpLabel", "OpVariable"):
-                    self._lines[position] = line
+                    self._lines[position], self._function_at[position] = line, function.id
                     if call:
                         self._inlined_at[position] = call
             at_end[block.label] = line

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 from spvdbg.display import Displayed
+from spvdbg.spirv.debug.strip import debug_only
 from spvdbg.spirv.diff.align import Alignment, Sides, align
 from spvdbg.spirv.diff.outline import significant
 from spvdbg.spirv.instruction import Instruction
@@ -79,10 +80,10 @@ def diff(a: Module, b: Module) -> Diff:
 def literal_diff(a: Module, b: Module) -> Diff:
     """For a module and an edit of it, which has kept its ids. Applying the rows to the one gives the other."""
     rows = []
-    for _, start, stop, new_start, new_stop in SequenceMatcher(
-        None, a.instructions, b.instructions, False
-    ).get_opcodes():
-        left, right = range(start, stop), range(new_start, new_stop)
+    in_a, in_b = _without_debug_information(a), _without_debug_information(b)
+    matcher = SequenceMatcher(None, [a.instructions[at] for at in in_a], [b.instructions[at] for at in in_b], False)
+    for _, start, stop, new_start, new_stop in matcher.get_opcodes():
+        left, right = in_a[start:stop], in_b[new_start:new_stop]
         is_paired = [a.instructions[each].result for each in left] == [b.instructions[each].result for each in right]
         apart: list[Sides] = [*((each, None) for each in left), *((None, each) for each in right)]
         for old, new in zip(left, right, strict=True) if is_paired else apart:
@@ -91,6 +92,11 @@ def literal_diff(a: Module, b: Module) -> Diff:
             sides = (None if at is None else each.instructions[at] for each, at in ((a, old), (b, new)))
             rows.append(Row(section, next(sides), next(sides), old, new))
     return Diff(a, b, {each: each for each in b.positions if each in a.positions}, _by_section(rows), is_literal=True)
+
+
+def _without_debug_information(module: Module) -> list[int]:
+    left_out = debug_only(module)
+    return [position for position in range(len(module.instructions)) if position not in left_out]
 
 
 def _by_section(rows: list[Row]) -> tuple[Row, ...]:

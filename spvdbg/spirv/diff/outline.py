@@ -1,15 +1,12 @@
-"""A module described without its ids or the order of its declarations."""
+"""A module described without its ids, its debug information or the order of its declarations."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from spvdbg.spirv.debug.strip import debug_only
 from spvdbg.spirv.instruction import Instruction, Operand
 from spvdbg.spirv.module import DECORATING, Module
-
-_SOURCE_NOTES = frozenset(
-    {"OpLine", "OpNoLine", "OpSource", "OpSourceContinued", "OpSourceExtension", "OpModuleProcessed"}
-)
 
 
 def significant(instruction: Instruction) -> tuple[Operand, ...]:
@@ -95,8 +92,9 @@ class Outline:
         module, function = self.module, 0
         opening: list[int] = []
         code: list[int] = []
+        left_out = debug_only(module)
         for position, each in enumerate(module.instructions):
-            if each.opcode in _SOURCE_NOTES or (each.opcode == "OpString" and self._only_names_source(each)):
+            if position in left_out:
                 continue
             if each.result is not None and (position < module.body_start or each.opcode == "OpVariable"):
                 self.declarations[each.result] = each
@@ -110,10 +108,6 @@ class Outline:
                 self.bodies[function] = Body(opening, code, position)
             else:
                 (code if module.instructions[opening[-1]].opcode == "OpLabel" else opening).append(position)
-
-    def _only_names_source(self, string: Instruction) -> bool:
-        users = self.module.uses[string.result or 0]
-        return all(self.module.instructions[position].opcode in _SOURCE_NOTES for position in users)
 
     def _describe_declarations(self) -> None:
         decorations = defaultdict(set)

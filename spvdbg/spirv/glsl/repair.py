@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from spvdbg.spirv.analysis.pointers import accesses
+from spvdbg.spirv.debug.strip import debug_only
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Instruction, quote
 from spvdbg.spirv.layout import HOST_VISIBLE, types_within, variables_in
@@ -72,12 +73,20 @@ def drop_made_up_names(editor: Editor) -> Iterator[str]:
     yield from ()
 
 
+def drop_debug_information(editor: Editor) -> Iterator[str]:
+    """An older spirv-cross can't read it, and GLSL would not keep it."""
+    for position in debug_only(editor.module):
+        editor.instead(position)
+    yield from ()
+
+
 REPAIRS: tuple[Callable[[Editor], Iterator[str]], ...] = (
     declare_structs,
     narrow_indices,
     order_comparisons,
     mark_volatile,
     drop_made_up_names,
+    drop_debug_information,
 )
 
 

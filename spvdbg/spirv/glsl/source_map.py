@@ -54,14 +54,11 @@ class SourceMap:
 
     def _marked(self) -> Module:
         module, editor = self._module, Editor(self._module)
-        file = editor.declare("OpString", quote("positions"))
-        for position, _ in module.find("OpLine", "OpNoLine"):
-            editor.instead(position)
+        file = editor.declare("OpString", quote("positions"), fresh=True)
         for function in flow_of(module).functions.values():
             for block in function.blocks.values():
-                for position in range(block.start + 1, block.tail + 1):
-                    opcode = module.instructions[position].opcode
-                    if position not in self._in_for and opcode not in ("OpPhi", "OpVariable"):
+                for position, each in module.semantic(block.start + 1, block.tail + 1):
+                    if position not in self._in_for and each.opcode not in ("OpPhi", "OpVariable"):
                         editor.before(position).do("OpLine", file, str(position), "0")
         repair(editor)
         return editor.build()

@@ -46,7 +46,7 @@ class _Lowering:
     def lower(self) -> None:
         c = self.context
         # What takes code to make must be made first, where every use comes after it.
-        for position, each in enumerate(c.module.instructions[: c.module.body_start]):
+        for position, each in c.module.semantic(0, c.module.body_start):
             is_tile = each.opcode != "OpVariable" and each.type_id and holds_tiles(c.module.type(each.type_id))
             if each.opcode == "OpSpecConstantOp" or each.result in c.interface.variables or is_tile:
                 with self._aside():
@@ -172,8 +172,8 @@ class _InlinedCall:
         if source.is_loop_header:
             self._keep_tiles([c.module.instructions[position].result or 0 for position, _ in self._phis[source.label]])
         self._track_counters()
-        for position in range(source.start + 1, source.end):
-            if c.module.instructions[position].opcode != "OpPhi":
+        for position, each in c.module.semantic(source.start + 1, source.end):
+            if each.opcode != "OpPhi":
                 self._program.lower_at(position)
         self._program.go_to(source.end)
         if source.merge and source.merge.id_at(0) in self.function.blocks:
