@@ -14,7 +14,7 @@ from spvdbg import SpvdbgError, bisect, load_case, save_case
 from spvdbg.case.steps import Barrier, Copy, Fill
 from spvdbg.comparison.playback import as_recorded
 from spvdbg.diagnose.run import run_case
-from spvdbg.report.listing import linked_listings
+from spvdbg.report.listing import decompiled_listings
 from spvdbg.report.markdown import as_markdown
 from tests.hosts.running import CURRENT, SEARCH_PATH, host, numbers, plain_output, record, recorded
 from tests.support import ROOT, spvdbg_command, spvdbg_json
@@ -173,5 +173,5 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
         assert (
             f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.launch == found.place.launch > 0
         )
-        _, glsl = linked_listings(found.shader, found.entry, found.positions)
+        _, glsl = decompiled_listings(found.shader, found.entry, found.positions)
         assert all("<" in each.text for each in glsl if each.sign == ">")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from spvdbg.report.source import compile_hints, lines_json, quote_line
 from spvdbg.report.terminal import Page
 from spvdbg.report.wording import counted
 from spvdbg.trace.assertions import Assertions, FailedAssertion
@@ -23,11 +24,16 @@ def assertions_text(assertions: Assertions, where: Callable[[int], str] | None =
     for first, *_ in list(places.values())[:_PLACES_SHOWN]:
         page.gap()
         page.paragraph(f"{first.kind}  launch {first.launch}, {first.entry}")
+        for source in first.lines:
+            quote_line(page, source)
         for line in _describe(first, where):
             page.paragraph(line, indent=2, hang=2)
     if len(places) > _PLACES_SHOWN:
         page.gap()
         page.paragraph(f"Not shown: failures at {counted(len(places) - _PLACES_SHOWN, 'more instruction')}.")
+    for hint in compile_hints((each.shader, [each.position]) for each in assertions.failures):
+        page.gap()
+        page.paragraph(hint)
     return str(page)
 
 
@@ -42,5 +48,8 @@ def _describe(failure: FailedAssertion, where: Callable[[int], str] | None) -> I
 
 
 def assertions_json(assertions: Assertions) -> dict[str, object]:
-    failures = [{name: getattr(each, name) for name in (*_FIELDS, "origin")} for each in assertions.failures]
+    failures = [
+        {name: getattr(each, name) for name in (*_FIELDS, "origin")} | {"lines": lines_json(each.lines)}
+        for each in assertions.failures
+    ]
     return {"total": assertions.total, "failures": failures}

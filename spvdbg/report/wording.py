@@ -63,7 +63,9 @@ def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [
         f"{verdict(each)}: "
-        + ", ".join([*map(str, each.lines[:1]), f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]])
+        + ", ".join(
+            [*map(str, each.lines[:1]), f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]]
+        )
         + f". {each.summary}"
         for each in diagnosis.also_seen.kernels
         if each.place.launch != diagnosis.launch
@@ -120,7 +122,9 @@ def also_found(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
         found.append((violation.rule, text, violation.remedy))
     for each in diagnosis.also_seen.findings:
         text = f"In launch {launch_number(diagnosis, each.launch)}, {each.message}"
-        found.append((each.kind, led_by_line(shader_of(diagnosis.case, each.launch), [each.position, each.other], text), ""))
+        found.append(
+            (each.kind, led_by_line(shader_of(diagnosis.case, each.launch), [each.position, each.other], text), "")
+        )
     return found
 
 

@@ -176,7 +176,9 @@ def _unpaired(left: _Numbered, right: _Numbered) -> Step | None:
         if at := next(one.page.in_order(one.invocations[extra], one.indices[extra]), None):
             module, position = left.page.module, left.page.sites[one.page.tag_of[one.page.site(at)] - 1].position
             instruction = str(module.instructions[position])
-            return Step(position, culprit_id(module, position), instruction, one.page.invocation(at), {}, *words)
+            return Step(
+                position, culprit_id(module, position), instruction, one.page.invocation(at), {}, *words, module
+            )
     return None
 
 

@@ -201,7 +201,7 @@ class TracePage:
         }
         known = {name: value for name, value in operands.items() if value is not None}
         culprit = culprit_id(self.module, position)
-        return Step(position, culprit, str(instruction), self.invocation(at), known, self.shown(at), other)
+        return Step(position, culprit, str(instruction), self.invocation(at), known, self.shown(at), other, self.module)
 
     def _operand(self, position: int, id_: int, at: Moment) -> str | None:
         if self.module.definition(id_).type_id is None:

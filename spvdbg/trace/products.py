@@ -128,9 +128,8 @@ def _wrong_product(alone: Case, device: Device, position: int) -> Trace | None:
             parts = operands[0][row], operands[1][:, column], operands[2][row, column]
             shown = {f"%{id_}": " ".join(str(part).split()) for id_, part in zip(product.ids, parts, strict=True)}
             first = unflattened(subgroup * device.info.subgroup_size, launch.interface.workgroup_size)
-            step = Step(
-                position, product.result, str(product), first, shown, str(got[row, column]), f"{exact[row, column]:g}"
-            )
+            values = str(got[row, column]), f"{exact[row, column]:g}"
+            step = Step(position, product.result, str(product), first, shown, *values, launch.shader)
             summary = f"Element [{row}, {column}] of %{product.result} is not what its row and its column make."
             place = unflattened(group, launch.groups)
             return Trace("differs", summary, device.info, workgroup=place, steps=(step,), kind="value", is_certain=True)

@@ -7,6 +7,8 @@ from typing import Literal
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.precision.permission import Permission
+from spvdbg.spirv.debug.lines import SourceLine, lines_of
+from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
 Result = Literal["pass", "differs", "rounding", "vanished", "nan", "origin", "unknown"]
@@ -26,6 +28,12 @@ class Step:
     value: str | None = None
     other: str | None = None
     """The value on the side that it was compared with."""
+    shader: Module | None = field(default=None, repr=False, compare=False)
+    """The one that `position` is in."""
+
+    @property
+    def line(self) -> SourceLine | None:
+        return lines_of(self.shader).at(self.position) if self.shader else None
 
 
 @dataclass(frozen=True)

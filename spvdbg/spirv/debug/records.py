@@ -35,6 +35,9 @@ class DebugRecords:
         imports = module.find("OpExtInstImport")
         self._sets = {each.result for _, each in imports if _DEBUG_INFO_SET.fullmatch(each.literal_at(0))}
 
+    def __bool__(self) -> bool:
+        return bool(self._sets)
+
     def kind(self, instruction: Instruction) -> str | None:
         """As in `DebugLine`. None for what is no record."""
         if not instruction.opcode.startswith("OpExtInst") or instruction.operands[0] not in self._sets:

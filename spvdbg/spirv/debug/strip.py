@@ -19,6 +19,9 @@ def debug_only(module: Module) -> frozenset[int]:
     found |= {position for position in module.non_semantic if records.kind(instructions[position])}
     others = module.non_semantic - found  # such as debugPrintfEXT
     served = {id_ for position in found for id_ in _mentioned(instructions[position])}
+    # Compilers also leave the strings and numbers of records that they have dropped.
+    leftovers = ("OpString", "OpConstant") if records else ("OpString",)
+    served |= {each.result or 0 for _, each in module.find(*leftovers)}
     needed = {id_ for position in others for id_ in _mentioned(instructions[position])}
     for position in reversed(range(module.body_start)):
         each = instructions[position]

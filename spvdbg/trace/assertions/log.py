@@ -13,6 +13,7 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.pointers import variable_name
+from spvdbg.spirv.debug.lines import SourceLine, lines_of
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
@@ -62,6 +63,13 @@ class FailedAssertion:
     invocation: Triple
     origin: str | None = None
     """The first instruction that gave this invocation a NaN, or an infinity from finite operands."""
+    shader: Module | None = field(default=None, repr=False, compare=False)
+    origin_position: int | None = None
+
+    @property
+    def lines(self) -> tuple[SourceLine, ...]:
+        """Of the instruction, and then of its origin."""
+        return lines_of(self.shader).of([self.position, self.origin_position]) if self.shader else ()
 
     @property
     def problem(self) -> str:
@@ -73,7 +81,8 @@ class FailedAssertion:
         return f"{element} is out of bounds: the length is {self.length}"
 
     def __str__(self) -> str:
-        return f"{self.problem} (`{self.instruction}`, workgroup {self.workgroup}, invocation {self.invocation})."
+        line = "".join(f"{each}: " for each in self.lines[:1])
+        return f"{line}{self.problem} (`{self.instruction}`, workgroup {self.workgroup}, invocation {self.invocation})."
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,7 @@ def read_log(log: Array, checked_for: Callable[[int], Checked]) -> Assertions:
 def _failure(record: list[int], checked: Checked) -> FailedAssertion:
     generation, number, low, high, detail, group_x, group_y, group_z, x, y, z = record
     check, module = checked.checks[number], checked.original
+    origin = detail if check.kind != "out-of-bounds" and detail else None
     index = None
     if check.index_id is not None:
         width = max(32, module.type_of(check.index_id).width)
@@ -132,5 +142,7 @@ def _failure(record: list[int], checked: Checked) -> FailedAssertion:
         detail if check.kind == "out-of-bounds" else None,
         (group_x, group_y, group_z),
         (x, y, z),
-        str(module.instructions[detail]) if check.kind != "out-of-bounds" and detail else None,
+        None if origin is None else str(module.instructions[origin]),
+        module,
+        origin,
     )
