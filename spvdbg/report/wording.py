@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name, shortened
 from spvdbg.comparison.run import Place
 from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, FaultyKernel, Probe
 from spvdbg.errors import SpvdbgError
@@ -34,7 +35,12 @@ def place(diagnosis: Diagnosis) -> str:
     if diagnosis.index is None:
         return f"on {diagnosis.device}"
     where = diagnosis.place or Place(diagnosis.index)
-    return ", ".join([f"launch {where.launch}", str(diagnosis.entry), *in_the_model(where), f"on {diagnosis.device}"])
+    kernel = where.name or kernel_name(diagnosis.case.launches[diagnosis.index])
+    return ", ".join([*_launch_and_kernel(where, kernel), f"on {diagnosis.device}"])
+
+
+def _launch_and_kernel(where: Place, kernel: str) -> list[str]:
+    return [f"launch {where.launch}", shortened(kernel), *in_the_model(where)]
 
 
 def launch_number(diagnosis: Diagnosis, index: int) -> str:
@@ -48,7 +54,7 @@ def launch_number(diagnosis: Diagnosis, index: int) -> str:
 
 def in_the_model(where: Place) -> list[str]:
     if not where.call:
-        return list(filter(None, [where.name, where.layer]))
+        return [shortened(where.layer)] if where.layer else []
     parts = [f"in call {where.call_index} ({where.call})"]
     if any(each.isdigit() for each in where.layer):
         parts.append(where.layer)
@@ -63,9 +69,7 @@ def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [
         f"{verdict(each)}: "
-        + ", ".join(
-            [*map(str, each.lines[:1]), f"launch {each.place.launch}", each.entry, *in_the_model(each.place)[:2]]
-        )
+        + ", ".join([*map(str, each.lines[:1]), *_launch_and_kernel(each.place, each.place.name or each.entry)[:4]])
         + f". {each.summary}"
         for each in diagnosis.also_seen.kernels
         if each.place.launch != diagnosis.launch

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from spvdbg.case.arrays import largest_of, numpy_dtype
+from spvdbg.case.names import kernel_name
 from spvdbg.case.steps import Launch
 from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.marks import Deviating, Doubt, Flawed, NonFinite
@@ -42,7 +43,7 @@ def of_flaw(flagged: Flawed) -> Conclusion:
 
 def of_deviation(flagged: Deviating, found: Deviation | None, fix: Fix | None) -> Conclusion:
     """`found` is None if it has not been run again. `fix` is what is offered: of the launch, or of its whole case."""
-    entry = flagged.launch.entry
+    entry = kernel_name(flagged.launch)
     if flagged.subgroups:
         quirks = " and ".join(sorted(flagged.subgroups.quirks))
         simulated = Note(f"Simulating {quirks}, which is lawful, gives the very result that this device gives.")
@@ -101,7 +102,7 @@ def _about_fix(found: Deviation | None, fix: Fix | None) -> Note:
 def of_overflow(launch: Launch, step: Step, dtype: str) -> Conclusion:
     operands, limit = " and ".join(step.operands.values()), largest_of(numpy_dtype(dtype))
     fact = f"Of {operands}, it gives {step.value}, in invocation {step.invocation}. The largest {dtype} is {limit:g}."
-    summary = f"{describe(launch.shader, step.position)} overflows {dtype} in {launch.entry}."
+    summary = f"{describe(launch.shader, step.position)} overflows {dtype} in {kernel_name(launch)}."
     return Conclusion("overflow", summary, (Note(fact),), 0, (step.position,))
 
 
@@ -109,7 +110,9 @@ def of_non_finite(flagged: NonFinite, origin: Origin | None) -> Conclusion:
     launch, step = flagged.launch, origin.step if origin else None
     result = f"the result of launch {flagged.reached.launch} changes, which the program gets back."
     if flagged.made_by == "liberty":
-        summary = f"On this driver {launch.entry} gives a NaN or an infinity for a number, as Vulkan permits there."
+        summary = (
+            f"On this driver {kernel_name(launch)} gives a NaN or an infinity for a number, as Vulkan permits there."
+        )
         instead = Note(f"With the reference executor's numbers in their place, {result}")
         return Conclusion("permitted-difference", summary, (instead, CLEAN), 0)
     if flagged.made_by == "overflow":
@@ -117,15 +120,17 @@ def of_non_finite(flagged: NonFinite, origin: Origin | None) -> Conclusion:
         if origin and step:
             found = of_overflow(launch, step, origin.dtype)
             return replace(found, facts=(*found.facts, clamped, CLEAN))
-        return Conclusion("overflow", f"A value overflows in {launch.entry}.", (clamped, CLEAN), 0)
+        return Conclusion("overflow", f"A value overflows in {kernel_name(launch)}.", (clamped, CLEAN), 0)
     replaced = Note(f"With a finite value in its place, on the reference executor, {result}")
     if origin is None:
         return Conclusion(
-            "unknown", f"{launch.entry} writes a NaN or an infinity, which was not traced.", (replaced,), 0
+            "unknown", f"{kernel_name(launch)} writes a NaN or an infinity, which was not traced.", (replaced,), 0
         )
     if step is None:
-        return Conclusion("pass", f"{launch.entry} writes a NaN or an infinity that no arithmetic was seen to make.")
+        return Conclusion(
+            "pass", f"{kernel_name(launch)} writes a NaN or an infinity that no arithmetic was seen to make."
+        )
     name, operands = describe(launch.shader, step.position), " and ".join(step.operands.values())
-    summary = f"{name} in {launch.entry} makes the {step.value} that changes the program's result."
+    summary = f"{name} in {kernel_name(launch)} makes the {step.value} that changes the program's result."
     made = Note(f"Of {operands}, it gives {step.value}, in invocation {step.invocation}." if operands else "")
     return Conclusion("wrong-codegen", summary, (made, replaced, CLEAN), 0, (step.position,))
