@@ -98,7 +98,10 @@ def test_both_schemes_and_a_narrow_screen(visit, diagnosis, scheme, is_dark):
 def test_notebook_views_need_no_script(visit):
     hostile = gemm_diagnosis(HOSTILE)
     renamed = diff(gemm_diagnosis().shader, hostile.shader)
-    cells = [each._repr_html_() for each in (hostile, hostile.shader, hostile.probing, hostile.comparison, renamed)]
+    cells = [
+        each._repr_html_()
+        for each in (hostile, hostile.shader, hostile.grounds.probing, hostile.grounds.comparison, renamed)
+    ]
     with visit("<!DOCTYPE html><meta charset='utf-8'>" + "".join(cells)) as page:
         assert page.locator("script").count() == 0
         assert [HOSTILE in text for text in page.locator(".spvdbg").all_inner_texts()] == [True] * 5
