@@ -116,10 +116,15 @@ def test_huge_result_stays_under_two_megabytes(diagnosis):
     got = {"y": noise, "a": noise[:400, :640], "b": noise[400:800, :640], "c": noise[800:1200, :640]}
     case = one_launch(shader, 1, {name: unwritten("float32", *each.shape) for name, each in got.items()})
     comparison = compare(got, {name: np.ones_like(each) for name, each in got.items()}, 0, 0)
-    repair = replace(diagnosis.repair, case=case.with_shader(shader, mended))
-    huge = replace(diagnosis, case=case, repair=repair, grounds=replace(diagnosis.grounds, comparison=comparison))
-    huge = replace(huge, positions=(15_000,), tries=huge.tries * 5000, edits=huge.edits * 2500, tir="x = 1\n" * 50_000)
-    huge = replace(huge, timeline=long_timeline(50_000), faulty=long_model().faulty * 100)
+    huge = replace(
+        diagnosis,
+        case=case,
+        location=replace(diagnosis.location, positions=(15_000,)),
+        repair=replace(diagnosis.repair, case=case.with_shader(shader, mended), edits=diagnosis.repair.edits * 2500),
+        grounds=replace(diagnosis.grounds, comparison=comparison, tries=diagnosis.grounds.tries * 5000),
+        overview=replace(diagnosis.overview, tir="x = 1\n" * 50_000, timeline=long_timeline(50_000)),
+        also_seen=replace(diagnosis.also_seen, kernels=long_model().also_seen.kernels * 100),
+    )
     html = report_page(huge)
     assert len(html.encode()) < 2_000_000
     assert html.count("<mark") == 2
