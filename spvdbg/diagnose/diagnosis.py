@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -16,6 +17,7 @@ from spvdbg.rewrite.edit import Edit
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.debug.lines import SourceLine, lines_of
 from spvdbg.spirv.module import Module
+from spvdbg.stages.from_spirv import TirStatement, generated_from, statements_at
 
 Verdict = Literal[
     "pass",
@@ -197,6 +199,8 @@ class Overview:
     magnitudes: tuple[Magnitude, ...] = ()
     intermediates: tuple[Intermediate, ...] = ()
     tir: str | None = None
+    statements: tuple[TirStatement, ...] = ()
+    """The culprit in that TIR."""
     context: Mapping[str, str] = field(default_factory=dict)
     """Further facts by heading, such as the Python line that launched the kernel. They are only shown."""
 
@@ -274,6 +278,13 @@ class Diagnosis(Displayed):
     def lines(self) -> tuple[SourceLine, ...]:
         """The culprit in the author's source, best first. Empty if the shader has no debug information."""
         return lines_of(self.shader).of(self.positions) if self.shader else ()
+
+    @cached_property
+    def statements(self) -> tuple[TirStatement, ...]:
+        """The culprit in the TIR that TVM made the shader from, best first. Empty where that can't be told."""
+        if self.overview.statements or not (self.positions and self.shader and self.case.stages):
+            return self.overview.statements
+        return statements_at(generated_from(self.case.stages, self.entry or ""), self.shader, self.positions)
 
     @property
     def entry(self) -> str | None:

@@ -38,6 +38,7 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "intermediates": list(map(asdict, diagnosis.overview.intermediates)),
         "source": diagnosis.source and _source_json(diagnosis.source),
         "lines": lines_json(diagnosis.lines),
+        "statements": [each._asdict() for each in diagnosis.statements],
         "ids": list(diagnosis.ids),
         "instructions": [str(shader.instructions[position]) for position in diagnosis.positions] if shader else [],
         "evidence": list(diagnosis.evidence),

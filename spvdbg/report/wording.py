@@ -21,6 +21,7 @@ from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
 from spvdbg.spirv.module import Module
 
 LATENT = "This device gives the right result all the same. Another need not."
+_MOST_STATEMENTS = 2
 
 
 def counted(number: int, noun: str) -> str:
@@ -146,7 +147,8 @@ def next_step(diagnosis: Diagnosis) -> str:
 def statement_lines(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The statement at fault, each form of it with its label."""
     if (source := diagnosis.source) is None:
-        return []
+        forms = ((("TIR", each.text), ("from", each.line)) for each in diagnosis.statements[:_MOST_STATEMENTS])
+        return [(label, text) for each in forms for label, text in each if text]
     label = "after" if source.stage == "pass" else "TIR"
     lines = ("before", source.before), (label, source.statement), ("from", source.line)
     return [(name, text) for name, text in lines if text]
