@@ -105,6 +105,9 @@ def test_a_kernel_from_a_fixture_is_fixed_and_a_stale_substitute_is_not_used():
     compiled = build(kernels.masked())
     note, diagnosis = failure_of(kernels.check_masked, compiled)
     assert "passes with the fixed shader" in note
+    (statement,) = diagnosis["statements"]
+    assert "wide[0] < 4" in statement["text"] and statement["line"].startswith("kernels.py:")
+    assert note.index("wide[0] < 4") < note.index("OpSLessThan")
 
     (fingerprints := Path(diagnosis["fixed"], "replaces.json")).write_text('{"masked_kernel.spv": "0"}')
     with pytest.warns(UserWarning, match="masked_kernel: the kernel has changed"):

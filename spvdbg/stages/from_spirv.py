@@ -51,7 +51,11 @@ def statements_at(kernel: TvmNode | None, shader: Module, positions: Iterable[in
         slicer, found = Slicer(shader), []
         for position in islice(positions, _MOST_INSTRUCTIONS):
             following = bisect_left(stores, position)
-            if position > shader.body_start and following < len(stores) and _serves(slicer, position, stores[following]):
+            if (
+                position > shader.body_start
+                and following < len(stores)
+                and _serves(slicer, position, stores[following])
+            ):
                 found.append(statements[following])
     except MalformedModule:
         return ()

@@ -15,6 +15,8 @@ from spvdbg.diagnose.examine.reruns import search_by_rerunning
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.diagnose.watched import examine_test
 from spvdbg.spirv.module import Module
+from spvdbg.stages.from_spirv import statements_at
+from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.ir.history import script_of
 from spvdbg.tvm.ir.repro import reproducer
 from spvdbg.tvm.testing.assertions import DeviceAssertions
@@ -123,6 +125,9 @@ class Explainer:
             intermediates=tuple(handover.measures.matching.intermediates),
             tir=function and script_of(function),
         )
+        if function and found.shader and found.positions:
+            statements = statements_at(IrConverter()(function), found.shader, found.positions)
+            overview = replace(overview, statements=statements)
         return replace(found, overview=overview)
 
     def _context(self, found: Diagnosis, handover: Handover) -> Iterator[tuple[str, str]]:
