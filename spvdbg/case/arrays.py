@@ -1,5 +1,6 @@
 """Element types, and what a buffer holds before anything is written to it."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ DTYPES = (
 _FLOAT_POISON = {"float16": 0x7EA5, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "float64": 0x7FFDA5A5A5A5A5A5}
 
 
+@cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401 (teaches NumPy the name; slow to import, and seldom needed)
     return np.dtype(name)
 
 
+@cache  # NumPy works a type's name out afresh each time
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.name in _FLOAT_POISON
 
@@ -36,6 +39,7 @@ def raw(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
+@cache
 def poison_bits(dtype: np.dtype[Any]) -> int:
     return _FLOAT_POISON.get(dtype.name, int.from_bytes(b"\xa5" * dtype.itemsize, "little"))
 
@@ -67,6 +71,7 @@ def float_limits(dtype: np.dtype[Any]) -> Any:
     return ml_dtypes.finfo(dtype)
 
 
+@cache
 def largest_of(dtype: np.dtype[Any]) -> float:
     """The largest finite number of a float type."""
     return float(float_limits(dtype).max)

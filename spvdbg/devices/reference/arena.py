@@ -3,8 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
+from spvdbg.case.arrays import Array
 from spvdbg.devices.reference.ir import Node
 
 RECORD_FIELDS = ("key", "count", "ordinal", "order", "invocation", "a", "b", "c")
@@ -69,6 +73,12 @@ class Arena:
         self._memories: dict[str, Memory] = {}
         self.synced = self.reserve(16 * lanes)
         """For each invocation, and for shared memory and buffers: the clock at its last subgroup barrier."""
+
+    @cached_property
+    def starting_words(self) -> tuple[Array, Array]:
+        """The places and the values of `contents`, once that is complete."""
+        places = [offset // 8 + at for offset, numbers in self.contents.items() for at in range(len(numbers))]
+        return np.array(places), np.array([each for numbers in self.contents.values() for each in numbers], np.int64)
 
     def field(self, name: str) -> int:
         return self.fields.setdefault(name, 8 * len(self.fields))

@@ -76,6 +76,7 @@ class _Executor(Machine):
         self._heavy: set[Module] = set()
         self._splits_fma: dict[Module, bool] = {}
         """Whether the leader has been seen to."""
+        self._layouts: dict[tuple[object, ...], tuple[tuple[Placement, ...], dict[int, Span]]] = {}
         self._windows: dict[str, int] = {}
         self.addresses = Addresses(self._address)
         for launch in case.launches:
@@ -215,6 +216,11 @@ class _Executor(Machine):
         return Shape(launch.groups, tuple(stop - start for _, start, stop in spans))
 
     def _slots(self, launch: Launch) -> tuple[tuple[Placement, ...], dict[int, Span]]:
+        if (key := (launch.shader, launch.entry, launch.specialization, self._views(launch))) not in self._layouts:
+            self._layouts[key] = self._laid_out(launch)
+        return self._layouts[key]
+
+    def _laid_out(self, launch: Launch) -> tuple[tuple[Placement, ...], dict[int, Span]]:
         """Where each view lies, and what each slot covers.
 
         Views share a slot if they are the same bytes, or if they overlap and one of them is written.

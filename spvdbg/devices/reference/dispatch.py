@@ -50,10 +50,11 @@ class Dispatch:
         numbers |= fields
         for slot in kernel.buffers:
             numbers |= self._bind(slot, buffers[slot])
-        for name, number in numbers.items():
-            self._set(name, number)
-        for number, arena in enumerate(self._arenas, 1):
-            arena[kernel.arena.field("thread") // 8] = number
+        offsets = kernel.arena.fields
+        used = {offsets[name] // 8: number for name, number in numbers.items() if name in offsets}
+        for thread, arena in enumerate(self._arenas, 1):
+            arena.put(list(used), list(used.values()))
+            arena[kernel.arena.field("thread") // 8] = thread
 
     def _bind(self, slot: int, buffer: Bytes) -> dict[str, int]:
         cells = -(-buffer.data.size // self.kernel.buffers[slot].granule)
@@ -74,7 +75,7 @@ class Dispatch:
                 arena[offset // 8] = number
 
     def _stop_of(self, arena: Array) -> Stop:
-        return Stop(arena[self.kernel.arena.fields["stop"] // 8])
+        return Stop(arena.item(self.kernel.arena.fields["stop"] // 8))
 
     def run(self, past: int, work_limit: int, seconds: float) -> None:
         """Goes on up to an ordinal. Each thread takes its batches in rising order, which the stamps rely on."""
@@ -138,7 +139,8 @@ class Dispatch:
         for arena in self._arenas:
             table = arena[self.kernel.records.offset // 8 :][: self.kernel.record_count * len(RECORD_FIELDS)]
             table = table.reshape(-1, len(RECORD_FIELDS))
-            found += [dict(zip(RECORD_FIELDS, row, strict=True)) for row in table[table[:, 0] != 0].tolist()]
+            if np.count_nonzero(keys := table[:, 0]):
+                found += [dict(zip(RECORD_FIELDS, row, strict=True)) for row in table[keys != 0].tolist()]
         merged: dict[int, dict[str, int]] = {}
         for record in sorted(found, key=lambda each: (each["ordinal"], each["order"])):
             if (first := merged.setdefault(record["key"], record)) is not record:
@@ -157,6 +159,6 @@ def _overflows(run: Callable[[], None]) -> bool:
 def _new_arena(layout: Arena) -> Array:
     words = np.zeros(layout.size // 8 + 8, np.int64)
     words = words[-words.ctypes.data % 64 // 8 :]
-    for offset, numbers in layout.contents.items():
-        words[offset // 8 :][: len(numbers)] = numbers
+    places, values = layout.starting_words
+    words[places] = values
     return words
