@@ -76,7 +76,14 @@ def test_values_go_by_the_authors_names(shader):
     assert names.of(shader.instructions[first(shader, "OpFMul")].id_at(0)) == "got"
     assert names.of(shader.instructions[first(shader, "OpConvertUToF")].id_at(0)) == "shape.width"
     assigned = dict(filter(None, map(names.assigned_at, range(len(shader.instructions)))))
-    assert {"me", "sum", "k", "got", "values[me]", "values[...]"} <= assigned.keys() and "param" not in assigned
+    assert {"me", "sum", "k", "got", "values[me]", "values[me + 4]"} <= assigned.keys() and "param" not in assigned
+
+
+def test_an_index_is_spelled_with_its_brackets_or_not_at_all():
+    body = "uint a = gl_LocalInvocationIndex; x[7 - (a - 2)] = 1; x[a * (a + 1)] = 1; x[a * 2 + 1] = 1; x[a >> 1] = 1;"
+    shader = glsl(f"layout(binding = 0) buffer X {{ float x[]; }}; void main() {{ {body} }}")
+    spelled = [names_of(shader).assigned_at(position)[0] for position, _ in shader.find("OpStore")]
+    assert spelled == ["a", "x[7 - (a - 2)]", "x[a * (a + 1)]", "x[a * 2 + 1]", "x[...]"]
 
 
 def test_an_unknown_file_is_refused_with_the_known_ones(shader):

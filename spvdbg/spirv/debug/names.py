@@ -13,7 +13,9 @@ from spvdbg.spirv.module import Module
 # What glslang, DXC and Slang add to a name, and names of their own.
 _DECORATION = re.compile(r"\(.*|^(?:_dbgvar_|param\.var\.|in\.var\.|src\.)", re.DOTALL)
 _COMPILERS_OWN = re.compile(r"param|temp|indexable|__member\d+|temp\.var\..*")
-_DEEPEST_INDEX = 2
+_OPERATORS = {"OpIAdd": ("+", 1), "OpISub": ("-", 1), "OpIMul": ("*", 2)}
+_LANES = "xyzw"
+_DEEPEST_INDEX = 3
 _UNKNOWN_INDEX = "..."
 
 
@@ -35,7 +37,7 @@ class AuthorsNames:
                 self._names[target.result] = name
 
     def of(self, id_: int) -> str | None:
-        """`sum` for a variable or a value that it holds. `shape.width` or `tile[row][...]` for a pointer or a load."""
+        """`sum` for a variable or a value that it holds. `shape.width` or `tile[row + 1][...]` for a pointer or a load."""
         try:
             return self._spelled(id_, _DEEPEST_INDEX)
         except MalformedModule:
@@ -82,7 +84,7 @@ class AuthorsNames:
             elif not name:
                 return None
             elif index.within.kind == "vector" and (lane := self._module.constant(index.id)) in range(4):
-                name += "." + "xyzw"[int(lane or 0)]
+                name += "." + _LANES[int(lane or 0)]
             elif indices and index.id in indices:
                 name += f"[{indices[index.id]}]"
             else:
@@ -90,9 +92,27 @@ class AuthorsNames:
         return name or None
 
     def _index(self, id_: int, depth: int) -> str:
-        if self._module.definition(id_).opcode == "OpConstant":
+        return self._expression(id_, depth) or _UNKNOWN_INDEX
+
+    def _expression(self, id_: int, depth: int, outer: int = 0) -> str | None:
+        """Simple arithmetic on what has a name. `outer` is how tightly the operator around it binds."""
+        made = self._module.definition(id_)
+        if made.opcode == "OpConstant":
             return str(self._module.constant(id_))
-        return (self._spelled(id_, depth - 1) if depth else None) or _UNKNOWN_INDEX
+        if not depth:
+            return None
+        if name := self._spelled(id_, depth - 1):
+            return name
+        if made.opcode == "OpCompositeExtract" and self._module.type_of(made.id_at(0)).kind == "vector":
+            vector, lane = self._spelled(made.id_at(0), depth - 1), int(made.literal_at(1))
+            return f"{vector}.{_LANES[lane]}" if vector and lane < len(_LANES) else None
+        if made.opcode not in _OPERATORS:
+            return None
+        sign, level = _OPERATORS[made.opcode]
+        left, right = (self._expression(made.id_at(side), depth - 1, level + side) for side in (0, 1))
+        if not (left and right):
+            return None
+        return f"({left} {sign} {right})" if level < outer else f"{left} {sign} {right}"
 
 
 @lru_cache(maxsize=64)
