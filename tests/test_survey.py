@@ -131,6 +131,8 @@ MASK = np.where(np.arange(64) < 60, 1, -np.inf).astype(np.float32)
         (RISING * 1e18, ["y[i] = x[i];", "y[i] = x[i] * x[i];", ARGMAX], ("overflow", 1)),
         (RISING * 1e18, ["y[i] = x[i] * x[i];", "y[i] = clamp(x[i] * 1e-38, 0, 100);"], ("overflow", 0)),
         (RISING * 1e18, ["y[i] = x[i] * inversesqrt(x[i] * x[i]);"], ("overflow", 0)),
+        # Clamped, it would only overflow one launch later, and give the same NaNs.
+        (RISING * 1e20, ["y[i] = x[i] * x[i];", "y[i] = x[i] * 4;", "y[i] = x[i] - x[63 - i];"], ("overflow", 0)),
         (MASK, ["y[i] = x[i];", "y[i] = x[i] * float(i < 60);", "y[i] = x[i] >= 0 ? 1 : 2;"], ("wrong-codegen", 1)),
         (RISING - 1, ["y[i] = 1 / x[i];", "y[i] = x[i] * 2;"], ("wrong-codegen", 0)),
         (MASK, ["y[i] = x[i] * float(i < 60);", "y[i] = x[i] > 0 ? x[i] : 0;"], ("wrong-codegen", 0)),

@@ -101,17 +101,20 @@ class Definitions:
         return found
 
     def _of_graph(self, call: Call, oracle: StageOracle) -> Difference | None:
-        standard = oracle.standard()
         if self.is_sound(call):
             found = self._of_function(call, oracle)
             if found and self._excused.isdisjoint(each.launch for each in call.places):
                 return found
-            if not found and not standard.is_too_loose_for(call.got):
+            if not found and not oracle.standard().is_too_loose_for(call.got):
                 return None
         # Its result can't tell, so what the passes made of the graph is run with each function as defined.
         last = call.last_stage()
         lowered = StageOracle(replace(call.stages, stages=(last,)), call.case.buffers, self.reference)
-        return standard.difference_of(last, lowered.run(0, checks=False).values)
+        values = lowered.run(0, checks=False).values
+        # Few passes change a bit, and a run that carries no errors shows that in much less time.
+        if not self.is_sound(call) and oracle.gives_exactly(values):
+            return None
+        return oracle.standard().difference_of(last, values)
 
 
 def _departing(call: Call) -> Departing:

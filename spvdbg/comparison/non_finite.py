@@ -45,6 +45,8 @@ class _Maker(NamedTuple):
     as_made: list[HostWrite]
     finite: list[HostWrite]
     """Both write the same bytes."""
+    overflow: int | None
+    """The launch that overflowed, if this one is given the infinities that came of that."""
 
 
 class NonFiniteWatch:
@@ -53,8 +55,30 @@ class NonFiniteWatch:
     def __init__(self, run: Run, reference: Reference) -> None:
         self._run, self._reference = run, reference
         self._makers: dict[Module, list[_Maker]] = defaultdict(list)
+        self._overflows: dict[str, int] = {}
+        """For each memory that holds infinities, the launch whose overflow they come from."""
 
     def take(self, each: LaunchRun) -> None:
+        self._look_for_makers(each)
+        makers = self._makers.get(each.launch.shader, [])
+        has_overflowed = bool(makers) and (makers[-1].launch, makers[-1].made_by) == (each.index, "overflow")
+        if (overflow := self._overflow_behind(each)) is None and has_overflowed:
+            overflow = each.index
+        for name in each.launch.writes:
+            memory = self._run.case.span(name).memory
+            if overflow is not None and _has_infinity(each.got[name]):
+                self._overflows[memory] = overflow
+            else:
+                self._overflows.pop(memory, None)
+
+    def _overflow_behind(self, each: LaunchRun) -> int | None:
+        if not self._overflows:
+            return None
+        known = {name: self._overflows.get(self._run.case.span(name).memory) for name in each.launch.reads}
+        given = (at for name, at in known.items() if at is not None and _has_infinity(each.before.view(name)))
+        return min(given, default=None)
+
+    def _look_for_makers(self, each: LaunchRun) -> None:
         if not each.ended or each.on_oracle.faults:
             return
         with np.errstate(invalid="ignore"):
@@ -89,7 +113,8 @@ class NonFiniteWatch:
             )
             case, own = self._run.case, {name: finite[name] for name in self._results.get(each.index, ())}
             is_changed = not compare(made, own, case.rtol, case.atol).passed
-            self._makers[each.launch.shader].append(_Maker(each.index, made_by, is_changed, as_made, without))
+            maker = _Maker(each.index, made_by, is_changed, as_made, without, self._overflow_behind(each))
+            self._makers[each.launch.shader].append(maker)
         return bool(parts)
 
     def first_that_matters(self, deadline: Deadline) -> NonFinite | None:
@@ -107,9 +132,13 @@ class NonFiniteWatch:
             return None
         count = 1 + bisect_left(range(1, len(makers)), True, key=lambda each: reached(each) is not None)
         run, maker = self._run, makers[count - 1]
-        case, step = run.case, run.case.launch_steps[maker.launch]
-        alone = cut(case, step, step) if case.recording else launch_alone(case, maker.launch, self._reference)
-        return NonFinite(run.places[maker.launch], run.device, alone, maker.made_by, run.places[reached(count) or 0])
+        index, made_by = maker.launch, maker.made_by
+        # Clamping an overflow may only move it to the next launch, and so seem to change nothing.
+        if made_by == "arithmetic" and maker.overflow is not None:
+            index, made_by = maker.overflow, "overflow"
+        case, step = run.case, run.case.launch_steps[index]
+        alone = cut(case, step, step) if case.recording else launch_alone(case, index, self._reference)
+        return NonFinite(run.places[index], run.device, alone, made_by, run.places[reached(count) or 0])
 
     def _first_changed_result(self, makers: Sequence[_Maker]) -> int | None:
         """The launch that writes it."""
@@ -157,6 +186,11 @@ def _is_given(each: LaunchRun, test: np.ufunc) -> bool:
     inputs = (each.before.view(name) for name in each.launch.reads)
     with np.errstate(invalid="ignore"):
         return any(is_float(one.dtype) and not is_poison(one[test(one)]).all() for one in inputs)
+
+
+def _has_infinity(values: Array) -> bool:
+    with np.errstate(invalid="ignore"):
+        return is_float(values.dtype) and bool(np.isinf(values).any())
 
 
 def _untied(clamped: Array, overflowed: Array) -> Array:

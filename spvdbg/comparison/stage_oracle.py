@@ -173,6 +173,11 @@ class StageOracle:
             self._standards[chosen] = Standard(self.stages, chosen, self._buffers, self._reference)
         return self._standards[chosen]
 
+    def gives_exactly(self, values: Results) -> bool:
+        """Whether the standard for the compiled function does."""
+        own = self.run(max(self.lossy, default=0), checks=False).values
+        return _types(own) == _types(values) and compare(values, own, 0, 0).passed
+
     def difference_at(self, index: int, checks: bool = True) -> Difference | None:
         if index not in self.lossy:
             return self.standard(index).difference_of(self.stages.stages[index], self.run(index, checks).values)
