@@ -1,4 +1,4 @@
-"""Hazards in recordings that are made up, since lavapipe has only one queue. test_record.py has real programs."""
+"""Hazards in recordings that are made up, to reach every ordering. test_record.py has real programs."""
 
 from dataclasses import replace
 from random import Random
@@ -10,11 +10,14 @@ from spvdbg import Buffer, Case, Launch
 from spvdbg.case.buffers import linked
 from spvdbg.case.recording import HOST, HostAccess, InvalidTransfer, Recorded, Recording
 from spvdbg.case.steps import Barrier, Copy, Fill
+from spvdbg.comparison import hazards as finding
+from spvdbg.comparison.footprints import footprints
 from spvdbg.comparison.hazard_wording import described
 from spvdbg.comparison.hazards import hazards
 from spvdbg.comparison.playback import cut
 from spvdbg.rules.ordering.accesses import possible_accesses
 from spvdbg.rules.ordering.conflicts import conflicts, contested_steps
+from spvdbg.spirv.analysis.steering import is_steered_by_data
 from tests.support import glsl
 
 HEAD = """layout(local_size_x = 32) in;
@@ -81,6 +84,30 @@ def test_one_that_shows_only_on_a_later_repeat(reference):
     pair = [move(0, 3), launch("x[32 * 9 + i] = x[32 * x[320] + i];")]
     steps = [step for row in (1, 2, 3) for step in (Fill("x", 4, row, 4 * 320), Barrier(), *pair, Barrier())]
     assert [each[0] for each in found_in(recording(steps, reference), reference)] == [5]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_steered"),
+    [
+        ("x[32 * to + i] = x[i] * 3;", False),
+        ("uint sum = 0; for (uint k = 0; k < from; k++) sum += x[k]; x[i] = min(sum, 9);", False),
+        ("x[x[0]] = 1;", True),
+        ("if (x[0] > 0) x[i] = 1;", True),
+        ("uint own[2] = {0, 32}; x[own[x[0]] + i] = 1;", True),
+        ("uint own[2]; own[i % 2] = x[0]; x[own[0]] = 1;", True),
+        ("x[atomicAdd(x[0], 1)] = 1;", True),
+    ],
+)
+def test_whether_data_steers_a_shader(body, is_steered):
+    assert is_steered_by_data(launch(body).shader) == is_steered
+
+
+def test_a_repeat_that_no_data_steers_is_not_run_again_and_still_has_its_hazard(reference, monkeypatch):
+    asked = []
+    monkeypatch.setattr(finding, "footprints", lambda *given: asked.append(given[1]) or footprints(*given))
+    steps = [*[move(0, 1), move(2, 3), Barrier()] * 5, move(0, 1), move(1, 2)]
+    assert [each.launch for each in hazards(recording(steps, reference), reference)] == [11]
+    assert asked == [{0, 1, 16}]
 
 
 def test_a_store_counts_though_it_changes_nothing_and_a_load_only_if_it_is_used(reference):

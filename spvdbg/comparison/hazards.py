@@ -19,6 +19,7 @@ from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.rules.ordering.accesses import COMPUTE, StepAccess, narrowed, possible_accesses
 from spvdbg.rules.ordering.conflicts import Conflict, conflicts, contested_steps
+from spvdbg.spirv.analysis.steering import is_steered_by_data
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +57,31 @@ def _real_accesses(case: Case, reference: Reference) -> list[StepAccess]:
     possible = possible_accesses(case)
     contested = contested_steps(case, possible)
     possible = [each for each in possible if each.step in contested]
-    touched = footprints(case, {each.step for each in possible if each.use.stage == COMPUTE}, reference)
+    first_alike = _first_alike(case, possible)
+    touched = footprints(case, set(first_alike.values()), reference)
     real: list[StepAccess] = []
     for each in possible:
         if each.use.stage == COMPUTE:
-            real += narrowed(each, _launch_of(case, each).shader, touched.get(each.step, ()))
+            real += narrowed(each, _launch_of(case, each).shader, touched.get(first_alike[each.step], ()))
         else:
             real.append(each)
     return real
+
+
+def _first_alike(case: Case, accesses: Sequence[StepAccess]) -> dict[int, int]:
+    """For each launch's step, that of the first which must touch the same bytes of the memories that are written.
+
+    A model's layers differ only in their weights, so few of its launches have to be run.
+    """
+    written = {each.span.memory for each in accesses if each.use.writes}
+    firsts: dict[Hashable, int] = {}
+    found: dict[int, int] = {}
+    for step, launch in {each.step: _launch_of(case, each) for each in accesses if each.use.stage == COMPUTE}.items():
+        spans = ((view[1:], case.span(view.buffer)) for view in launch.views)
+        ranges = tuple((place, span if span.memory in written else span.stop - span.start) for place, span in spans)
+        key = step if is_steered_by_data(launch.shader) else (replace(launch, bindings=()), ranges)
+        found[step] = firsts.setdefault(key, step)
+    return found
 
 
 def _confirmed(case: Case, accesses: Sequence[StepAccess], reference: Reference) -> Iterator[Hazard]:
