@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from spvdbg import Buffer, Case, Launch
+from spvdbg import Buffer, Case, Launch, bisect
 from spvdbg.case.buffers import linked
 from spvdbg.case.recording import HOST, HostAccess, InvalidTransfer, Recorded, Recording
 from spvdbg.case.steps import Barrier, Copy, Fill
@@ -18,6 +18,7 @@ from spvdbg.comparison.playback import cut
 from spvdbg.rules.ordering.accesses import possible_accesses
 from spvdbg.rules.ordering.conflicts import conflicts, contested_steps
 from spvdbg.spirv.analysis.steering import is_steered_by_data
+from tests.recordings import recording_of
 from tests.support import glsl
 
 HEAD = """layout(local_size_x = 32) in;
@@ -108,6 +109,15 @@ def test_a_repeat_that_no_data_steers_is_not_run_again_and_still_has_its_hazard(
     steps = [*[move(0, 1), move(2, 3), Barrier()] * 5, move(0, 1), move(1, 2)]
     assert [each.launch for each in hazards(recording(steps, reference), reference)] == [11]
     assert asked == [{0, 1, 16}]
+
+
+def test_a_launch_whose_bytes_could_not_be_found_is_unchecked(reference, monkeypatch):
+    steps = [move(0, 1), move(2, 3), Barrier(), move(4, 5)]
+    case = recording_of(recording(steps, reference), reference)
+    assert bisect(case, reference).verdict == "pass"
+    monkeypatch.setattr(finding, "footprints", lambda *_: {})
+    found = bisect(case, reference)
+    assert (found.verdict, found.coverage.unchecked) == ("unknown", 2)
 
 
 def test_a_store_counts_though_it_changes_nothing_and_a_load_only_if_it_is_used(reference):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -41,24 +41,33 @@ class Hazard:
         return isinstance(self.fault, Conflict)
 
 
-def hazards(case: Case, reference: Reference) -> Iterator[Hazard]:
-    """The first of each kind of invalid transfer, and the first between each two kernels or commands."""
+def hazards(
+    case: Case, reference: Reference, leave_out: Callable[[list[int]], None] = lambda _: None
+) -> Iterator[Hazard]:
+    """The first of each kind of invalid transfer, and the first between each two kernels or commands.
+
+    `leave_out` is given the numbers of the launches that may be in a hazard, and that couldn't be run to find out.
+    """
     assert case.recording
     if not case.launches:  # A hazard goes by one.
         return
     transfers = {(each.command, each.problem): each for each in reversed(case.recording.invalid_transfers)}
     for transfer in reversed(transfers.values()):
         yield _placed(case, transfer, transfer.step, transfer.step - 1)
-    yield from sorted(_confirmed(case, _real_accesses(case, reference), reference), key=lambda each: each.last)
+    accesses = _real_accesses(case, reference, leave_out)
+    yield from sorted(_confirmed(case, accesses, reference), key=lambda each: each.last)
 
 
-def _real_accesses(case: Case, reference: Reference) -> list[StepAccess]:
+def _real_accesses(case: Case, reference: Reference, leave_out: Callable[[list[int]], None]) -> list[StepAccess]:
     """Those that may be in a conflict, going by their ranges, each cut down to the bytes that it really touches."""
     possible = possible_accesses(case)
     contested = contested_steps(case, possible)
     possible = [each for each in possible if each.step in contested]
     first_alike = _first_alike(case, possible)
     touched = footprints(case, set(first_alike.values()), reference)
+    assert case.recording
+    recorded = dict(zip(case.launch_steps, case.recording.launches, strict=True))
+    leave_out([recorded[step].number for step, first in first_alike.items() if first not in touched])
     real: list[StepAccess] = []
     for each in possible:
         if each.use.stage == COMPUTE:

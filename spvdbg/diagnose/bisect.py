@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
@@ -72,12 +73,18 @@ def _take_case(inquiry: Inquiry, case: Case, command: Sequence[str] | None, obse
 def _take_recording(inquiry: Inquiry, case: Case, reference: Reference) -> None:
     assert case.recording
     inquiry.survey.add(recorded_run(case))
-    inquiry.evidence.hazards += hazards(case, reference)
+    inquiry.evidence.hazards += hazards(case, reference, partial(_leave_out_of_hazards, inquiry.survey))
     # If the program ended while the device was at work, there are no results to go by.
     unfinished = (index for index, each in enumerate(case.recording.launches) if each.results is None)
     if (first := next(unfinished, None)) is not None:
         part = cut(case, case.launch_steps[first], len(case.steps) - 1)
         inquiry.evidence.unfinished = inquiry.examine_part(part, places_in(part))
+
+
+def _leave_out_of_hazards(survey: Survey, numbers: Sequence[int]) -> None:
+    known = {number for each in survey.unchecked().values() for number in each}
+    reason = "it could not be run to see whether it lacks a barrier"
+    survey.leave_out([each for each in numbers if each not in known], reason)
 
 
 def _observed(case: Case, observed: Mapping[str, Array], reference: Reference) -> Observed:
