@@ -135,6 +135,20 @@ def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_fi
     assert len(Path("spvdbg-out/model/launches.jsonl").read_text().splitlines()) == 3
 
 
+def test_all_that_one_run_shows_to_be_wrong_is_fixed_before_the_next():
+    masked, function, runs = build(kernels.masked()), kernels.relax_function(kernels.softmax()), itertools.count()
+
+    def two_wrong():
+        next(runs)
+        x = random_rows()
+        masked(on_device(x[0]), kept := on_device(x[0] * 0))
+        errors = function(x) - references.softmax(x), kept.numpy() - x[0] * (np.arange(WIDTH) < 4)
+        assert all(np.abs(each).max() < 1e-5 for each in errors)
+
+    assert "passes with the 2 fixed shaders" in failure_of(two_wrong)[0]
+    assert next(runs) == 3  # as it is, recorded, and fixed
+
+
 def test_a_simulated_device_shows_the_stray_block():
     note, diagnosis = failure_of(gemm_with_stray_block, device="reference:alias-blocks")
     assert diagnosis["verdict"] == "invalid-module"

@@ -55,4 +55,5 @@ def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched) -> None:
         return decide(other, later.evidence)
 
     if seen.failure:
-        seen.proof = prove_by_rerunning(test, decide(survey, evidence), watched.shaders, diagnose, inquiry.deadline)
+        found = decide(survey, evidence)
+        seen.proof = prove_by_rerunning(test, found, survey, watched.shaders, diagnose, inquiry.deadline)

@@ -1,11 +1,12 @@
 """What running the test again can show: that a fix works, which shader to fix, or that recording hides a fault."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.fix import find_fixes, is_acceptable
-from spvdbg.comparison.marks import Flagged
-from spvdbg.comparison.rerun import RerunJudge, Rerunnable, swaps_between
+from spvdbg.comparison.marks import Departing, Deviating, Flagged
+from spvdbg.comparison.rerun import RerunJudge, Rerunnable, Swaps, swaps_between
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
@@ -31,6 +32,7 @@ _OPTIONAL_PASSES = frozenset(
 def prove_by_rerunning(
     test: Rerunnable,
     found: Diagnosis,
+    survey: Survey,
     shaders: Sequence[Module],
     diagnose: Callable[[Survey], Diagnosis],
     deadline: Deadline,
@@ -48,17 +50,32 @@ def prove_by_rerunning(
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         assert found.mended
         swaps |= dict(_fixed_alike(found, shaders)) or swaps_between(found.case, found.mended)
+        # Each run of a model is dear, so all that this one has shown to be wrong is fixed first.
+        while more := _fresh_swaps(diagnose(_without_fixed(survey, swaps)), swaps):
+            swaps |= more
         deadline.check()
         rerun = test.with_shaders(swaps)
         if rerun.answer == "passes" or not rounds_left:  # Another failure may be a later assertion's.
             break
-        found = diagnose(test.surveyed(swaps))
+        survey = test.surveyed(swaps)
+        found = diagnose(survey)
         others += found.also_seen.kernels
-        # TVM never generates a shader that was fixed before, so a second fix of one has nothing to replace.
-        fresh = swaps_between(found.case, found.mended) if found.mended and not found.latent else {}
-        if not fresh or not fresh.keys().isdisjoint(swaps.values()):
+        if not _fresh_swaps(found, swaps):
             break
     return RerunProof(control, rerun, swaps, others=tuple(others))
+
+
+def _fresh_swaps(found: Diagnosis, swaps: Swaps) -> Swaps:
+    """TVM never generates a shader that was fixed before, so a second fix of one has nothing to replace."""
+    fresh = swaps_between(found.case, found.mended) if found.mended and not found.latent else {}
+    return fresh if fresh.keys().isdisjoint([*swaps, *swaps.values()]) else {}
+
+
+def _without_fixed(survey: Survey, swaps: Swaps) -> Survey:
+    """With only the faults of other shaders, and of those only the ones that hold whatever the inputs were."""
+    rest, wrong = copy(survey), (each for each in survey.flagged if isinstance(each, Departing | Deviating))
+    rest.flagged = [each for each in wrong if all(launch.shader not in swaps for launch in each.case.launches)]
+    return rest
 
 
 def _fixed_alike(found: Diagnosis, shaders: Sequence[Module]) -> Iterator[tuple[Module, Module]]:
