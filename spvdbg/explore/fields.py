@@ -59,6 +59,11 @@ class UsedBuffer(NamedTuple):
     is_written: bool
     holds_scalars: bool = False
 
+    @property
+    def other_name(self) -> str:
+        """The case's name for it, if that tells anything more."""
+        return "" if self.buffer == self.name or _NAMED_BY_BINDING.fullmatch(self.buffer) else self.buffer
+
 
 @lru_cache(maxsize=256)
 def member_names(shader: Module) -> dict[tuple[int, int], str]:

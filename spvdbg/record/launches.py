@@ -139,7 +139,7 @@ class Launches:
                 return found._replace(label=f"{shortened(text_of(event.name), _LONGEST_NAME)}.{found.label}")
             return found
 
-        for use in event.uses:
+        for use in sorted(event.uses, key=lambda each: each.place):  # A range is named after its first binding.
             set_, binding, element = use.place
             if use.role == "bound" and (found := used(set_, binding)):
                 yield View(self._range(use, *found), binding, set_, element)

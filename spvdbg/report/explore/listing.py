@@ -73,7 +73,7 @@ def _in_full(listed: ListedLaunch) -> Page:
     row("constants", _assignments(listed.constants))
     for each in listed.buffers:
         argument, result = each.argument, each.result
-        alias = "" if each.name == argument.buffer else f" (buffer {shortened(argument.buffer)})"
+        alias = f" (buffer {shortened(argument.other_name)})" if argument.other_name else ""
         text = f"{shortened(each.name)}{alias}, {typed(each.dtype, each.shape)}"
         if argument.is_read and each.changed_by is not None:
             text += f", from launch {each.changed_by}"
