@@ -28,12 +28,13 @@ from spvdbg.case.recording import Recorded
 from spvdbg.case.steps import HostWrite
 from spvdbg.comparison.state import State
 from spvdbg.explore import summary
+from spvdbg.record.dtypes import binding_dtypes
 from spvdbg.report.explore.printing import line_values_page
 from spvdbg.report.explore.trial import trial_page
 from spvdbg.toolchain.programs import call
 from spvdbg.trace import paging
 from tests.recordings import recording_of
-from tests.support import SHADERS, glsl, one_launch, spvdbg, spvdbg_json, unwritten
+from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, spvdbg_json, unwritten
 
 HEAD = """layout(local_size_x = 4) in;
 layout(binding = 0) readonly buffer X { float x[]; };
@@ -145,6 +146,29 @@ def test_a_launch_that_never_finished_has_inputs_and_ends_the_list(recording):
     assert {"x", "y.before"} <= launch_arrays(case, 101).keys() and "y.after" not in launch_arrays(case, 101)
     with pytest.raises(SpvdbgError, match="102 has no inputs, since launch 101 has no result"):
         launch_arrays(case, 102)
+
+
+def test_shaders_that_share_a_name_are_told_apart(recording):
+    def named(case, name):
+        launches = tuple(replace(each, origin=(("name", name),)) for each in case.launches)
+        return [each.kernel for each in list_launches(replace(case, launches=launches))]
+
+    assert named(recording, "entry") == ["entry", "entry-101", "entry"]
+    assert named(recording, 'Unnamed compute pipeline (program="rows:sum")')[0] == "rows:sum"
+
+
+def test_words_that_are_taken_as_floats_are_recorded_as_floats():
+    words = "".join(f"layout(binding = {at}) buffer B{at} {{ uint {name}[]; }};" for at, name in enumerate("abcy"))
+    body = "y[0] = uint(uintBitsToFloat(a[0]) + unpackHalf2x16(b[0]).x + uintBitsToFloat(c[0])) + c[1];"
+    shader = glsl(f"layout(local_size_x = 1) in; {words} void main() {{ {body} }}")
+    assert binding_dtypes(shader, "main") == {(0, 0): "float32", (0, 1): "float16", (0, 2): "uint32", (0, 3): "uint32"}
+
+
+def test_a_variable_with_two_names_has_both(sources, reference):
+    shader = compiled(sources, "-g")
+    id_ = next(id_ for id_, name in shader.names.items() if name == "row")
+    shared = replaced(shader, f'OpName %{id_} "row"', f'OpName %{id_} "row"\nOpName %{id_} "line"')
+    assert values_at(program(shared), "sums.comp:12", reference, invocation=(3,)).turns[0]["row|line"] == 3
 
 
 def test_a_plain_case_is_run_and_its_unwritten_elements_are_no_nans(reference):

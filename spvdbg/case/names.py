@@ -1,5 +1,6 @@
 """What a person calls a kernel. Most engines call every entry point `main`."""
 
+import re
 from functools import lru_cache
 from pathlib import PureWindowsPath
 
@@ -9,12 +10,13 @@ from spvdbg.spirv.module import Module
 
 _LONGEST_SHOWN = 60
 _GAP = "..."
+_MADE_UP_BY_SLANG = re.compile(r'Unnamed compute pipeline \(program="(.+)"\)')
 
 
 def kernel_name(launch: Launch) -> str:
     """The pipeline's debug name, else an entry point's own name, else that of the source file."""
     if name := dict(launch.origin).get("name"):
-        return name
+        return made_up[1] if (made_up := _MADE_UP_BY_SLANG.fullmatch(name)) else name
     return launch.entry if launch.entry != "main" else source_stem(launch.shader) or launch.entry
 
 
@@ -28,7 +30,8 @@ def label_of(launch: Launch) -> str:
 def source_stem(shader: Module) -> str:
     """Of the file that it was compiled from. Empty if it doesn't say."""
     for _, source in shader.find("OpSource"):
-        if source.ids and (file := shader.definition(source.id_at(2))).opcode == "OpString":
+        files = (shader.definition(each) for each in source.ids if each in shader.positions)
+        if (file := next(files, None)) and file.opcode == "OpString":
             stem = PureWindowsPath(unquote(file.literal_at(0))).stem  # which takes either kind of slash
             return "" if stem == "<stdin>" else stem
     return ""

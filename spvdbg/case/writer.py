@@ -94,7 +94,7 @@ def shader_files(case: Case) -> dict[Module, str]:
     for shader, index in case.first_launches.items():
         stem = re.sub(r"[^A-Za-z0-9_]+", "_", kernel_name(case.launches[index]))[:_LONGEST_STEM] or "shader"
         stem = f"_{stem}" if _RESERVED_ON_WINDOWS.fullmatch(stem) else stem
-        files[shader] = f"{stem}-{index}.spv" if stem.lower() in taken else f"{stem}.spv"
+        files[shader] = f"{stem}-{case.number_of(index)}.spv" if stem.lower() in taken else f"{stem}.spv"
         taken.add(stem.lower())
     return files
 

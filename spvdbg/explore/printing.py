@@ -265,11 +265,12 @@ class _TurnReader:
 
 
 def _without_repeats(values: Sequence[PrintedValue]) -> Iterator[PrintedValue]:
-    """A name is read again only if it has another value. Of the tests in `a && b`, the last is the whole's."""
-    known: dict[str, bytes] = {}
-    for each, following in zip(values, range(1, len(values) + 1), strict=True):
-        if each.role == "condition" and any(later.role == "condition" for later in values[following:]):
-            continue
-        if each.role != "read" or known.get(each.name) != each.value.tobytes():
+    """A name comes again only with another value, or as it is written. Of the tests in `a && b`, the last decides."""
+    last_test = max((at for at, each in enumerate(values) if each.role == "condition"), default=None)
+    known: dict[str, PrintedValue] = {}
+    for at, each in enumerate(values):
+        earlier = known.get(each.name)
+        is_known = earlier and earlier.value.tobytes() == each.value.tobytes() and each.role in ("read", earlier.role)
+        if not is_known and (each.role != "condition" or at == last_test):
+            known[each.name] = each
             yield each
-        known[each.name] = each.value.tobytes()

@@ -1,7 +1,7 @@
 """Tries an edited shader in a kernel's place, and says which results change."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -115,10 +115,12 @@ def try_shader(
         with own as reference:
             trier = _Trier(case, replacement, device_for(case, opened), reference)
             tried: dict[int, TriedLaunch] = {}
+            rest = None
             for each in reached(case, indices, trier.device):
                 log.info("trying launch %s of %s", f"{len(tried) + 1:,}", f"{len(indices):,}")
-                tried[each.index] = trier.tried(each)
-            changing = [index for index, each in tried.items() if each.results and each.effect not in HARMLESS]
+                found = tried[each.index] = trier.tried(each)
+                if rest is None and found.results and found.effect not in HARMLESS:
+                    rest = each.index, trier.rest_from(each)
             return ShaderTrial(
                 kernel_names(case)[indices[0]],
                 trier.device.info,
@@ -126,7 +128,7 @@ def try_shader(
                 tuple(tried.values()),
                 len(sharing_its_shader(case, indices[0])) - len(tried),
                 replacement,
-                trier.downstream([each for each in tried if each >= changing[0]]) if changing else None,
+                trier.downstream(*rest, tried) if rest else None,
             )
 
 
@@ -205,15 +207,22 @@ class _Trier:
         is_coarser = all(_is_rounding(coarser.judge(_only(each, differing, coarser.exact))) for each in (old, new))
         return "less-precise" if is_coarser else "changed", beyond
 
-    def downstream(self, indices: Sequence[int]) -> Downstream:
-        """What the host wrote stays as it was, though the host might have written something else."""
-        original = _finished_part(self._runnable)
-        later, chosen = range(indices[0] + 1, len(original.launches)), frozenset(indices)
+    def rest_from(self, run: LaunchRun) -> Case:
+        """The program from this launch on, without any that a recorded device never finished."""
+        case = self._runnable
+        recorded = case.recording.launches if case.recording else ()
+        unfinished = (case.launch_steps[index] for index, each in enumerate(recorded) if each.results is None)
+        steps = case.steps[case.launch_steps[run.index] : next(unfinished, None)]
+        buffers = run.before.buffers(name for step in steps for name in step.buffers)
+        return replace(case, buffers=buffers, expected={}).with_steps(steps)
+
+    def downstream(self, first: int, original: Case, indices: Container[int]) -> Downstream:
+        """`original` starts at the launch `first`. What the host wrote stays as it was."""
         found = Downstream(0, None)
-        if not later:
+        if len(original.launches) < 2:
             return found
-        launches = enumerate(original.launches)
-        swapped = (replace(each, shader=self._shader) if index in chosen else each for index, each in launches)
+        launches = enumerate(original.launches, first)
+        swapped = (replace(each, shader=self._shader) if index in indices else each for index, each in launches)
         edited, names = replace(original, launches=tuple(swapped)), kernel_names(self._case)
         before, after = State(original), State(edited)
         with (
@@ -221,23 +230,18 @@ class _Trier:
             closing(self.device.stream(edited, checks=False)) as new_steps,
         ):
             for old, new in zip(old_steps, new_steps, strict=False):
+                index = None if old.launch is None else first + old.launch
                 if not (old.ok and new.ok):
-                    return replace(found, stopped=why_stopped(self._case, new if old.ok else old))
+                    failed = replace(new if old.ok else old, launch=index)
+                    return replace(found, stopped=why_stopped(self._case, failed))
                 before.advance(old.step, old.changes, None)
                 after.advance(new.step, new.changes, None)
-                if old.launch is not None and old.launch in later:
-                    log.info("following the change to launch %s", f"{self._numbers[old.launch]:,}")
-                    if results := _differences(old.launch, before, after, [*old.changes, *new.changes]):
-                        last = TriedLaunch(self._numbers[old.launch], "differs", results)
-                        found = Downstream(found.launches + 1, last, names[old.launch])
+                if index is not None and index > first:
+                    log.info("following the change to launch %s", f"{self._numbers[index]:,}")
+                    if results := _differences(index - first, before, after, [*old.changes, *new.changes]):
+                        last = TriedLaunch(self._numbers[index], "differs", results)
+                        found = Downstream(found.launches + 1, last, names[index])
         return found
-
-
-def _finished_part(case: Case) -> Case:
-    """As a plain case, without the launches that a recorded device never finished."""
-    recorded = case.recording.launches if case.recording else ()
-    unfinished = (case.launch_steps[index] for index, each in enumerate(recorded) if each.results is None)
-    return case.with_steps(case.steps[: next(unfinished, len(case.steps))])
 
 
 def _is_rounding(judgement: Judgement) -> bool:

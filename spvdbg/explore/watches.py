@@ -61,7 +61,9 @@ class LinePlan:
             return name
         module, path = self._module, follow(self._module, watched.pointer)
         buffers = (name for binding, name in self._launch.bound if binding.variable == path.root)
-        name = self._names.of(path.root) or next(buffers, "" if path.storage == "PushConstant" else f"%{path.root}")
+        built_in = module.decoration(path.root, "BuiltIn")
+        otherwise = str(built_in[0]) if built_in else "" if path.storage == "PushConstant" else f"%{path.root}"
+        name = self._names.of(path.root) or next(buffers, otherwise)
         for index in path.indices:
             if index.within.kind != "struct":
                 name += f"[{indices.get(index.id, module.constant(index.id))}]"

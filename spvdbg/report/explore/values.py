@@ -9,7 +9,7 @@ from spvdbg.case.arrays import Array
 from spvdbg.explore.summary import ValueSummary
 from spvdbg.report.json import Json
 
-_MOST_SHOWN = 8
+_MOST_SHOWN = 16
 
 
 def launches(count: int) -> str:

@@ -1,6 +1,7 @@
 """What the author calls each variable and value."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -26,6 +27,11 @@ class AuthorsNames:
         self._module = module
         self._records = records = records_of(module)
         self._names = {id_: _cleaned(name) for id_, name in module.names.items()}
+        # An optimiser may keep several of the author's variables in one, which then has all their names.
+        given: dict[int, dict[str, None]] = defaultdict(dict)
+        for _, each in module.find("OpName"):
+            given[each.id_at(0)][_cleaned(unquote(each.literal_at(1)))] = None
+        self._names |= {id_: "|".join(filter(None, names)) for id_, names in given.items()}
         self._members = {
             (each.id_at(0), int(each.literal_at(1))): _cleaned(unquote(each.literal_at(2)))
             for _, each in module.find("OpMemberName")
