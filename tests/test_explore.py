@@ -406,3 +406,12 @@ def test_other_commands_give_a_launch_the_same_number(saved):
     traced = spvdbg_json("trace", saved, "--element", "c[0]")
     assert traced["launch"] == 102 and [each["written_by"] for each in traced["sources"]] == [101]
     assert spvdbg_json("run", saved, "--assertions")["assertions"]["failures"][0]["launch"] == 102
+
+
+def test_findings_and_violations_have_that_number_too(recording, tmp_path):
+    short = recording.with_launch(2, push_constants=struct.pack("I", WIDTH))
+    overrun = recording.with_launch(1, groups=(3, 1, 1))
+    for command, case, field, number in (("lint", short, "violations", 102), ("run", overrun, "findings", 101)):
+        save_case(case.with_recording(recording.recording), folder := tmp_path / command)
+        assert spvdbg_json(command, folder, "--device", "reference")[field][0]["launch"] == number
+        assert f"launch {number}" in spvdbg(command, folder, "--device", "reference").stdout

@@ -1,7 +1,7 @@
 """Results as JSON. Scripts rely on these fields: docs/commands.md lists them."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from spvdbg.case.arrays import is_poison
@@ -10,7 +10,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing, Source
 from spvdbg.report.source import lines_json
-from spvdbg.report.wording import shader_of
+from spvdbg.report.wording import number_in, shader_of
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
@@ -73,7 +73,7 @@ def finding_json(finding: Finding, case: Case | None = None) -> Json:
     positions = [each for each in (finding.position, finding.other) if each is not None]
     return {
         "kind": finding.kind,
-        "launch": finding.launch,
+        "launch": number_in(case, finding.launch),
         "message": finding.message,
         "lines": _lines(shader, positions),
         "ids": _ids(shader, positions),
@@ -88,6 +88,8 @@ def finding_json(finding: Finding, case: Case | None = None) -> Json:
 
 def violation_json(violation: Violation, about: Case | Module) -> Json:
     shader = shader_of(about, violation.launch) if isinstance(about, Case) else about
+    if violation.launch is not None:
+        violation = replace(violation, launch=number_in(about, violation.launch))
     fields = ("rule", "verdict", "launch", "message", "remedy")
     where = {"lines": _lines(shader, [violation.position]), "ids": list(violation.ids)}
     return {name: getattr(violation, name) for name in fields} | where

@@ -186,12 +186,12 @@ def _finding(page: Page, finding: Finding, about: Subject) -> None:
     repeats = f", {finding.count:,} times" if finding.count > 1 and finding.kind != "never-written" else ""
     lead = f"{finding.kind}  ", "bold yellow" if finding.is_note else "bold red"
     harmless = ", harmless" if finding.is_note else ""
-    page.paragraph(f"launch {finding.launch}{repeats}{harmless}", lead=lead, hang=2)
+    page.paragraph(f"launch {wording.number_in(about, finding.launch)}{repeats}{harmless}", lead=lead, hang=2)
     _explain(page, finding.message, _shader(about, finding.launch), [finding.position, finding.other])
 
 
 def _violation(page: Page, violation: Violation, about: Subject) -> None:
-    launch = "" if violation.launch is None else f", launch {violation.launch}"
+    launch = "" if violation.launch is None else f", launch {wording.number_in(about, violation.launch)}"
     lead = ("note  ", "bold yellow") if violation.is_note else (f"{violation.verdict}  ", "bold red")
     page.paragraph(violation.rule + launch, lead=lead, hang=2)
     _explain(page, violation.message, _shader(about, violation.launch), [violation.position])

@@ -115,6 +115,11 @@ def led_by_line(shader: Module | None, positions: Iterable[int | None], text: st
     return f"{' and '.join(map(str, lines))}: {text}" if lines else text
 
 
+def number_in(about: Case | Module | None, index: int) -> int:
+    """Of the launch that a finding or a violation is about."""
+    return about.number_of(index) if isinstance(about, Case) and index < len(about.launches) else index
+
+
 def shader_of(case: Case, launch: int | None) -> Module | None:
     return case.launches[launch].shader if launch is not None and launch < len(case.launches) else None
 
