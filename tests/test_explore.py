@@ -18,6 +18,7 @@ from spvdbg import (
     launch_arrays,
     list_launches,
     load_case,
+    open_device,
     save_case,
     try_shader,
     values_at,
@@ -415,3 +416,17 @@ def test_findings_and_violations_have_that_number_too(recording, tmp_path):
         save_case(case.with_recording(recording.recording), folder := tmp_path / command)
         assert spvdbg_json(command, folder, "--device", "reference")[field][0]["launch"] == number
         assert f"launch {number}" in spvdbg(command, folder, "--device", "reference").stdout
+
+
+def test_an_edit_that_never_ends_fails(recording, sources, tmp_path):
+    with open_device("reference", timeout=1) as device:
+        trial = try_shader(recording, edit(sources, tmp_path, "k += 2", "k += p.width - 6"), device, launches=100)
+    assert trial.launches[0].effect == "fails" and "No result with the edit" in str(trial_page(trial))
+
+
+def test_a_difference_that_has_no_bound_is_called_neither_rounding_nor_a_change(reference):
+    source = HEAD + "void main() { y[0] = sin(x[0]); }"
+    case = one_launch(glsl(source), 1, {"x": np.float32([1e6]), "y": np.float32([0])})
+    trial = try_shader(case, glsl(source.replace("sin", "cos")), reference)
+    assert trial.launches[0].effect == "differs" and "promises no precision" in trial.launches[0].reason
+    assert "may change 1 of 1" in str(trial_page(trial))

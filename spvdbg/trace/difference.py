@@ -27,7 +27,7 @@ from spvdbg.trace.narrowing import MOST_SITES, Narrowing
 from spvdbg.trace.paging import Watch, can_run_alone, find_writer
 from spvdbg.trace.products import first_wrong_product
 from spvdbg.trace.recorder import TracePlan
-from spvdbg.trace.replay import Difference, Replayed, replay, replaying
+from spvdbg.trace.replay import Replayed, TracedDifference, replay, replaying
 from spvdbg.trace.result import Result, Trace
 from spvdbg.trace.sites import TraceSite, all_sites, has_unseen_stores, sites_at
 
@@ -197,7 +197,7 @@ class _Hunt:
             notes += ("With fewer values to go by, the fault may lie in what computes this one.",)
         return self._report(first, notes)
 
-    def _report(self, first: Difference, notes: tuple[str, ...]) -> Trace:
+    def _report(self, first: TracedDifference, notes: tuple[str, ...]) -> Trace:
         result: Result = "rounding" if first.permission is Permission.ROUNDING else "differs"
         pointer = next(iter(self.case.launches[0].shader.instructions[first.step.position].ids), None)
         summary = _SUMMARIES[result if result == "rounding" else first.kind].format(id=first.step.id, pointer=pointer)
@@ -228,7 +228,7 @@ class _Hunt:
         got, right = (each[name].reshape(-1)[flat : flat + 1] for each in (ours, theirs))
         return bool(wrong_elements(got, right, self.case.rtol, self.case.atol).any())
 
-    def _refine(self, workgroup: Triple, sites: tuple[TraceSite, ...], first: Difference) -> Difference:
+    def _refine(self, workgroup: Triple, sites: tuple[TraceSite, ...], first: TracedDifference) -> TracedDifference:
         """Records the operands of the first wrong value too, one at a time, for as long as the fault stays."""
         module = self.case.launches[0].shader
         waiting = _inputs(module, first.step.position)

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Sequence
 from spvdbg.spirv.analysis.pointers import PointerPath, accessed, is_write
 from spvdbg.spirv.analysis.slicer import Slicer, Via
 from spvdbg.spirv.module import Module
-from spvdbg.trace.replay import Difference
+from spvdbg.trace.replay import TracedDifference
 from spvdbg.trace.sites import TraceSite
 
 MOST_SITES = 96
@@ -41,7 +41,7 @@ class Narrowing:
     def clear(self, sites: Iterable[TraceSite], besides: int | None) -> None:
         self._cleared |= {each.position for each in sites} - {besides}
 
-    def is_closed(self, difference: Difference, sample: Sequence[TraceSite]) -> bool:
+    def is_closed(self, difference: TracedDifference, sample: Sequence[TraceSite]) -> bool:
         """Whether all that could have caused it was recorded too."""
         causes = self.branches if difference.kind == "path" else self.inputs(difference.step.position)
         return {each.position for each in sample}.issuperset(causes)

@@ -19,7 +19,7 @@ from spvdbg.trace.sites import has_unseen_stores
 from spvdbg.trace.walk import TracedEvent, Walk
 
 
-class Written(NamedTuple):
+class WrittenElement(NamedTuple):
     """The last store to an element."""
 
     launch: int
@@ -59,14 +59,14 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
     )
 
 
-def last_write(case: Case, device: Device, element: Element, before: int) -> Written | None:
+def last_write(case: Case, device: Device, element: Element, before: int) -> WrittenElement | None:
     """By the launches before this one. The last that can write it mostly does, so that is tried by itself first."""
     known_as = {index: each for index in range(before) if (each := element.among(case, case.launches[index].writes))}
     found = None
     for indices in (list(known_as)[-1:], list(known_as)[:-1]):
         for index, alone in launches_alone(case, set(indices), device) if found is None else ():
             if writer := find_writer(alone, device, known_as[index]):
-                found = Written(index, alone, known_as[index], writer)
+                found = WrittenElement(index, alone, known_as[index], writer)
     return found
 
 
@@ -75,7 +75,7 @@ def _last_writer(case: Case, before: int, buffer: str) -> int | None:
     return next((index for index in reversed(range(before)) if not same.isdisjoint(case.launches[index].writes)), None)
 
 
-def walk_back(written: Written, device: Device) -> Walk | None:
+def walk_back(written: WrittenElement, device: Device) -> Walk | None:
     _, case, element, writer = written
     flow = Dataflow(case.launches[0])
     watch = seeking(case, device, element, TracePlan(flow.sites_behind(writer.position)))

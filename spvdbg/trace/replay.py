@@ -27,7 +27,7 @@ from spvdbg.trace.sites import watched_type
 _MARGIN = 8  # for rearranging with neighbours whose recorded values a driver need not have used
 
 
-class Difference(NamedTuple):
+class TracedDifference(NamedTuple):
     kind: DifferenceKind
     step: Step
     order: tuple[int, int]
@@ -38,7 +38,7 @@ class Difference(NamedTuple):
 
 
 class Replayed(NamedTuple):
-    first: Difference | None
+    first: TracedDifference | None
     """The first that nothing permits; else the first that needs more than rounding; else the largest."""
     complete: bool
     buffers: Mapping[str, Array]
@@ -54,8 +54,8 @@ def replay(
     pages: Iterable[TracePage], watch: Watch, reference: Reference, undefined_at: Container[int], exact: bool
 ) -> Replayed:
     """`undefined_at` has the instructions whose undefined results matter. `exact`: every value is recorded."""
-    forbidden: list[Difference] = []
-    permitted: list[tuple[tuple[float, ...], Difference]] = []
+    forbidden: list[TracedDifference] = []
+    permitted: list[tuple[tuple[float, ...], TracedDifference]] = []
     theirs, has_drifted, complete = None, False, False
     for ours in pages:
         theirs = watch.replay(ours, theirs)
@@ -82,7 +82,7 @@ def _has_floats(module: Module, position: int) -> bool:
     return any(module.type(each).scalar.kind == "float" for each in filter(None, [instruction.type_id, *types]))
 
 
-def _depends_on_floats(module: Module, difference: Difference) -> bool:
+def _depends_on_floats(module: Module, difference: TracedDifference) -> bool:
     branches = [position for position, _ in module.find("OpBranchConditional", "OpSwitch")]
     start = branches if difference.kind == "path" else [difference.step.position, *branches]
     return any(_has_floats(module, each) for each in Slicer(module).backward(start))
@@ -154,16 +154,16 @@ class _PageDifferences:
         device = self._reference.with_quirks({*self._reference.info.quirks, OTHER_MODE})
         return replace(self._watch, device=device).replay(self._ours, None)
 
-    def _first(self, chosen: Array, permission: Permission | None = None) -> Difference | None:
+    def _first(self, chosen: Array, permission: Permission | None = None) -> TracedDifference | None:
         if (at := next(self._ours.in_order(*(each[chosen] for each in self._where)), None)) is None:
             return None
         kind: DifferenceKind = "address" if self._ours.site(at).kind == "address" else "value"
-        return Difference(kind, self._ours.step(at, self._theirs.shown(at)), self._order(at), permission)
+        return TracedDifference(kind, self._ours.step(at, self._theirs.shown(at)), self._order(at), permission)
 
-    def first_forbidden(self) -> Difference | None:
+    def first_forbidden(self) -> TracedDifference | None:
         return self._first(~self._permissions.astype(bool))
 
-    def foremost_permitted(self) -> Iterator[tuple[tuple[float, ...], Difference]]:
+    def foremost_permitted(self) -> Iterator[tuple[tuple[float, ...], TracedDifference]]:
         """Each with its rank. An undefined result that no check reports is discarded, and so is of no interest."""
         for permission in set(self._permissions) - {None, Permission.UNDEFINED}:
             chosen = self._permissions == permission
@@ -175,7 +175,7 @@ class _PageDifferences:
     def _order(self, at: Moment) -> tuple[int, int]:
         return at.epoch, int(self._ours.starts[at.invocation]) + at.turn
 
-    def first_path(self) -> Difference | None:
+    def first_path(self) -> TracedDifference | None:
         """The last event that both sides have in common, where they go on to different instructions."""
         ours = self._ours
         turns = [(int(each), int(self._diverged[each].argmax())) for each in np.flatnonzero(self._diverged[:, -1:])]
@@ -185,7 +185,7 @@ class _PageDifferences:
         following = [_named(page, at._replace(turn=index)) for page in (ours, self._theirs)]
         step = (ours if ours.tags[at.invocation, at.turn] else self._theirs).step(at)
         # After the event itself, so that a wrong condition comes before the path that it leads to.
-        return Difference(
+        return TracedDifference(
             "path", replace(step, value=following[0], other=following[1]), self._order(at._replace(turn=index))
         )
 
