@@ -43,7 +43,7 @@ class AuthorsNames:
                 self._names[target.result] = name
 
     def of(self, id_: int) -> str | None:
-        """`sum` for a variable or a value that it holds. `shape.width` or `tile[row + 1][...]` for a pointer or a load."""
+        """`sum` for a variable or its value. `shape.width` or `tile[row + 1][...]` for a pointer or a load."""
         try:
             return self._spelled(id_, _DEEPEST_INDEX)
         except MalformedModule:
