@@ -25,7 +25,8 @@ def test_its_case_gets_the_same_answer_in_the_same_fields(release, tmp_path):
     then = json.loads((release / "diagnosis.json").read_bytes())
     now = spvdbg_json("bisect", release / "case", "--device", "llvmpipe", "--out", tmp_path)
     assert shape(then) <= shape(now)
-    assert all(now[key] == then[key] for key in ("verdict", "launch", "entry", "ids", "edits"))
+    assert all(now[key] == then[key] for key in ("verdict", "launch", "entry", "ids"))
+    assert all(old.items() <= new.items() for old, new in zip(then["edits"], now["edits"], strict=True))
 
 
 @RELEASES
