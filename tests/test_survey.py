@@ -130,6 +130,7 @@ MASK = np.where(np.arange(64) < 60, 1, -np.inf).astype(np.float32)
     [
         (RISING * 1e18, ["y[i] = x[i];", "y[i] = x[i] * x[i];", ARGMAX], ("overflow", 1)),
         (RISING * 1e18, ["y[i] = x[i] * x[i];", "y[i] = clamp(x[i] * 1e-38, 0, 100);"], ("overflow", 0)),
+        (RISING * 1e18, ["y[i] = x[i] * x[i] * 1e-38;", "y[i] = clamp(x[i], -9, 9);"], ("overflow", 0)),
         (RISING * 1e18, ["y[i] = x[i] * inversesqrt(x[i] * x[i]);"], ("overflow", 0)),
         # Clamped, it would only overflow one launch later, and give the same NaNs.
         (RISING * 1e20, ["y[i] = x[i] * x[i];", "y[i] = x[i] * 4;", "y[i] = x[i] - x[63 - i];"], ("overflow", 0)),

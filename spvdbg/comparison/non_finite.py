@@ -194,13 +194,16 @@ def _has_infinity(values: Array) -> bool:
 
 
 def _untied(clamped: Array, overflowed: Array) -> Array:
-    """Values that overflow are unequal, which an argmax would see. So each is given another size near the largest."""
+    """Values that overflow are unequal, which an argmax would see. So each is given another size near its clamped one.
+
+    That is far below the buffer's largest where a narrower type overflowed, or the value was scaled down afterwards.
+    """
     if not is_float(clamped.dtype):
         return clamped
-    largest = largest_of(clamped.dtype)
     with np.errstate(invalid="ignore"):
         is_tied = np.isinf(overflowed) & np.isfinite(clamped)
-        least = max(largest / 2, float(np.abs(overflowed[np.isfinite(overflowed)]).max(initial=0)))
+        largest = np.abs(clamped[is_tied].astype(np.float64))
+        least = np.clip(float(np.abs(overflowed[np.isfinite(overflowed)]).max(initial=0)), largest / 2, largest)
     shares = np.random.default_rng(0).uniform(0.5, 1, np.count_nonzero(is_tied))
     shares[:1] = 0.25  # An argmax takes the first of equals, so that one is made the smallest.
     untied = clamped.copy()
