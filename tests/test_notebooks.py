@@ -17,6 +17,7 @@ VERDICTS = {
     "3-forgiven-race.ipynb": {"undefined-behaviour"},
     "4-model-overflow.ipynb": {"overflow"},
     "5-miscompiling-pass.ipynb": {"wrong-codegen"},
+    "6-two-recordings.ipynb": {"wrong-codegen"},
 }
 NEEDING_TVM = ("4-model-overflow.ipynb", "5-miscompiling-pass.ipynb")
 

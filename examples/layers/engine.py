@@ -1,7 +1,11 @@
-"""A tiny engine on plain Vulkan: three layers, each a gain and a softmax. Its rows should sum to 1, and don't."""
+"""A tiny engine on plain Vulkan: three layers, each a gain and a softmax. Its rows should sum to 1, and don't.
+
+An argument names another source file for the softmax.
+"""
 
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +54,7 @@ info = vk.VkPipelineLayoutCreateInfo(
     pSetLayouts=[set_layout], pPushConstantRanges=[vk.VkPushConstantRange(STAGE, 0, 8)]
 )
 layout = vk.vkCreatePipelineLayout(device, info, None)
-kernels = pipeline("sharpen.comp"), pipeline("softmax.comp")
+kernels = pipeline("sharpen.comp"), pipeline(sys.argv[1] if sys.argv[1:] else "softmax.comp")
 
 info = vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=[vk.VkDescriptorPoolSize(STORAGE, 2)])
 info = vk.VkDescriptorSetAllocateInfo(

@@ -3,12 +3,17 @@
 import argparse
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device
 from spvdbg.devices.driver import open_device
 from spvdbg.errors import SpvdbgError
 from spvdbg.output import MANIFEST, holds_recording, numbered, own_files
 from spvdbg.report.progress import clear_progress
+
+if TYPE_CHECKING:  # so that the workers start before NumPy is loaded
+    from spvdbg.case.model import Case
+    from spvdbg.spirv.module import Module
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +43,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def chosen_device(arguments: argparse.Namespace) -> Device:
     """Call it before importing what needs NumPy: the worker then starts up meanwhile."""
     return open_device(arguments.device, timeout=arguments.timeout)
+
+
+def load_good(path: Path) -> "Case | Module":
+    """What --good names: a recording or a case, or else a shader."""
+    from spvdbg.case.reader import is_case, load_case
+    from spvdbg.spirv.reader import load_module
+
+    if not path.exists():
+        raise SpvdbgError(f"--good: {path} does not exist. Name a recording, a case or a shader.")
+    return load_case(path) if is_case(path) else load_module(path)
 
 
 def default_folder(case: Path, suffix: str = "") -> Path:

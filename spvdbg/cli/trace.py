@@ -4,7 +4,7 @@ import argparse
 from contextlib import ExitStack
 from pathlib import Path
 
-from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, print_json
+from spvdbg.cli.common import add_case, add_device, add_json, chosen_device, load_good, print_json
 from spvdbg.devices.device import Reference
 
 
@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     question = parser.add_mutually_exclusive_group()
     question.add_argument(
-        "--good", type=Path, metavar="SHADER", help="find where the case's shader first differs from this one"
+        "--good", type=Path, metavar="GOOD", help="find where a shader first differs from this one, or from this run's"
     )
     question.add_argument("--element", metavar="BUFFER[i,j]", help="show where this element comes from")
     question.add_argument("--nan", action="store_true", help="find the first NaN")
@@ -30,7 +30,6 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.comparison.playback import device_for
         from spvdbg.report.terminal import terminal_width
         from spvdbg.report.trace import trace_json, trace_page
-        from spvdbg.spirv.reader import load_module
         from spvdbg.trace.against_good import trace_mismatch
         from spvdbg.trace.difference import first_difference
         from spvdbg.trace.element import Element
@@ -42,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
         if reference:
             found = first_difference(case, device, reference)
         elif arguments.good:
-            found = trace_mismatch(case, load_module(arguments.good), device)
+            found = trace_mismatch(case, load_good(arguments.good), device)
         elif arguments.nan:
             found = first_nan(case, device)
         else:

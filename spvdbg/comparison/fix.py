@@ -62,6 +62,11 @@ def from_good_shader(good: Module) -> dict[str, Finder]:
     return {"from-diff": lambda module, _: edits_from_diff(module, good)}
 
 
+def just(edits: list[Edit], module: Module, entry: str) -> list[Edit]:
+    """With its first argument given, a finder of edits that are known already."""
+    return edits
+
+
 def ids_at(module: Module, positions: Iterable[int]) -> tuple[int, ...]:
     ids: dict[int | None, None] = {}
     for position in positions:

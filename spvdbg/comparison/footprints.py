@@ -13,7 +13,7 @@ from spvdbg.devices.fit import has_addresses
 from spvdbg.devices.outcome import Footprint, RunOptions, StepOutcome
 
 
-class _Marking(Reference):
+class Marking(Reference):
     def _handed(self, case: Case, options: RunOptions) -> tuple[Case, RunOptions]:
         return case, replace(options, footprints=True)
 
@@ -40,7 +40,7 @@ def footprints(case: Case, steps: Collection[int], reference: Reference) -> dict
             changes = (each for each in outcome.changes if is_all_needed or each.target in needed)
             yield replace(outcome, changes=tuple(changes))
 
-    marking = _Marking(reference.info.quirks, reference.timeout, reference.worker)
+    marking = Marking(reference.info.quirks, reference.timeout, reference.worker)
     found, known = {}, dict[object, Footprint]()
     with closing(marking.follow(case.with_steps(taken), recorded(), checks=False)) as outcomes:
         for _, own in outcomes:

@@ -60,6 +60,10 @@ class PermittedError:
         """Of those of the buffers that `values` has. An element within the tolerance of the exact one is permitted."""
         return self._judged(values, rtol, atol)[0]
 
+    def graded(self, values: Buffers) -> Iterator[tuple[str, Graded]]:
+        """The elements that are not exact, each with its errors."""
+        return self._graded(self._outcome, values, 0, 0)
+
     def _judged(self, values: Buffers, rtol: float, atol: float) -> tuple[Judgement, Outcome]:
         """With the run that the values fit best."""
         usual = judgement_of(self._graded(self._outcome, values, rtol, atol), self._outcome.not_carried)

@@ -54,33 +54,33 @@ class Playback:
         launch = 0
         for index, step in enumerate(self._case.steps):
             is_launch = isinstance(step, Launch)
-            if (writes := self._launches[launch].results if is_launch else self._writes(step)) is None:
+            if (writes := self._launches[launch].results if is_launch else writes_of(step, self.state)) is None:
                 return
             changes = tuple(in_memory(self._case, each) for each in writes)
             yield StepOutcome(index, launch if is_launch else None, changes=changes)
             self.state.advance(index, changes, None)
             launch += is_launch
 
-    def _writes(self, step: Step) -> tuple[HostWrite, ...]:
-        match step:
-            case HostWrite():
-                return (step,)
-            case Fill():
-                return (HostWrite(step.target, raw(np.full(step.size // 4, step.word, "<u4")), step.offset),)
-            case Copy():
-                memory, start, _ = self._case.span(step.source)
-                moved = (
-                    each._replace(at=each.at - start - step.source_offset) for each in self.state.addresses(memory)
-                )
-                data = raw(self.state.view(step.source))[step.source_offset :][: step.size].copy()
-                addresses = tuple(each for each in moved if 0 <= each.at <= step.size - 8)
-                return (HostWrite(step.target, data, step.target_offset, addresses),)
-        return ()
-
     def advance_to(self, step: int) -> State:
         """To just before a step that has not been drawn yet."""
         next((each for each in self if each.step >= step), None)
         return self.state
+
+
+def writes_of(step: Step, state: State) -> tuple[HostWrite, ...]:
+    """What a command writes."""
+    match step:
+        case HostWrite():
+            return (step,)
+        case Fill():
+            return (HostWrite(step.target, raw(np.full(step.size // 4, step.word, "<u4")), step.offset),)
+        case Copy():
+            memory, start, _ = state.case.span(step.source)
+            moved = (each._replace(at=each.at - start - step.source_offset) for each in state.addresses(memory))
+            data = raw(state.view(step.source))[step.source_offset :][: step.size].copy()
+            addresses = tuple(each for each in moved if 0 <= each.at <= step.size - 8)
+            return (HostWrite(step.target, data, step.target_offset, addresses),)
+    return ()
 
 
 def as_recorded(case: Case) -> Case:

@@ -11,8 +11,9 @@ from spvdbg.case.model import Case
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.definitions import Definitions
 from spvdbg.comparison.flagging import deviating, flawed, writes_astray
+from spvdbg.comparison.good.unlike import Compared, GoodOne, Why
 from spvdbg.comparison.lockstep import LaunchRun, Lockstep
-from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, Mark, MarkedLaunch
+from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, Mark, MarkedLaunch, NonFinite
 from spvdbg.comparison.non_finite import NonFiniteWatch
 from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.comparison.run import Call, Place, Run
@@ -29,6 +30,7 @@ _Kind = TypeVar("_Kind", bound=Flagged)
 _BYTES_FOR_DOUBTFUL = 256 << 20
 _NOT_REACHED = "the survey was stopped before it"
 _NOT_COMPARED = "the survey was stopped before its function was compared with its definition"
+_NOT_BESIDE_GOOD = "the comparison with the good one did not get as far"
 _UNFINISHED = "the device never finished it"
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,9 @@ log = logging.getLogger(__name__)
 class Survey:
     """Give it a program's Runs in order. Launches go by their numbers in the program."""
 
-    def __init__(self, reference: Reference, deadline: Deadline | None = None) -> None:
+    def __init__(self, reference: Reference, deadline: Deadline | None = None, good: GoodOne | None = None) -> None:
+        """With something `good`, the program must come as one Run."""
+        self.good = good
         self._reference, self._deadline = reference, deadline or Deadline()
         self._launches: dict[int, MarkedLaunch] = {}
         self._left_out: dict[str, list[int]] = defaultdict(list)
@@ -46,6 +50,9 @@ class Survey:
         self._may_be_disturbed = False
         self._definitions = Definitions(reference, self._is_sound)
         self._waiting: dict[Call, None] = {}
+        self._not_beside_good: dict[int, None] = {}
+        self.shared: dict[Flagged, bool] = {}
+        """Faults that the good run has too, each with whether the two launches left much the same values."""
         self.lossy_passes: dict[str, None] = {}
         """Those that lose precision on purpose, and have changed a function that was called."""
         self.flagged: list[Flagged] = []
@@ -73,7 +80,8 @@ class Survey:
     def _gaps(self) -> dict[str, list[int]]:
         called = (place.launch for call in self._waiting for place in call.places)
         waiting = [number for number in called if self._launches[number].mark != "unchecked"]
-        gaps = {**self._left_out, _NOT_COMPARED: waiting}
+        uncompared = [number for number in self._not_beside_good if self._launches[number].mark != "unchecked"]
+        gaps = {**self._left_out, _NOT_COMPARED: waiting, _NOT_BESIDE_GOOD: uncompared}
         return {reason: list(dict.fromkeys(numbers)) for reason, numbers in gaps.items() if numbers}
 
     def unchecked(self) -> dict[str, list[int]]:
@@ -99,6 +107,7 @@ class Survey:
         """If this is interrupted or runs out of time, the launches that it had not reached stay unchecked."""
         self.announce(run.places, run.case, run.kernel_names)
         self._waiting |= dict.fromkeys(run.calls)
+        self._not_beside_good = dict.fromkeys(each.launch for each in run.places) if self.good else {}
         if recording := run.case.recording:
             self.is_cut_short |= bool(recording.cut_short)
             for what, numbers in recording.gaps.items():
@@ -117,6 +126,33 @@ class Survey:
         self._compare_calls(run.calls)
         if made := non_finite.first_that_matters(self._deadline):
             self.flagged = sorted([*self.flagged, made], key=lambda each: each.place.launch)
+        if self.good:
+            self._compare_with_good(self.good, run, reference)
+
+    def _compare_with_good(self, good: GoodOne, run: Run, reference: Reference) -> None:
+        own = list(self.flagged)
+        for found in good.compare(run.case, reference, {each.place.launch for each in own}):
+            log.info("comparing launch %s with the good one", f"{found.launch:,}")
+            if found.partner:
+                self._note_shared([each for each in own if each.place.launch == found.launch], found)
+                continue
+            self._not_beside_good.pop(found.launch, None)
+            self.leave_out([found.launch] if found.reason else [], found.reason)
+            if found.unlike or found.is_repeat:
+                is_data = found.unlike and found.unlike.why is Why.DATA
+                self._launches[found.launch].mark = "unexplained" if is_data else "faulty"
+            if found.unlike:  # It goes before what else is wrong with its launch, which it may explain.
+                self.flagged = sorted([found.unlike, *self.flagged], key=lambda each: each.place.launch)
+            self._deadline.check()
+
+    def _note_shared(self, faults: Sequence[Flagged], compared: Compared) -> None:
+        assert compared.partner
+        theirs = Survey(self._reference, self._deadline)
+        theirs.add(compared.partner)
+        ways = {way for each in theirs.flagged for way in _ways(each)}
+        for fault in faults:
+            if compared.is_much_the_same if isinstance(fault, NonFinite) else ways.issuperset(_ways(fault)):
+                self.shared[fault] = compared.is_much_the_same
 
     def _compare_calls(self, calls: Sequence[Call]) -> None:
         for done, (call, found) in enumerate(self._definitions.compare(calls), 1):
@@ -177,6 +213,12 @@ class Survey:
         is_new = not self._kept.issuperset(keys)
         self._kept.update(keys)
         return is_new
+
+
+def _ways(flagged: Flagged) -> list[object]:
+    if isinstance(flagged, Flawed):
+        return [*(each.kind for each in flagged.findings), *(each.rule for each in flagged.violations)]
+    return [(type(flagged), isinstance(flagged, Deviating) and flagged.is_forbidden)]
 
 
 def _violations(run: Run) -> dict[int, list[Violation]]:

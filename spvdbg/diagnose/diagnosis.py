@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.comparison.good.unlike import Unlike
 from spvdbg.comparison.judge import Try
 from spvdbg.comparison.marks import Coverage, MarkedLaunch
 from spvdbg.comparison.run import Place
@@ -167,6 +168,8 @@ class Grounds:
     probing: Probing | None = None
     tries: tuple[Try, ...] = ()
     stages: tuple[StageState, ...] = ()
+    unlike: Unlike | None = None
+    """The launch that differs from a good one, if that is the answer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +219,8 @@ class Saving:
     case: Case | None = None
     """What goes in that folder, if it is not the diagnosis's own case."""
     has_reproducer: bool = False
+    good_run: Case | None = None
+    """As much of one as goes with that case."""
 
 
 class Cost(NamedTuple):

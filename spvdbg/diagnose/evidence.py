@@ -7,6 +7,7 @@ from typing import Literal
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Fix
+from spvdbg.comparison.good.unlike import Unlike
 from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.judge import Try
 from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
@@ -15,8 +16,10 @@ from spvdbg.comparison.rerun import Rerun, Swaps
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo, Status
 from spvdbg.diagnose.diagnosis import FaultyKernel, Probing
+from spvdbg.diagnose.examine.optimiser import PassSearch
 from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.examine.suspects import Inspection, Suspect
+from spvdbg.diagnose.examine.unlike import Undoing
 from spvdbg.precision.judgement import Grade, Judgement
 from spvdbg.precision.permission import Permission
 from spvdbg.trace.overflow import Overflow
@@ -374,6 +377,16 @@ class Evidence:
     unfinished: Part | None = None
     """The launches that were at work when the program ended."""
     hazards: list[Hazard] = field(default_factory=list)
+    shared_hazards: list[Hazard] = field(default_factory=list)
+    """Those of them that the good run has too."""
+    unlike: dict[Unlike, Undoing] = field(default_factory=dict)
+    passes: PassSearch | None = None
+    as_recorded: Comparison | None = None
+    """Of what a recording's device left, with its expected values."""
+    replayed: Part | None = None
+    """The whole recording, if it misses those values and no launch shows why."""
+    remarks: list[Note] = field(default_factory=list)
+    """On what the user gave, and that could not be used."""
     test: OfTest | None = None
     probing: Probing | None = None
     tries: list[Try] = field(default_factory=list)

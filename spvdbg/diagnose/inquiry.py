@@ -7,6 +7,7 @@ from dataclasses import replace
 from spvdbg.case.model import Case
 from spvdbg.comparison.deadline import Deadline, OutOfTime
 from spvdbg.comparison.definitions import staged_case
+from spvdbg.comparison.good.unlike import Unlike
 from spvdbg.comparison.good_shader import counterpart, stands_for_any
 from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.comparison.marks import Departing, Deviating, Flawed, NonFinite
@@ -21,6 +22,7 @@ from spvdbg.diagnose.evidence import Evidence, Part
 from spvdbg.diagnose.examine.case import CaseExaminer
 from spvdbg.diagnose.examine.deviation import DeviationExaminer
 from spvdbg.diagnose.examine.origin import origin_in
+from spvdbg.diagnose.examine.unlike import undo
 from spvdbg.diagnose.probe import Prober
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.spirv.module import Module
@@ -99,6 +101,10 @@ class Inquiry:
                     examiner.examine(flagged, good, self._device.timeout, always_minimal=False)
                 case Deviating():
                     evidence.deviations[flagged] = None
+                case Unlike():
+                    evidence.unlike[flagged] = undo(
+                        flagged, self._device, self.reference, self.deadline, evidence.tries
+                    )
                 case NonFinite():
                     evidence.origins[flagged] = origin_in(flagged, self.reference)
 
@@ -114,6 +120,8 @@ class Inquiry:
         """Special values say what the fault does, wherever something can say what the launch should do."""
         found, reference = decide(self.survey, self.evidence), self.reference
         if not self._device or found.index is None or found.latent or not found.grounds.comparison:
+            return
+        if found.grounds.unlike:  # The good one says more.
             return
         self.deadline.check()
         deviations = (each for each in self.evidence.deviations.values() if each and each.launch == found.launch)

@@ -14,11 +14,17 @@ _LARGE_LAUNCHES, _LARGE_BYTES = 100, 64 << 20
 
 def portable_case(found: Diagnosis, given: Case, device: Device, reference: Reference) -> Case:
     is_large = len(given.launches) > _LARGE_LAUNCHES or sum(e.nbytes for e in given.memories.values()) > _LARGE_BYTES
-    if given.recording or (found.place and is_large):  # It has been cut already.
+    if given.recording or found.grounds.unlike or (found.place and is_large):  # It has been cut already.
         return found.case
     if is_large and given.launches[1:]:
         return _launch_at_fault(found, given, device, reference.judging(device.info)) or given
     return given
+
+
+def portable_good(found: Diagnosis, portable: Case) -> Case | None:
+    """The part of a good run that goes with the portable case. None if the answer doesn't rest on it."""
+    flagged = found.grounds.unlike
+    return flagged.good.case if flagged and flagged.good and portable is flagged.case else None
 
 
 def _launch_at_fault(found: Diagnosis, case: Case, device: Device, reference: Reference) -> Case | None:

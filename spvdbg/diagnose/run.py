@@ -75,6 +75,15 @@ def run_case(
             result = result if result.assertions else _by_launch(result, device, reference, checks)
     elif result.outcome.ok and case.expected:
         result = replace(result, comparison=compare(result.outcome.buffers, case.expected, case.rtol, case.atol))
+    if (
+        case.recording
+        and case.expected
+        and result.outcome.ok
+        and (result.comparison is None or result.comparison.passed)
+    ):
+        whole = result.outcome if result.outcome.buffers else device.run(case, checks=False, kept=case.expected)
+        missed = compare(whole.buffers, case.expected, case.rtol, case.atol) if whole.ok else None
+        result = replace(result, comparison=missed, outcome=result.outcome if whole.ok else whole)
     if (outcome := result.outcome).status == "unsupported":
         where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
         raise SpvdbgError(f"{where} can't run: {outcome.message.rstrip('.')}. Choose another device with --device.")

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from spvdbg.case.reader import is_case
 from spvdbg.case.writer import shader_files
 from spvdbg.diagnose.diagnosis import Diagnosis
 
 GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observed.npz"}
 """Where the files that `bisect` was given are copied to."""
+GOOD_RUN = "case/given/good"
 
 
 class Advice(NamedTuple):
@@ -20,8 +22,10 @@ class Advice(NamedTuple):
 def portable_replay(diagnosis: Diagnosis) -> tuple[str, ...]:
     """The command that gives this diagnosis again, on any machine."""
     given = _flags(diagnosis)
-    words = [word for flag, file in GIVEN_FILES.items() if flag in given for word in (flag, file)]
-    words += [word for flag in ("--test", "--repeats") if flag in given for word in (flag, given[flag])]
+    files = {flag: file for flag, file in GIVEN_FILES.items() if flag in given and not is_case(Path(given[flag]))}
+    files |= {"--good": GOOD_RUN} if diagnosis.saving.good_run else {}
+    words = [word for pair in files.items() for word in pair]
+    words += [word for flag in ("--optimiser", "--test", "--repeats") if flag in given for word in (flag, given[flag])]
     return "spvdbg", "bisect", "case", *(() if "--observed" in given else _device(diagnosis)), *words
 
 
@@ -81,6 +85,12 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
         if not diagnosis.coverage.launches:
             yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))
         return
+    if diagnosis.grounds.unlike and not (source and source.pass_name):
+        if diagnosis.mended:
+            yield Advice("Undo that difference in your program. Here it is undone.", spvdbg("run", fixed, *device))
+        else:
+            yield Advice("Look at what has changed there since the good run.")
+        return
     match diagnosis.verdict:
         case "pass":
             yield Advice(
@@ -130,7 +140,9 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
             yield Advice("Try special values.", spvdbg("probe", case, *device))
     if diagnosis.saving.has_reproducer:
         yield Advice("Run the reproducer, and attach it to a report to TVM.", ("python", "repro.py"))
-    if diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.grounds.comparison:
+    if source and source.pass_name and "--optimiser" in _flags(diagnosis):
+        yield Advice(f"Leave {source.pass_name} out, or try a newer spirv-opt. Report it to SPIRV-Tools if that fails.")
+    elif diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.grounds.comparison:
         for wrong in diagnosis.grounds.comparison.mismatches[:1]:
             element = f"{wrong.buffer}[{','.join(map(str, wrong.first or (0,)))}]"
             yield Advice(

@@ -8,6 +8,7 @@ from pathlib import Path
 from spvdbg.case.writer import write_case
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.output import publishing
+from spvdbg.report.advice import GOOD_RUN
 from spvdbg.report.html import report_page
 from spvdbg.report.json import diagnosis_json
 from spvdbg.report.markdown import as_markdown
@@ -33,6 +34,8 @@ def write_diagnosis(
             write_case(diagnosis.mended, staging / "fixed")
         if with_case:
             write_case(diagnosis.saving.case or diagnosis.case, staging / "case")
+        if with_case and diagnosis.saving.good_run:
+            write_case(diagnosis.saving.good_run, staging / GOOD_RUN)
         if extra:
             extra(staging)
     return written

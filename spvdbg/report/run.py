@@ -14,7 +14,8 @@ _STOPPED = {"crash": "crashed", "hang": "did not end", "misfit": "does not fit i
 def _headline(run: RunResult) -> str:
     outcome = run.outcome
     if outcome.ok:
-        is_open = run.by_launch and not (run.passed or run.by_launch.coverage.faulty or run.assertions)
+        is_wrong = run.assertions or (run.case.expected and run.comparison and not run.comparison.passed)
+        is_open = run.by_launch and not (run.passed or run.by_launch.coverage.faulty or is_wrong)
         return f"{'pass' if run.passed else 'undecided' if is_open else 'fail'} on {run.device}. {_basis(run)}"
     where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"
     return f"fail on {run.device}. {where} {_STOPPED[outcome.status]}: {outcome.message.rstrip('.')}."

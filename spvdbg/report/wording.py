@@ -146,6 +146,8 @@ def next_step(diagnosis: Diagnosis) -> str:
         )
     if (diagnosis.case.recording or diagnosis.lines) and diagnosis.verdict in ("undefined-behaviour", "hang"):
         who = "the shader, or the host that gives it these buffers and constants"
+    if diagnosis.verdict == "wrong-codegen" and not source and diagnosis.grounds.unlike:
+        who = "the shader's author, or its compiler"
     return f"The fix belongs to {who}." if who else ""
 
 

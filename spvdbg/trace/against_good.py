@@ -1,6 +1,7 @@
 """Finds where a shader's values first differ from those of a shader that works, on one device."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,9 +10,13 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.compare import compare, wrong_elements
 from spvdbg.case.model import Case
+from spvdbg.comparison.good.by_run import GoodRun
+from spvdbg.comparison.good.by_shader import GoodShader
+from spvdbg.comparison.good.unlike import Compared
 from spvdbg.comparison.good_shader import counterparts
 from spvdbg.comparison.lockstep import launch_alone, launches_alone
-from spvdbg.devices.device import Device, finished
+from spvdbg.comparison.run import places_in
+from spvdbg.devices.device import Device, Reference, finished
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.analysis.slicer import Slicer, Via
@@ -30,7 +35,14 @@ _SIDES = ("this shader", "good shader")
 _MOST_POSITIONS = 5
 
 
-def trace_mismatch(case: Case, good: Module, device: Device) -> Trace:
+def trace_mismatch(case: Case, good: Module | Case, device: Device) -> Trace:
+    if isinstance(good, Case) or case.recording:
+        with nullcontext(device) if isinstance(device, Reference) else Reference(timeout=device.timeout) as reference:
+            compared = (GoodRun(good) if isinstance(good, Case) else GoodShader(good)).compare(case, reference, ())
+            found = _trace_first_unlike(case, compared, device)
+        if found or isinstance(good, Case):
+            return found or Trace("pass", "On the same inputs, each launch gives what the good run gives.", device.info)
+    # The two may mean the same, and differ only on this device.
     twin_of = {case.launches[index].shader: twin for index, twin in counterparts(case, good)}
     finished(device.run(case, checks=False), device)
     twinned = {index for index, each in enumerate(case.launches) if each.shader in twin_of}
@@ -39,6 +51,24 @@ def trace_mismatch(case: Case, good: Module, device: Device) -> Trace:
         if found := _trace_launch(alone, twin_of[launch.shader], device):
             return replace(found, launch=index, entry=launch.entry, sides=_SIDES)
     return Trace("pass", "Both shaders give the same result.", device.info)
+
+
+def _trace_first_unlike(case: Case, compared: Iterator[Compared], device: Device) -> Trace | None:
+    """None if every launch agrees with the good one."""
+    unchecked = None
+    for each in compared:
+        if unlike := each.unlike:
+            found = None
+            if unlike.partner and unlike.changes.shader and not unlike.stray:
+                found = _trace_launch(unlike.case, unlike.partner.shader, device)
+            summary = "This launch is the first to differ, but no value of its shader does. Try `spvdbg bisect`."
+            found = found or Trace("unknown", summary, device.info)
+            index = [place.launch for place in places_in(case)].index(each.launch)
+            return replace(found, launch=index, entry=unlike.launch.entry, sides=_SIDES)
+        unchecked = unchecked or (each if each.reason else None)
+    return unchecked and Trace(
+        "unknown", f"Launch {unchecked.launch} was not compared: {unchecked.reason}.", device.info
+    )
 
 
 def first_mismatch(case: Case, launch: int, good: Module, reference: Device) -> tuple[int, ...]:

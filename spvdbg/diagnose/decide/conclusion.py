@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from spvdbg.case.compare import Comparison
 from spvdbg.comparison.fix import Fix
+from spvdbg.comparison.good.unlike import Unlike
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Fact, Source, StageState, Verdict
 from spvdbg.diagnose.evidence import Examination, Note
@@ -33,6 +34,7 @@ class Conclusion:
     comparison: Comparison | None = None
     source: Source | None = None
     stages: tuple[StageState, ...] = ()
+    unlike: Unlike | None = None
     other_violations: tuple[Violation, ...] = ()
     other_findings: tuple[Finding, ...] = ()
 

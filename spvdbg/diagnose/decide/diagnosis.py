@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from spvdbg.comparison.fix import ids_at
+from spvdbg.comparison.good.by_run import GoodRun
 from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
@@ -19,10 +20,7 @@ _STOPPED = {
     "interrupted": "spvdbg was interrupted, so this is only what was known by then.",
     "out of time": "The time limit was reached, so this is only what was known by then.",
 }
-_BEYOND_A_RECORDING = (
-    Note("Reads of memory that nothing wrote are not looked for."),
-    Note("Whether the shaders compute what was meant is not something that a recording can show."),
-)
+_UNWRITTEN_READS = Note("Reads of memory that nothing wrote are not looked for.")
 
 
 def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
@@ -31,7 +29,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     marks = survey.marks(_settled(everything))
     best = next((each for each in everything if each.standing < Standing.FAULTLESS), None)
     best = best or next((each for each in everything if each.standing is Standing.FAULTLESS and not each.places), None)
-    best = best or Placed(_faultless(evidence), Standing.FAULTLESS, evidence.case, evidence.device)
+    best = best or Placed(_faultless(survey, evidence), Standing.FAULTLESS, evidence.case, evidence.device)
     found, test = _within_coverage(best.conclusion, marks, survey, evidence), evidence.test
     has_no_launch = not (marks or survey.is_cut_short or evidence.stopped or (test and test.search))
     if test and test.failure and (found.verdict == "pass" or has_no_launch):
@@ -48,7 +46,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
         _location(found, best),
         tuple(map(best.number, found.candidates)),
         found.source,
-        Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages),
+        Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages, found.unlike),
         Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
         AlsoSeen(_faulty_kernels([best, *everything], later), found.other_violations, found.other_findings),
         Overview(survey.launches),
@@ -68,14 +66,29 @@ def _settled(everything: Sequence[Placed]) -> dict[int, Mark]:
     return settled
 
 
-def _faultless(evidence: Evidence) -> Conclusion:
+def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:
     summary = "No broken rule, undefined behaviour or missing barrier was found, and the device gets each launch right."
-    return Conclusion("pass", summary, _BEYOND_A_RECORDING if evidence.case.recording else ())
+    if not evidence.case.recording:
+        return Conclusion("pass", summary)
+    facts = [Note(summary), Note(f"As recorded, {evidence.as_recorded}." if evidence.as_recorded else "")]
+    if isinstance(survey.good, GoodRun):
+        summary = "On the same inputs, each launch gives what the good run gives."
+    elif survey.good:
+        summary = "The good shader gives what the recorded one does. The logic of any other shader was not judged."
+    elif evidence.as_recorded:
+        summary = "The recording has the expected values."
+    else:
+        summary = (
+            "The shaders' logic was not judged, only that the device does what they say. To have it judged, give a "
+            "good run or a good shader with --good, or put expected.npz in the recording's folder."
+        )
+    return Conclusion("pass", summary, (*facts, _UNWRITTEN_READS))
 
 
 def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Survey, evidence: Evidence) -> Conclusion:
     """To pass a program, or to blame its test, every launch has to be right or permitted."""
     is_whole = set(marks.values()) <= {"right", "permitted"} and not (survey.is_cut_short or evidence.stopped)
+    is_whole &= evidence.as_recorded is None or evidence.as_recorded.passed
     is_harmless = found.verdict == "permitted-difference" and not {"unchecked", "unexplained"} & set(marks.values())
     if found.is_fault or found.verdict == "unknown" or (is_whole and marks) or is_harmless:
         return found
@@ -101,6 +114,11 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
             yield Note(f"No fault, in launch {place.launch}: {as_sentence(note.message)}")
     unchecked = {why: [each for each in all if marks[each] == "unchecked"] for why, all in survey.unchecked().items()}
     yield from [Unchecked(numbers, why) for why, numbers in unchecked.items() if numbers][:MOST_GAPS]
+    if evidence.whole and survey.good and best.standing is Standing.FAULTLESS:
+        yield Note(f"It gives what the good {'case' if isinstance(survey.good, GoodRun) else 'shader'} gives.")
+    if evidence.as_recorded and not evidence.as_recorded.passed and not evidence.replayed:
+        yield Note(f"As recorded, {evidence.as_recorded}.")
+    yield from evidence.remarks
     if evidence.test:
         yield from evidence.test.remarks
     if evidence.stopped:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from spvdbg.case.model import Case
+from spvdbg.comparison.good.unlike import Unlike, Why
 from spvdbg.comparison.hazard_wording import described
 from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, NonFinite
@@ -14,6 +15,7 @@ from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.decide.case import conclude
 from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
+from spvdbg.diagnose.decide.good import OWED_TO_A_PASS, of_shared_faults, of_unlike, with_pass
 from spvdbg.diagnose.decide.launch import of_deviation, of_flaw, of_non_finite
 from spvdbg.diagnose.decide.source import of_departure
 from spvdbg.diagnose.decide.test import (
@@ -24,6 +26,7 @@ from spvdbg.diagnose.decide.test import (
     of_unlike_good,
 )
 from spvdbg.diagnose.evidence import Evidence, Examination, Note, OfTest, Part
+from spvdbg.diagnose.examine.optimiser import PassSearch
 
 
 class Standing(IntEnum):
@@ -36,8 +39,10 @@ class Standing(IntEnum):
     TOLERANCE = 3
     LATENT = 4
     UNKNOWN = 5
-    FAULTLESS = 6
-    ALSO_SEEN = 7
+    SHARED = 6
+    """The good run has it too, and with the same result."""
+    FAULTLESS = 7
+    ALSO_SEEN = 8
     """Examining the whole case has weighed it already."""
 
 
@@ -53,6 +58,7 @@ class Placed:
     """Of the case's launches, if it was cut from a longer program."""
     flagged: Flagged | None = None
     is_examined: bool = True
+    hazard: Hazard | None = None
 
     def number(self, index: int) -> int:
         return self.places[index].launch if self.places else index
@@ -68,7 +74,9 @@ def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
     found += [_of_hazard(each, evidence) for each in evidence.hazards]
     found += [_of_unfinished(evidence.unfinished)] if evidence.unfinished else []
     found += _of_test(evidence.test, survey, evidence) if evidence.test else []
-    return sorted(found, key=lambda each: each.order)
+    found += [_of_replay(evidence.replayed)] if evidence.replayed else []
+    found = _beside_the_good(found, survey, evidence) if survey.good else found
+    return sorted((_with_pass(each, evidence.passes) for each in found), key=lambda each: each.order)
 
 
 def has_cause(survey: Survey, evidence: Evidence) -> bool:
@@ -133,6 +141,9 @@ def _of_flagged(flagged: Flagged, evidence: Evidence) -> Placed:
                 whole or found.verdict == "unknown"
             ):  # It is lawful, and nothing says it is wrong.
                 found = Conclusion("pass", found.summary)
+        case Unlike():
+            found, places = of_unlike(flagged, evidence.unlike.get(flagged)), flagged.places
+            is_examined = flagged in evidence.unlike
         case NonFinite():
             found, is_examined = of_non_finite(flagged, evidence.origins.get(flagged)), flagged in evidence.origins
             if is_vouched_for or (whole and flagged.made_by == "liberty"):  # The case's tolerance has judged it.
@@ -148,6 +159,8 @@ def _has_weighed(whole: Examination, flagged: Flagged) -> bool:
     """Launches after one that is undefined are given garbage, and what they make of it is no fault of theirs."""
     deviations = whole.differential.deviations if whole.differential else ()
     suspects, launches = whole.inspection.suspects, whole.case.launches
+    if isinstance(flagged, Unlike):
+        return False
     if isinstance(flagged, Deviating):
         return any(each.launch == flagged.place.launch for each in deviations)
     is_downstream = any(each.launch <= flagged.place.launch and not each.keeps_meaning for each in suspects)
@@ -163,6 +176,48 @@ def _of_flawed(flagged: Flawed, part: Part | None) -> Conclusion:
     # Whether a simulation forgives it says nothing of the real device. What it overwrote is not in its own result.
     is_astray = flagged.may_write_astray and found.verdict == "undefined-behaviour"
     return replace(found, latent=False) if is_astray or not part.is_on_own_device else found
+
+
+def _beside_the_good(everything: Sequence[Placed], survey: Survey, evidence: Evidence) -> list[Placed]:
+    """What differs from the good one comes before what the two have in common."""
+    differs = any(isinstance(each.flagged, Unlike) and each.standing is Standing.CAUSE for each in everything)
+    shared_launches = {each.place.launch for each, is_same in survey.shared.items() if is_same}
+    found = []
+    for each in everything:
+        standing, flagged, conclusion = each.standing, each.flagged, each.conclusion
+        if isinstance(flagged, Unlike) and flagged.why is Why.LESS_PRECISE:  # It may be meant, as with other settings.
+            standing = max(standing, Standing.TOLERANCE)
+        elif flagged and flagged in survey.shared and conclusion.verdict != "pass":
+            # If it gives another result here, it may yet be why only this run is wrong.
+            standing = max(standing, Standing.SHARED if survey.shared[flagged] else Standing.TOLERANCE)
+        elif each.hazard and each.hazard in evidence.shared_hazards:
+            standing = Standing.SHARED
+        elif evidence.whole and not flagged and standing < Standing.FAULTLESS:
+            is_unplaced = conclusion.verdict in ("wrong-codegen", "overflow") or conclusion.launch in shared_launches
+            if differs and is_unplaced:
+                standing = Standing.ALSO_SEEN
+            elif conclusion.latent and conclusion.launch in shared_launches:
+                standing = Standing.SHARED
+        found.append(replace(each, standing=standing, is_examined=each.is_examined or standing is Standing.SHARED))
+    if min((each.standing for each in found), default=None) is Standing.SHARED:
+        found.append(Placed(of_shared_faults(), Standing.UNKNOWN, evidence.case, evidence.device))
+    return found
+
+
+def _with_pass(placed: Placed, search: PassSearch | None) -> Placed:
+    found = placed.conclusion
+    launch = None if found.launch is None else placed.case.launches[found.launch]
+    if search and launch and launch.shader == search.shader and found.verdict in OWED_TO_A_PASS:
+        return replace(placed, conclusion=with_pass(found, search, launch.entry))
+    return placed
+
+
+def _of_replay(part: Part) -> Placed:
+    found = conclude(part.examination)
+    if found.verdict == "pass" or found.latent:
+        summary = "The recorded results are not the expected values, but replaying the recording gives those."
+        found = Conclusion("unknown", summary)
+    return Placed(found, _standing(found), part.examination.case, part.examination.device, part.places)
 
 
 def _of_unfinished(part: Part) -> Placed:
@@ -201,4 +256,4 @@ def _of_hazard(hazard: Hazard, evidence: Evidence) -> Placed:
     facts = tuple(map(Note, sentences))
     found = Conclusion("invalid-launch", summary, facts, launch, hazard.positions, latent=hazard.is_hidden)
     standing = Standing.HIDDEN_HAZARD if hazard.is_hidden else Standing.CAUSE
-    return Placed(found, standing, part, evidence.device, places_in(part))
+    return Placed(found, standing, part, evidence.device, places_in(part), hazard=hazard)

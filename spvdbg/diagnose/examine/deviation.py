@@ -7,7 +7,7 @@ from functools import partial
 
 from spvdbg.case.compare import Mismatch
 from spvdbg.comparison.deadline import Deadline, OutOfTime
-from spvdbg.comparison.fix import Fix, find_fixes, from_good_shader
+from spvdbg.comparison.fix import Fix, find_fixes, from_good_shader, just
 from spvdbg.comparison.judge import DeviceJudge
 from spvdbg.comparison.marks import Deviating, Doubt
 from spvdbg.comparison.oracle import expecting
@@ -16,7 +16,6 @@ from spvdbg.diagnose.evidence import Deviation, Evidence, Permitted
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.grading import distance
 from spvdbg.precision.judgement import Grade
-from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.workarounds.catalogue import INTEGER_ONLY, WORKAROUNDS, Finder, workarounds_at
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
@@ -140,7 +139,7 @@ class _WorkaroundSearch:
         for chosen in dict.fromkeys([tuple(positions), tuple(alike)]) if positions else ():
             for kind, own in workarounds_at(module, launch.entry, chosen).items():
                 is_rewrite = all(edit.positions and edit.positions[0] in chosen for edit in own)
-                if found := self._search({kind: partial(_just, own)}, minimal=self._always_minimal or not is_rewrite):
+                if found := self._search({kind: partial(just, own)}, minimal=self._always_minimal or not is_rewrite):
                     return found
         return None
 
@@ -158,7 +157,3 @@ class _WorkaroundSearch:
     def _keeps_meaning(self, fix: Fix) -> bool:
         outcome = self._reference.run(fix.fixed)
         return outcome.ok and not outcome.faults and self._judge.comparison(fix.fixed, outcome).passed
-
-
-def _just(edits: list[Edit], module: Module, entry: str) -> list[Edit]:
-    return edits

@@ -26,6 +26,10 @@ def launch_groups(groups: Triple) -> Edit:
     return Edit.of("groups", f"launch {spelled(groups)} workgroups", (), _launch_with, "groups", groups)
 
 
+def count_groups_from(first: Triple) -> Edit:
+    return Edit.of("first-group", f"count workgroups from {first}", (), _launch_with, "first_group", first)
+
+
 def fold_groups(groups: Triple, most: Triple) -> tuple[Edit, ...]:
     """As many workgroups, with part of an axis that is too long moved to the next. Only some shaders can take that."""
     long = next(axis for axis in range(3) if groups[axis] > most[axis])
@@ -43,6 +47,27 @@ def pack_push_constants(values: Sequence[tuple[int, bytes]]) -> Edit:
         packed[offset : offset + len(value)] = value
     description = f"pass the push constants as {packed.hex()}"
     return Edit.of("push-constants", description, (), _launch_with, "push_constants", bytes(packed))
+
+
+def set_push_constant(description: str, offset: int, value: bytes) -> Edit:
+    return Edit.of("push-constants", description, (), _pushing, offset, value)
+
+
+@changes_host
+def _pushing(case: Case, index: int, offset: int, value: bytes) -> Case:
+    old = case.launches[index].push_constants.ljust(offset, b"\0")
+    return case.with_launch(index, push_constants=old[:offset] + value + old[offset + len(value) :])
+
+
+def set_specialization(description: str, spec_id: int, value: bytes) -> Edit:
+    """With no value, the constant keeps its default."""
+    return Edit.of("specialization", description, (), _specialising, spec_id, value)
+
+
+@changes_host
+def _specialising(case: Case, index: int, spec_id: int, value: bytes) -> Case:
+    values = dict(case.launches[index].specialization) | {spec_id: value}
+    return case.with_launch(index, specialization=tuple(each for each in values.items() if each[1]))
 
 
 def enable(name: str) -> Edit:

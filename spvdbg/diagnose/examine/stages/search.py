@@ -10,6 +10,7 @@ from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding, Outcome
 from spvdbg.diagnose.diagnosis import Source, StageState
 from spvdbg.diagnose.examine.stages.generator import wrong_instruction
+from spvdbg.diagnose.examine.stages.halving import narrow
 from spvdbg.diagnose.examine.stages.statement import changed_binding, changed_statement, faulty_statement
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
@@ -75,7 +76,7 @@ class _Search:
         self.are_right |= {0: not faults, end: not (compiled.faults or self._difference_of(compiled))}
         if faults:
             return self._blame(None, 0)
-        right, wrong, obstacle = 0, end, ""
+        right, wrong = 0, end
         for index in self._oracle.checkpoints:
             if not self._is_right(index):
                 wrong = index
@@ -83,13 +84,7 @@ class _Search:
             right = index
         if self.are_right[wrong]:
             return StageSearch("agrees", self.stages, Source("definition", None, self.stages.entry))
-        candidates = list(range(1, wrong))
-        while candidates := [each for each in candidates if right < each < wrong]:
-            index = candidates.pop(len(candidates) // 2)
-            try:
-                right, wrong = (index, wrong) if self._is_right(index) else (right, index)
-            except CannotRun as error:
-                obstacle = str(error)
+        right, wrong, obstacle = narrow(right, wrong, self._is_right)
         if wrong > right + 1:
             return StageSearch("range", self.stages, last_right=right, first_wrong=wrong, obstacle=obstacle)
         return self._blame_generator(right) if wrong == end else self._blame(right, wrong)
