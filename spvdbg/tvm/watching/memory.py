@@ -35,7 +35,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 @dataclass(frozen=True)
-class Extent:
+class TensorExtent:
     """What is known of the allocation behind a handle."""
 
     size: int
@@ -53,10 +53,10 @@ def write(handle: int, contents: bytes, device_id: int) -> None:
     _copy("runtime.TVMTensorCopyFromBytes", handle, np.frombuffer(contents, np.uint8).copy(), device_id)
 
 
-def tensor_extents(values: Iterable[Any]) -> dict[int, Extent]:
+def tensor_extents(values: Iterable[Any]) -> dict[int, TensorExtent]:
     """By handle, the furthest-reaching Vulkan Tensor among these values and small containers."""
     tensor_type = importlib.import_module("tvm_ffi").Tensor
-    extents: dict[int, Extent] = {}
+    extents: dict[int, TensorExtent] = {}
     for value in values:
         for item in _members(value):
             if issubclass(type(item), tensor_type) and _is_on_vulkan(item):
@@ -110,12 +110,12 @@ def _is_on_vulkan(tensor: Any) -> bool:
     return bool(tensor.__chandle__() and tensor.device.dlpack_device_type() == VULKAN_DEVICE_TYPE)
 
 
-def _extent(tensor: Any) -> tuple[int, Extent]:
+def _extent(tensor: Any) -> tuple[int, TensorExtent]:
     capsule = tensor.__dlpack__()
     described = _described(capsule)
     bits = tensor.numel() * tensor.dtype.bits * tensor.dtype.lanes
     shape = None if described.byte_offset else tuple(tensor.shape)
-    return described.data, Extent(described.byte_offset + (bits + 7) // 8, str(tensor.dtype), shape)
+    return described.data, TensorExtent(described.byte_offset + (bits + 7) // 8, str(tensor.dtype), shape)
 
 
 def _members(value: Any) -> Iterable[Any]:

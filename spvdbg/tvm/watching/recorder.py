@@ -62,7 +62,7 @@ class Recorder:
     _call: VmCall | None = None
     _call_count: int = 0
     _kernels: dict[CompiledKernel, CompiledKernel] = field(default_factory=dict)
-    _allocations: dict[int, memory.Extent] = field(default_factory=dict)
+    _allocations: dict[int, memory.TensorExtent] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._is_thorough = self.copying is Copying.ALL
@@ -206,21 +206,21 @@ class Recorder:
             buffers[handle] = Snapshot(name, handle, extent.dtype, extent.shape, contents, contents)
         return buffers
 
-    def _extents(self, launch: RecordedLaunch) -> dict[int, tuple[str, memory.Extent]]:
+    def _extents(self, launch: RecordedLaunch) -> dict[int, tuple[str, memory.TensorExtent]]:
         kernel, live = launch.kernel, memory.tensor_extents(local_values())
         declarations = zip(
             kernel.buffer_names, kernel.buffer_dtypes, kernel.declared_sizes(launch.scalars), strict=True
         )
-        extents: dict[int, tuple[str, memory.Extent]] = {}
+        extents: dict[int, tuple[str, memory.TensorExtent]] = {}
         for handle, (name, dtype, size) in zip(launch.handles, declarations, strict=True):
             extent = live.get(handle) or self._last_allocated(handle, dtype, size)
             if extent is None or extent.size < (size or 0):
-                extent = memory.Extent(self._ask_driver(handle, name) if size is None else size, dtype, None)
+                extent = memory.TensorExtent(self._ask_driver(handle, name) if size is None else size, dtype, None)
             if handle not in extents or extents[handle][1].size < extent.size:
                 extents[handle] = name, extent
         return extents
 
-    def _last_allocated(self, handle: int, dtype: str | None, declared: int | None) -> memory.Extent | None:
+    def _last_allocated(self, handle: int, dtype: str | None, declared: int | None) -> memory.TensorExtent | None:
         """That tensor may be gone and its handle reused, so its size needs a second witness."""
         extent = self._allocations.get(handle)
         if extent is None or (declared is not None and extent.dtype != dtype):
