@@ -95,6 +95,15 @@ def test_rounding_that_adds_up_over_many_launches_takes_few_runs(lavapipe, refer
     assert found.verdict == "permitted-difference" and found.cost.runs <= 7
 
 
+def test_the_pass_for_footprints_grades_nothing():
+    launch = Launch(kernel("y[i] = x[i];"), "main", (2, 1, 1), ("x", "y"))
+    case, lead = Case({"x": Buffer.of(floats()), "y": zeros(64)}, (launch,)), [("y", 0, (2 * floats()).tobytes())]
+    sessions = stepper.Sessions(backend.ReferenceBackend())
+    sessions.open(0, case, RunOptions(checks=False, footprints=True), [], [])
+    (report,) = sessions.follow(0, range(1), [stepper.Lead(True, lead, True)])
+    assert report.footprints and report.judgement is None
+
+
 @pytest.mark.parametrize(("fault", "grade"), [(0, Grade.PERMITTED), (1, Grade.FORBIDDEN)])
 def test_a_heavy_launch_needs_no_error_run_if_an_unfused_fma_gives_its_bits(fault, grade, monkeypatch):
     """The leader is simulated with NumPy, and every launch is made to count as heavy."""

@@ -136,7 +136,7 @@ class _Executor(Machine):
         return {name: self.read(self._spans[name]) for name, each in self._memories.items() if each.is_changed}
 
     def judge(self, index: int, launch: Launch, disputed: Sequence[Dispute]) -> Judgement | None:
-        if self._options.perturbation:
+        if self._options.perturbation or self._options.footprints:
             return None
 
         def run(quirks: frozenset[str], carried: Carried = "errors") -> Report:
