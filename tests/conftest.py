@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,8 @@ from spvdbg.devices.driver import open_device
 from tests.support import ROOT, current_manifest
 
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "home")
+# A test runner in the background ignores Ctrl-C, and the programs that it starts would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

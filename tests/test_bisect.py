@@ -121,7 +121,7 @@ def test_a_driver_is_not_blamed_for_a_shader_that_is_also_at_fault(unsigned_comp
     ("quirk", "body", "x", "right", "operation"),
     [
         ("naive-tanh", "y[i] = tanh(x[i]);", floats(64, -120, 120), np.tanh, "Tanh"),
-        ("flush-denormals", "y[i] = x[i] * 1e30;", floats(64, 1e-41, 1e-40), lambda x: x * 1e30, "OpLoad"),
+        ("flush-denormals", "y[i] = x[i] * 1e30;", floats(64, 1e-41, 1e-40), lambda x: x * 1e30, "OpFMul"),
         ("round-to-zero", "y[i] = x[i] * x[i] - 1e6;", floats(64, 999, 1001), lambda x: x * x - 1e6, "OpF"),
     ],
 )

@@ -144,10 +144,7 @@ def busy_workers(process):
 def test_an_interrupted_command_leaves_no_process_and_no_result(cause, tmp_path):
     spvdbg.save_case(SLOW, tmp_path / "case")
     words = spvdbg_command("run", tmp_path / "case", "--device", "llvmpipe", "--save", tmp_path / "result.npz")
-    # A test runner in the background ignores SIGINT, and its children would too.
-    process = subprocess.Popen(
-        words, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
     workers = busy_workers(process)
     process.send_signal(cause)
     said = process.communicate()[1]

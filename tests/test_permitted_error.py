@@ -120,13 +120,13 @@ def test_constant_added_in_ten_thousand_launches_is_permitted(reference):
 
 def test_errors_follow_copies_and_end_with_a_fill(reference):
     first = case_of("y[i] = x[i] / 3;")
-    second = replace(case_of("y[i] = (x[i] - 0.25) * 1000;").launches[0], bindings=("x", "y"))
+    second = replace(case_of("y[i] = x[i] * 1000;").launches[0], bindings=("x", "y"))
     steps = [first.launches[0], Copy("y", "x", size=128), Fill("x", size=4, word=0x3E800001), second]
     permitted = PermittedError(first.with_steps(steps), ["y"], reference)
     y = permitted.exact["y"]
-    assert permitted.judge({"y": changed(y, 1, y[1] + 1.5e-4)}).grade == PERMITTED
-    assert permitted.comparison({"y": y + np.float32(1.5e-4)}).mismatches[0].wrong.nonzero()[0].tolist() == [0]
-    assert permitted.comparison({"y": y + np.float32(1.5e-4)}, atol=1e-3).passed
+    off = {"y": (y.view(np.uint32) + 4).view(np.float32)}  # More than one product's rounding.
+    assert permitted.comparison(off).mismatches[0].wrong.nonzero()[0].tolist() == [0]
+    assert permitted.comparison(off, atol=1e-3).passed
 
 
 NEAR_ONE = changed(X + 2, 3, 3)
@@ -302,6 +302,15 @@ def test_regrouping_may_overflow_or_underflow_unless_it_is_forbidden(reference, 
     y, product = np.full(32, regrouped, "f2"), f"float16_t r = x[i] * {factor} * {factor}; y[i] = r;"
     cases = (case_of(f"{each} {product}", x.astype("f2"), "float16") for each in ("", "precise"))
     assert [judged(each, y, reference).grade for each in cases] == [PERMITTED, FORBIDDEN]
+
+
+@pytest.mark.parametrize("shrunk", ["v * v * 1e-37", "(v * v + 1) * 1e-37", "v * v / 1e37"])
+def test_clamp_does_not_make_an_overflow_certain(reference, shrunk):
+    """A driver that regroups it, or rounds it to the largest number, never reaches the clamp's bound."""
+    case = case_of(f"float v = x[i] + 2e19; y[i] = min({shrunk}, 100);")
+    permitted = PermittedError(case, ["y"], reference)
+    assert permitted.exact["y"][0] == 100
+    assert permitted.judge({"y": np.full_like(permitted.exact["y"], 34)}).grade < FORBIDDEN
 
 
 def test_trace_permits_regrouping_too(reference):

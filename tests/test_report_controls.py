@@ -62,7 +62,8 @@ def test_the_timeline_has_every_launch_and_every_faulty_kernel(visit, model_page
         assert page.inner_text("#timeline output").startswith("launch 4322, kernel_4")
         point_at(page, "#timeline svg", 0.9, 0.5)
         assert abs(int(re.search(r"\d+", page.inner_text("#timeline output"))[0]) - 9000) < 30
-        assert page.locator("#timeline svg").first.locator(".fault").count() == page.locator("#faulty li").count() == 2
+        assert page.locator("#timeline svg").first.locator(".fault").count() == 2
+        assert page.locator("#faulty li").count() == 1  # The other is the answer.
         assert page.locator(".bands span").count() == 12
 
 
@@ -167,11 +168,10 @@ def test_a_next_step_suits_the_cause(reference):
 
 
 def test_no_absolute_path_is_in_a_report():
-    found = replace(
-        gemm_diagnosis(),
-        context={"Launched by": "/home/someone/work/test_model.py:3", "And": r"C:\Users\someone\model.py:4"},
-        replay=("spvdbg", "bisect", "/home/someone/case"),
-    )
+    found = gemm_diagnosis()
+    context = {"Launched by": "/home/someone/work/test_model.py:3", "And": r"C:\Users\someone\model.py:4"}
+    saving = replace(found.saving, replay=("spvdbg", "bisect", "/home/someone/case"))
+    found = replace(found, overview=replace(found.overview, context=context), saving=saving)
     for text in (report_page(found), as_markdown(found)):
         assert "someone" not in text and "test_model.py:3" in text
 

@@ -16,16 +16,10 @@ from tests.mock_driver.mistakes import miscompiles
 from tests.planted.fault import kernel
 from tests.routes import INNOCENT, answers, liberties_in, random_miscompile
 from tests.sound_programs import PROGRAMS, normal
-from tests.support import current_manifest, one_launch, unwritten
+from tests.support import one_launch, unwritten
 
 pytestmark = pytest.mark.slow
 SEED = 1
-
-
-@pytest.fixture(scope="module")
-def current_lavapipe():
-    with spvdbg.open_device(current_manifest()) as device:
-        yield device
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -134,14 +134,14 @@ MASK = np.where(np.arange(64) < 60, 1, -np.inf).astype(np.float32)
         (RISING * 1e18, ["y[i] = x[i] * inversesqrt(x[i] * x[i]);"], ("overflow", 0)),
         # Clamped, it would only overflow one launch later, and give the same NaNs.
         (RISING * 1e20, ["y[i] = x[i] * x[i];", "y[i] = x[i] * 4;", "y[i] = x[i] - x[63 - i];"], ("overflow", 0)),
-        (MASK, ["y[i] = x[i];", "y[i] = x[i] * float(i < 60);", "y[i] = x[i] >= 0 ? 1 : 2;"], ("wrong-codegen", 1)),
+        (MASK, ["y[i] = x[i];", "y[i] = x[i] - x[i ^ 1];", "y[i] = x[i] >= 0 ? 1 : 2;"], ("wrong-codegen", 1)),
         (RISING - 1, ["y[i] = 1 / x[i];", "y[i] = x[i] * 2;"], ("wrong-codegen", 0)),
-        (MASK, ["y[i] = x[i] * float(i < 60);", "y[i] = x[i] > 0 ? x[i] : 0;"], ("wrong-codegen", 0)),
+        (MASK, ["y[i] = x[i] - x[i ^ 1];", "y[i] = x[i] > 0 ? x[i] : 0;"], ("wrong-codegen", 0)),
         # Made on purpose, or never used.
         (RISING, ["y[i] = i < 60 ? x[i] * 0.1 : x[i] * -3e38;", SOFTMAX], ("pass", None)),
         (RISING * -10, ["y[i] = x[i] / (1 + exp(-x[i]));"], ("pass", None)),
         (RISING, ["y[i] = i < 60 ? x[i] : uintBitsToFloat(0xff800000);", "y[i] = x[i] / 2;"], ("pass", None)),
-        (MASK, ["y[i] = x[i] * float(i < 60);", "y[i] = x[i % 60];"], ("pass", None)),
+        (MASK, ["y[i] = x[i] - x[i ^ 1];", "y[i] = x[i % 60];"], ("pass", None)),
     ],
 )
 def test_an_infinity_or_a_nan_is_reported_if_it_changes_the_result(x, bodies, answer, lavapipe, reference):
@@ -151,7 +151,7 @@ def test_an_infinity_or_a_nan_is_reported_if_it_changes_the_result(x, bodies, an
 
 
 def test_a_nan_that_the_last_launch_leaves_in_place_is_reported(lavapipe, reference):
-    case = chain(MASK, "y[i] = x[i] * float(i < 60);", "y[i] = y[i] * 2;")
+    case = chain(MASK, "y[i] = x[i] - x[i ^ 1];", "y[i] = y[i] * 2;")
     case = case.with_launch(1, bindings=("b0", "b1"))
     assert answers(by_every_route(case, lavapipe, reference)) == {("wrong-codegen", 0)}
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from spvdbg.case.model import Case
-from spvdbg.rewrite.operation import Call, Target, rewrites, transforms
+from spvdbg.rewrite.operation import OperationCall, Target, rewrites, transforms
 from spvdbg.spirv.analysis.flow import culprit_id
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Operand
@@ -20,14 +20,14 @@ class Edit:
     """As an order: `drop OpDecorate %31 Block`."""
     positions: tuple[int, ...] = ()
     """The instructions that it concerns, in the original module."""
-    calls: tuple[Call, ...] = field(default=(), repr=False)
+    calls: tuple[OperationCall, ...] = field(default=(), repr=False)
     """What carries it out. None for a change to neither the shader nor the host, such as a wider tolerance."""
 
     @classmethod
     def of(
         cls, kind: str, description: str, positions: tuple[int, ...], operation: Callable[..., Any], *more: Hashable
     ) -> "Edit":
-        return cls(kind, description, positions, (Call.of(operation, *more),))
+        return cls(kind, description, positions, (OperationCall.of(operation, *more),))
 
     @classmethod
     def at(cls, position: int, kind: str, description: str, operation: Callable[..., None], *more: Hashable) -> "Edit":
@@ -35,7 +35,7 @@ class Edit:
         return cls.of(kind, description, (position,), operation, position, *more)
 
     def then(self, operation: Callable[..., Any], *arguments: Hashable) -> "Edit":
-        return replace(self, calls=(*self.calls, Call.of(operation, *arguments)))
+        return replace(self, calls=(*self.calls, OperationCall.of(operation, *arguments)))
 
     @property
     def changes_host(self) -> bool:
@@ -52,7 +52,7 @@ def apply_edits(module: Module, edits: Iterable[Edit]) -> Module:
 
 
 @lru_cache(maxsize=8)  # a try is built, validated and run by different hands
-def _applied(module: Module, ancestors: tuple[str, ...], calls: tuple[Call, ...]) -> Module:
+def _applied(module: Module, ancestors: tuple[str, ...], calls: tuple[OperationCall, ...]) -> Module:
     """`ancestors` keeps apart equal modules that were made from different ones."""
     editor = Editor(module)
     for call in calls:

@@ -22,14 +22,14 @@ _OPERATIONS: dict[str, tuple[Target, Callable[..., Any]]] = {}
 
 
 @dataclass(frozen=True)
-class Call:
+class OperationCall:
     """A registered operation by name, with the arguments that follow those which its decorator lists."""
 
     operation: str
     arguments: tuple[Hashable, ...] = ()
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *arguments: Hashable) -> "Call":
+    def of(cls, function: Callable[..., Any], *arguments: Hashable) -> "OperationCall":
         if (name := _name(function)) not in _OPERATIONS:
             raise TypeError(f"{name} needs one of the decorators of {__name__}.")
         return cls(name, arguments)
@@ -44,7 +44,7 @@ class Call:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickling a function imports its file, which registers it in the other process.
-        return Call.of, (self.function, *self.arguments)
+        return OperationCall.of, (self.function, *self.arguments)
 
 
 _Rewrite = TypeVar("_Rewrite", bound="Callable[Concatenate[Editor, ...], None]")

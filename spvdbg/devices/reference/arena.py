@@ -39,7 +39,7 @@ class Memory:
     volatile: bool = False
 
 
-class Place(NamedTuple):
+class ArenaSlot(NamedTuple):
     """The detail of a `load` or `store` node. The address is index * stride + offset."""
 
     memory: Memory
@@ -83,9 +83,9 @@ class Arena:
     def field(self, name: str) -> int:
         return self.fields.setdefault(name, 8 * len(self.fields))
 
-    def variable(self, name: str, volatile: bool = False) -> Place:
+    def variable(self, name: str, volatile: bool = False) -> ArenaSlot:
         """A field that the kernel changes, or that changes under it."""
-        return Place(self._memories.setdefault(name, Memory(self.field(name), volatile=volatile)))
+        return ArenaSlot(self._memories.setdefault(name, Memory(self.field(name), volatile=volatile)))
 
     def external(self, name: str) -> Memory:
         """An array of the host's."""

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.rewrite.edit import Edit, describe, drop
-from spvdbg.rewrite.operation import Call, replaces
+from spvdbg.rewrite.operation import OperationCall, replaces
 from spvdbg.rewrite.workarounds.operations import bools_like, divide_magnitudes, result_type
 from spvdbg.spirv.builtins import invocation_index
 from spvdbg.spirv.editor import Code, Editor
@@ -125,10 +125,13 @@ def undefined_operands(module: Module, instruction: Instruction) -> list[int]:
     return [each for each in instruction.ids if module.definition(each).opcode == "OpUndef"]
 
 
-_LIKE_C = ("compute {} on magnitudes, with the dividend's sign", Call.of(_remainder_like, "OpSRem"))
-_LIKE_PYTHON = ("compute {} on magnitudes, with the divisor's sign", Call.of(_remainder_like, "OpSMod"))
-_ZERO_FOR_ZERO = [("let {} give 0 for a divisor of 0", Call.of(_zero_for_zero))]
-_SHIFTS = [("let {} shift every bit out", Call.of(_shift, True)), ("let the amount of {} wrap", Call.of(_shift, False))]
+_LIKE_C = ("compute {} on magnitudes, with the dividend's sign", OperationCall.of(_remainder_like, "OpSRem"))
+_LIKE_PYTHON = ("compute {} on magnitudes, with the divisor's sign", OperationCall.of(_remainder_like, "OpSMod"))
+_ZERO_FOR_ZERO = [("let {} give 0 for a divisor of 0", OperationCall.of(_zero_for_zero))]
+_SHIFTS = [
+    ("let {} shift every bit out", OperationCall.of(_shift, True)),
+    ("let the amount of {} wrap", OperationCall.of(_shift, False)),
+]
 _DOMAINS = {
     **dict.fromkeys(("Log", "Log2", "InverseSqrt"), (math.ulp(0), math.inf)),
     **dict.fromkeys(("Asin", "Acos"), (-1.0, 1.0)),
@@ -138,25 +141,25 @@ _DOMAINS = {
 _CLAMP = "clamp the operand of {} to where it is defined"
 
 # For each operation, the meanings that it may have been meant to have, likeliest first.
-_DEFINITIONS: dict[str, Sequence[tuple[str, Call]]] = {
+_DEFINITIONS: dict[str, Sequence[tuple[str, OperationCall]]] = {
     "OpSRem": [_LIKE_C, _LIKE_PYTHON],
     "OpSMod": [_LIKE_PYTHON, _LIKE_C],
     **dict.fromkeys(("OpSDiv", "OpUDiv", "OpUMod"), _ZERO_FOR_ZERO),
     **dict.fromkeys(("OpShiftLeftLogical", "OpShiftRightLogical", "OpShiftRightArithmetic"), _SHIFTS),
-    **{name: [(_CLAMP, Call.of(_clamped, *domain))] for name, domain in _DOMAINS.items()},
-    **{f"OpConvertFTo{sign}": [(_CLAMP, Call.of(_saturated))] for sign in "SU"},
+    **{name: [(_CLAMP, OperationCall.of(_clamped, *domain))] for name, domain in _DOMAINS.items()},
+    **{f"OpConvertFTo{sign}": [(_CLAMP, OperationCall.of(_saturated))] for sign in "SU"},
     **{
-        f"OpGroupNonUniformShuffle{way}": [("do {} through shared memory", Call.of(_shuffle_in_shared_memory))]
+        f"OpGroupNonUniformShuffle{way}": [("do {} through shared memory", OperationCall.of(_shuffle_in_shared_memory))]
         for way in ("Xor", "Down", "Up")
     },
-    "OpVectorExtractDynamic": [("clamp the index of {}", Call.of(_clamped_index))],
-    "Pow": [("compute {} on the base's magnitude, and put the sign back", Call.of(_signed_power))],
+    "OpVectorExtractDynamic": [("clamp the index of {}", OperationCall.of(_clamped_index))],
+    "Pow": [("compute {} on the base's magnitude, and put the sign back", OperationCall.of(_signed_power))],
 }
 
 
-def _definitions(module: Module, instruction: Instruction) -> Sequence[tuple[str, Call]]:
+def _definitions(module: Module, instruction: Instruction) -> Sequence[tuple[str, OperationCall]]:
     if undefined_operands(module, instruction):
-        return [("give {} zero in place of OpUndef", Call.of(_zero))]
+        return [("give {} zero in place of OpUndef", OperationCall.of(_zero))]
     if any(module.decoration(instruction.result or 0, each) is not None for each in ("NoSignedWrap", "NoUnsignedWrap")):
         return ()
     return _DEFINITIONS.get(instruction.operation, ())

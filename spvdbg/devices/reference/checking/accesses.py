@@ -1,6 +1,6 @@
 """Turns reads and writes into loads and stores. Subclasses add the checks."""
 
-from spvdbg.devices.reference.arena import Arena, Memory, Place, Stop
+from spvdbg.devices.reference.arena import Arena, ArenaSlot, Memory, Stop
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context
 from spvdbg.devices.reference.plan import Access, Region
@@ -44,7 +44,7 @@ class Accesses:
         """Each cell of one of an invocation's own shadows."""
         memory = self._memory(region, part, region.cells * cell_bytes, 0xFF)
         for cell in range(region.cells):
-            Place(memory, cell_bytes, cell * cell_bytes).store(self._builder.zero, self._builder.true, value)
+            ArenaSlot(memory, cell_bytes, cell * cell_bytes).store(self._builder.zero, self._builder.true, value)
 
     def _on_peek(self, node: Node) -> None:
         """A read that is the executor's own, and so is not checked."""
@@ -73,11 +73,11 @@ class Accesses:
             for cell in self._cells(access, size, "owners", 4):
                 self._claim_cell(cell, index, guard)
 
-    def _claim_cell(self, cell: Place, index: Node, guard: Node) -> None:
+    def _claim_cell(self, cell: ArenaSlot, index: Node, guard: Node) -> None:
         """What one thread does, it does in order, so only threads must keep apart."""
         self._take(cell, index, guard, self._context.field("thread").resized("i32"))
 
-    def _take(self, cell: Place, index: Node, guard: Node, owner: Node) -> None:
+    def _take(self, cell: ArenaSlot, index: Node, guard: Node, owner: Node) -> None:
         before = cell.load("i32", index, guard)
         cell.store(index, guard, owner)
         self._give_up(before.ne(0) & before.ne(owner))
@@ -86,25 +86,25 @@ class Accesses:
         if not condition.is_always(0):
             self._builder.effect("stop", "void", condition, detail=Stop.GAVE_UP)
 
-    def _data(self, access: Access) -> Place:
+    def _data(self, access: Access) -> ArenaSlot:
         # All ones are a NaN, so that unwritten memory shows in the result.
         zeroed = access.region.starts_defined or "zero-memory" in self._context.plan.quirks
         memory = self._memory(access.region, "data", access.region.size, 0 if zeroed else 0xFF)
-        return Place(memory, access.stride, access.offset)
+        return ArenaSlot(memory, access.stride, access.offset)
 
-    def _written(self, access: Access) -> Place:
+    def _written(self, access: Access) -> ArenaSlot:
         """A byte for each of a buffer's, which is 0 until that is written."""
-        return Place(self._arena.external(f"written{access.region.slot}"), access.stride, access.offset)
+        return ArenaSlot(self._arena.external(f"written{access.region.slot}"), access.stride, access.offset)
 
     def _cells(
         self, access: Access, size: int, part: str, cell_bytes: int, *, fill: int | None = None, planes: int = 1
-    ) -> list[Place]:
+    ) -> list[ArenaSlot]:
         """The cells of a shadow that an access covers."""
         region = access.region
         memory = self._memory(region, part, region.cells * cell_bytes * planes, fill)
         stride = access.stride // region.granule * cell_bytes
         offsets = range(access.offset, access.offset + (1 if region.has_one_type else size), region.granule)
-        return [Place(memory, stride, offset // region.granule * cell_bytes) for offset in offsets]
+        return [ArenaSlot(memory, stride, offset // region.granule * cell_bytes) for offset in offsets]
 
     def _memory(self, region: Region, part: str, size: int, fill: int | None) -> Memory:
         if (memory := self._memories.get((region, part))) is None:

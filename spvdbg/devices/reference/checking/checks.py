@@ -1,6 +1,6 @@
 """The full checks, which describe what they find: those on undefined values, and here those on races."""
 
-from spvdbg.devices.reference.arena import Arena, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot
 from spvdbg.devices.reference.checking import races
 from spvdbg.devices.reference.checking.accesses import call
 from spvdbg.devices.reference.checking.undefined.following import Following, site_of
@@ -46,7 +46,7 @@ class Checks(Following):
             else:
                 call(c, "check_read", guard, *common)
 
-    def _stamp_plain_read(self, write: Place, plane: int, index: Node, guard: Node, tag: int) -> Node:
+    def _stamp_plain_read(self, write: ArenaSlot, plane: int, index: Node, guard: Node, tag: int) -> Node:
         """What check_read does after a barrier, for a whole vector. Gives the lanes that it must still see to."""
         c = self._context
         first, latest = (write._replace(offset=write.offset + plane * each) for each in (1, 2))
@@ -61,7 +61,7 @@ class Checks(Following):
         latest.store(index, plain & first.load("i64", index, plain).ne(stamp), stamp)
         return guard & ~plain
 
-    def _address(self, place: Place) -> Node:
+    def _address(self, place: ArenaSlot) -> Node:
         return self._builder.pure("address", "i64", detail=place)
 
     def _on_wait(self, node: Node) -> None:
@@ -75,7 +75,7 @@ class Checks(Following):
         c = self._context
         for kind in kinds:
             clock = self._arena.variable("clock").load("i64", c.builder.zero, c.builder.true) + c.field("tick") * ahead
-            Place(self._arena.synced, 16, 8 * (kind == "buffer")).store(c.invocation(), c.builder.true, clock)
+            ArenaSlot(self._arena.synced, 16, 8 * (kind == "buffer")).store(c.invocation(), c.builder.true, clock)
 
     def _on_acquire(self, node: Node) -> None:
         kind, is_device_wide = node.detail

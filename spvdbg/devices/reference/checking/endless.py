@@ -6,7 +6,7 @@ A loop that only runs out of its budget is not known to be endless: it leaves it
 
 from collections import defaultdict
 
-from spvdbg.devices.reference.arena import Arena, Place, Stop
+from spvdbg.devices.reference.arena import Arena, ArenaSlot, Stop
 from spvdbg.devices.reference.checking.accesses import call
 from spvdbg.devices.reference.checking.progress import makes_progress, missed_exit
 from spvdbg.devices.reference.ir import Block, Loop, Node
@@ -28,10 +28,10 @@ def budget_fields(timeout: float) -> dict[str, int]:
 
 
 def watch_loops(c: Context, arena: Arena) -> None:
-    states: dict[Node, list[Place]] = defaultdict(list)
+    states: dict[Node, list[ArenaSlot]] = defaultdict(list)
     for loop in c.builder.loops:
         if not loop.counted and not _waits_for_others(deciding := _deciding(c.builder.inside(loop))):
-            state = Place(arena.reserve(_STATE_BYTES))
+            state = ArenaSlot(arena.reserve(_STATE_BYTES))
             _watch(c, loop, state, deciding)
             for node in deciding:
                 if node.op == "write" and node.detail.region.kind != "exchange":
@@ -90,12 +90,12 @@ def _waits_for_others(deciding: set[Node]) -> bool:
     return any((each.atomic or each.volatile) and each.region.kind != "private" for each in reads)
 
 
-def _is_watched(c: Context, state: Place) -> Node:
+def _is_watched(c: Context, state: ArenaSlot) -> Node:
     within_round = state.load("i64", c.builder.zero, c.builder.true) & ROUND - 1
     return (within_round - WARM_UP).below(LAST_WATCHED - WARM_UP)
 
 
-def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
+def _watch(c: Context, loop: Loop, state: ArenaSlot, deciding: set[Node]) -> None:
     builder, base = c.builder, state.memory.offset
     for before in loop.header.predecessors:
         if before is not loop.latch:
@@ -120,14 +120,14 @@ def _watch(c: Context, loop: Loop, state: Place, deciding: set[Node]) -> None:
         _stop(c, loop, state, _is_watched(c, state) & differ, builder.const("i64", MISSES_EXIT), 1 << missed.bits)
 
 
-def _stop(c: Context, loop: Loop, state: Place, when: Node, why: Node, step: int = 0) -> None:
+def _stop(c: Context, loop: Loop, state: ArenaSlot, when: Node, why: Node, step: int = 0) -> None:
     builder, site = c.builder, c.sites.add(Site("loop", loop.position))
     iterations = state.load("i64", builder.zero, builder.true)
     builder.effect("report", "void", when, why, iterations, builder.const("i64", step), detail=site)
     builder.effect("stop", "void", when, detail=Stop.ENDLESS)
 
 
-def _fingerprint_write(c: Context, write: Node, state: Place) -> None:
+def _fingerprint_write(c: Context, write: Node, state: ArenaSlot) -> None:
     access, (index, guard, value) = write.detail, write.args
     guard &= _is_watched(c, state)
     old = c.builder.effect("peek", value.type, index, guard, detail=access)

@@ -8,7 +8,7 @@ import numpy as np
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Span
 from spvdbg.devices.outcome import Footprint
-from spvdbg.devices.reference.arena import Place
+from spvdbg.devices.reference.arena import ArenaSlot
 from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.ir import Node
 
@@ -39,7 +39,7 @@ class Footprints(Accesses):
             return
         shadow = self._arena.external(_field(region.slot, node.op == "write", access.atomic))
         for offset in range(access.offset, access.offset + size, region.granule):
-            cell = Place(shadow, access.stride // region.granule, offset // region.granule)
+            cell = ArenaSlot(shadow, access.stride // region.granule, offset // region.granule)
             cell.store(index, guard, self._builder.const("i8", 1))
 
 

@@ -3,7 +3,7 @@
 They carry no taints and keep no stamps. At anything that the full checks might have to report, they give up.
 """
 
-from spvdbg.devices.reference.arena import Arena, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot
 from spvdbg.devices.reference.checking import races
 from spvdbg.devices.reference.checking.accesses import Accesses
 from spvdbg.devices.reference.checking.spans import Extent, reads_in_bulk
@@ -27,7 +27,7 @@ class Screening(Accesses):
         bulky = {each.detail.region for each in self._in_bulk}
         self._spans = {each: Extent(c.builder, arena, each) for each in c.regions.values() if each in bulky}
         self._user_bits = c.interface.invocations.bit_length()
-        self._doubt = Place(arena.reserve(4, fill=0, per_lane=True))
+        self._doubt = ArenaSlot(arena.reserve(4, fill=0, per_lane=True))
 
     def rewrite(self) -> None:
         super().rewrite()
@@ -71,7 +71,7 @@ class Screening(Accesses):
     def _on_sink(self, _: Node) -> None:
         """No undefined value gets this far."""
 
-    def _claim_cell(self, cell: Place, index: Node, guard: Node) -> None:
+    def _claim_cell(self, cell: ArenaSlot, index: Node, guard: Node) -> None:
         c = self._context
         if "buffer" in c.plan.racing:
             return
@@ -79,7 +79,7 @@ class Screening(Accesses):
         self._take(cell, index, guard, owner)
         self._give_up(self._was_overwritten(cell, index, guard, owner))
 
-    def _was_overwritten(self, cell: Place, index: Node, guard: Node, stored: Node) -> Node:
+    def _was_overwritten(self, cell: ArenaSlot, index: Node, guard: Node, stored: Node) -> Node:
         """By another lane of the same vector."""
         return guard & cell.load("i32", index, guard).ne(stored)
 

@@ -6,7 +6,7 @@ take many times as long as the kernel.
 
 from collections.abc import Collection
 
-from spvdbg.devices.reference.arena import Arena, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot
 from spvdbg.devices.reference.ir import Builder, Node
 from spvdbg.devices.reference.plan import Region
 
@@ -39,8 +39,8 @@ class Extent:
 
     def __init__(self, builder: Builder, arena: Arena, region: Region) -> None:
         self._builder, self._size = builder, region.size
-        self._own = [Place(arena.reserve(4, fill=0, per_lane=True)) for _ in range(_PERIOD)]
-        self._workgroup = [Place(arena.reserve(4)) for _ in range(_PERIOD + 1)]
+        self._own = [ArenaSlot(arena.reserve(4, fill=0, per_lane=True)) for _ in range(_PERIOD)]
+        self._workgroup = [ArenaSlot(arena.reserve(4)) for _ in range(_PERIOD + 1)]
 
     def cover(self, access: Node, size: int, counters: Collection[Node] = ()) -> None:
         index, guard, *_ = access.args
@@ -62,8 +62,8 @@ class Extent:
         read_up, read_down, written_up, written_down = reaches
         return (read_up + written_down > self._size) & (written_up + read_down > self._size)
 
-    def _load(self, place: Place) -> Node:
+    def _load(self, place: ArenaSlot) -> Node:
         return place.load("i32", self._builder.zero, self._builder.true)
 
-    def _store(self, place: Place, value: Node) -> None:
+    def _store(self, place: ArenaSlot, value: Node) -> None:
         place.store(self._builder.zero, self._builder.true, value)

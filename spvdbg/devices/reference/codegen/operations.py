@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from spvdbg.devices.reference.arena import Arena, Memory, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot, Memory
 from spvdbg.devices.reference.codegen.divergence import Divergence
 from spvdbg.devices.reference.codegen.writer import Writer
 from spvdbg.devices.reference.ir import Node
@@ -126,7 +126,7 @@ class Operations:
         return self._out.value(f"and {self._out.mask_type} {self.mask}, {self._use(guard, True)}")
 
     def _is_scattered(self, node: Node, wide: bool) -> bool:
-        place: Place = node.detail
+        place: ArenaSlot = node.detail
         return wide and not (place.memory.lane_bytes and self._varying.isdisjoint(node.args[:2]))
 
     def _first_of_row(self, node: Node, size: int) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from spvdbg.devices.reference.arena import Arena, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot
 from spvdbg.devices.reference.errors.branches import flatten_branches, span_of
 from spvdbg.devices.reference.errors.error import (
     OPEN,
@@ -63,7 +63,7 @@ class _Carrier:
         self._decided = {block: self._buffers_after(block) for block in builder.blocks if self._is_in_doubt(block)}
         strays = any(e.detail.region.kind != "buffer" and not self._needed.isdisjoint(e.args[:2]) for e in writes)
         is_shared = any(each.op == "wait" for each in nodes)
-        self._doubt = Place(arena.reserve(8, fill=0, per_lane=not is_shared)) if self._decided or strays else None
+        self._doubt = ArenaSlot(arena.reserve(8, fill=0, per_lane=not is_shared)) if self._decided or strays else None
         """The origins of a likely and of a possible flip that couldn't be bounded. All that is stored later is open."""
         self.not_carried: set[int] = set()
 

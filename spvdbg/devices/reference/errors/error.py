@@ -140,7 +140,7 @@ class Origins:
         likely, worst = (reduce(plus, [each[figure] for each in some]) for figure in (0, 1))
         origin = highest(each.origin for each in some)
         if self.finds_culprits and len(some) > 1:
-            largest = reduce(lambda a, b: b.or_else(b.likely > a.likely, a), some)
+            largest = reduce(lambda a, b: b.or_else(_permitted_squared(b) > _permitted_squared(a), a), some)
             origin = (cause_of(origin) < Cause.NO_BOUND).choose(largest.origin, origin)
         return Error(likely, worst, origin, self._builder.zero)
 
@@ -149,6 +149,11 @@ class Origins:
         zero = self._builder.const("double", 0)
         worst = when.choose(OPEN, zero)
         return Error(worst if likely else zero, worst, when.choose(self.of(cause), 0), self._builder.zero)
+
+
+def _permitted_squared(error: Error) -> Node:
+    """One rounding's margin reaches far past its worst case, and would make it outweigh a function's error."""
+    return lesser(error.likely, squared(error.worst))
 
 
 def in_steps(size: Node, error: Node, format_: Format) -> Node:

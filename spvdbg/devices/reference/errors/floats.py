@@ -1,6 +1,7 @@
 """How an operation on floats passes its operands' errors on, and what it adds of its own."""
 
 import math
+import re
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from spvdbg.precision.stored import FORMAT_NUMBERS, FORMATS, Cause
 from spvdbg.spirv.module import Module
 
 _MOST_TERMS, _MOST_FACTORS = 8, 4
+_EXTREME = re.compile("[FN](Min|Max|Clamp)")
 _FINEST_STEP = 2.0**-8  # of the short numbers whose sums are taken to be exact in any order
 
 
@@ -85,6 +87,7 @@ class FloatRules:
         self._sums: dict[Node, _Sum] = {}
         self._factors: dict[Node, tuple[Node, ...]] = {}
         opcodes = {each.opcode for each in module.instructions}
+        self._has_extremes = any(_EXTREME.search(each.operation) for each in module.instructions)
         modes = (each.operands[1:] for _, each in module.find("OpExecutionMode"))
         self._modes = {each for each in modes if opcodes.isdisjoint(bounds.EXEMPT_FROM.get(str(each[0]), ()))}
         self.of_marks: dict[str, Callable[..., Error]] = {
@@ -222,8 +225,21 @@ class FloatRules:
             own = own._replace(origin=flushes.choose(self._origins.of(Cause.DENORMALS), own.origin))
         if result in self._decisive:
             own = own.unless(self._is_exact(x, y) & _is_product(result, size_x, size_y, mark.width))
-        regrouped = self._regrouped(mark, result, x, y)
-        return self._origins.total(*passed, own, *regrouped, self._rare_overflow(mark, result, x, y))
+        regrouped, shrunk = self._regrouped(mark, result, x, y), [*self._shrunk(x, y), *self._shrunk(y, x)]
+        return self._origins.total(*passed, own, *regrouped, *shrunk, self._rare_overflow(mark, result, x, y))
+
+    def _shrunk(self, x: Node, factor: Node, *, divides: bool = False) -> list[Error]:
+        """An infinity may be the largest number on another driver, and its factor 0. The product may then be small.
+
+        Only a minimum or a maximum needs to be told, since all else takes an inexact infinity to be open.
+        """
+        if not self._has_extremes:
+            return []
+        size = magnitude(factor)
+        may_shrink = is_some(self._error_of(x).worst) & (size > 1 if divides else size < 1)
+        if not divides:
+            may_shrink |= size <= self._flushed(factor).worst
+        return [self._origins.open(~is_finite(x) & may_shrink, Cause.OVERFLOW, likely=False)]
 
     def _regrouped(self, mark: Mark, result: Node, x: Node, y: Node) -> list[Error]:
         """Two factors that a compiler multiplies first may overflow or underflow."""
@@ -266,7 +282,8 @@ class FloatRules:
             own = own.unless(is_power & self._is_exact(x, y) & _is_product(x, size, divisor, mark.width))
         # The reciprocal may be flushed, or the divisor be an overflow that another driver doesn't have.
         lost = self._own(magnitude(x) * tiny, bounds.JUMP_MARGIN, Cause.DENORMALS).unless(~(divisor > 1 / tiny))
-        return self._origins.total(*passed, own, lost, self._overflow(result, x, y).unless(y.eq(0)))
+        overflow = self._overflow(result, x, y).unless(y.eq(0))
+        return self._origins.total(*passed, own, lost, overflow, *self._shrunk(x, y, divides=True))
 
     def _function(self, mark: Mark, result: Node, x: Node) -> Error:
         passed = self._moved(x, lambda error: _MOVES[mark.name](error, as_double(x), magnitude(result)))
@@ -419,6 +436,8 @@ def extreme(origins: Origins, result: Node, *operands: tuple[Node, Error]) -> Er
     for value, error in (each for each in operands if not each[1].is_exact):
         apart = gap(value, result)
         reach = error.mapped(lambda each: (apart < each).choose(each - apart, 0))  # noqa: B023 (used at once)
+        may_be_finite = ~(error.worst < OPEN) & (cause_of(error.origin) >= Cause.FORMULA_OVERFLOW)
+        reach = reach._replace(worst=may_be_finite.choose(OPEN, reach.worst))
         parts.append(reach._replace(origin=is_some(reach.worst).choose(error.origin, 0)))
     if len(parts) < 2:
         return parts[0] if parts else Error.none(result.builder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from spvdbg.devices.reference.arena import Arena, Memory, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot, Memory
 from spvdbg.devices.reference.errors.error import OPEN, Error, as_bits, cause_of, from_bits
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.plan import Access, Region
@@ -22,7 +22,7 @@ class Shadows:
         self._arena, self._finds_culprits = arena, finds_culprits
         self._memories: dict[tuple[Region, str], Memory] = {}
 
-    def _place(self, access: Access, part: str, scale: Callable[[int], int]) -> Place:
+    def _place(self, access: Access, part: str, scale: Callable[[int], int]) -> ArenaSlot:
         region = access.region
         if (region, part) not in self._memories:
             self._memories[region, part] = (
@@ -32,12 +32,12 @@ class Shadows:
                     scale(region.cells * region.granule), fill=0, per_lane=region.kind == "private"
                 )
             )
-        return Place(self._memories[region, part], scale(access.stride), scale(access.offset))
+        return ArenaSlot(self._memories[region, part], scale(access.stride), scale(access.offset))
 
-    def _cell(self, access: Access, part: str, cell_bytes: int) -> Place:
+    def _cell(self, access: Access, part: str, cell_bytes: int) -> ArenaSlot:
         return self._place(access, part, lambda count: count // access.region.granule * cell_bytes)
 
-    def _plane(self, access: Access, part: str) -> Place:
+    def _plane(self, access: Access, part: str) -> ArenaSlot:
         return self._place(access, part, lambda count: count * (ORIGIN_BYTES if part == "origins" else 1))
 
     def load(self, access: Access, index: Node, guard: Node, like: Node) -> Error:
@@ -79,5 +79,5 @@ class Shadows:
 
     def stray(self, region: Region, field: str, when: Node, origin: Node) -> None:
         if not when.is_always(0):
-            place = Place(self._arena.external(f"strays{region.slot}"), 4, 4 * STRAY_FIELDS.index(field))
+            place = ArenaSlot(self._arena.external(f"strays{region.slot}"), 4, 4 * STRAY_FIELDS.index(field))
             place.store(when.builder.zero, when, origin)

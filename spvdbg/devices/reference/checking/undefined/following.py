@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import reduce
 
-from spvdbg.devices.reference.arena import Arena, Place
+from spvdbg.devices.reference.arena import Arena, ArenaSlot
 from spvdbg.devices.reference.checking.accesses import Accesses, call, report
 from spvdbg.devices.reference.checking.undefined import bits, taint
 from spvdbg.devices.reference.checking.undefined.detours import Reach, detour_from, elements_of
@@ -156,11 +156,11 @@ class Following(Accesses):
         if region in self._in_part:
             self._stored_bits(access).store(index, guard, self._undefined_bits(value))
 
-    def _taint_cells(self, access: Access, value: Node) -> list[Place]:
+    def _taint_cells(self, access: Access, value: Node) -> list[ArenaSlot]:
         return self._cells(access, value.bits // 8, "taints", 8, fill=0 if access.region.starts_defined else 0xFF)
 
-    def _stored_bits(self, access: Access) -> Place:
-        return Place(self._memory(access.region, "bits", access.region.size, None), access.stride, access.offset)
+    def _stored_bits(self, access: Access) -> ArenaSlot:
+        return ArenaSlot(self._memory(access.region, "bits", access.region.size, None), access.stride, access.offset)
 
     def _renew(self, region: Region) -> None:
         if region in self._shadowed:
