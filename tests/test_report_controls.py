@@ -17,6 +17,7 @@ from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
 from spvdbg.report.wording import fixed_diffs
+from spvdbg.spirv.debug.strip import stripped
 from spvdbg.spirv.diff.changes import diff
 from tests.reports import gemm_diagnosis, long_model
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg_json, unwritten
@@ -145,13 +146,14 @@ def test_a_plus_line_shows_the_new_definition(visit):
         assert page.inner_text("h1 + p").startswith("Instructions: 1 changed")
 
 
-def test_the_diff_is_of_the_very_shader_that_is_mended(reference):
+def test_the_diff_is_of_the_very_shader_that_is_fixed(reference):
     shader = glsl("""layout(local_size_x = 8) in; layout(binding = 0) buffer Y { float y[]; }; shared float tile[6];
         void main() { uint i = gl_LocalInvocationIndex; tile[i] = i; barrier(); y[i] = tile[7 - i]; }""")
     case = one_launch(shader, 1, {"y": unwritten("float32", 8)}, {"y": np.arange(8, dtype="f4")[::-1]})
     found = spvdbg.bisect(case, reference)
     ((_, shown),) = fixed_diffs(found, 1)
-    assert sorted(str(row.new) for row in shown.rows if row.new) == sorted(map(str, found.mended_shader.instructions))
+    fixed = stripped(found.mended_shader)
+    assert sorted(str(row.new) for row in shown.rows if row.new) == sorted(map(str, fixed.instructions))
 
 
 @pytest.mark.parametrize("verdict", get_args(Verdict))

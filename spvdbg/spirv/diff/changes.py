@@ -78,7 +78,10 @@ def diff(a: Module, b: Module) -> Diff:
 
 
 def literal_diff(a: Module, b: Module) -> Diff:
-    """For a module and an edit of it, which has kept its ids. Applying the rows to the one gives the other."""
+    """For a module and an edit of it, which has kept its ids. Applying the rows to the one gives the other.
+
+    Debug information is left out.
+    """
     rows = []
     in_a, in_b = _without_debug_information(a), _without_debug_information(b)
     matcher = SequenceMatcher(None, [a.instructions[at] for at in in_a], [b.instructions[at] for at in in_b], False)
