@@ -51,17 +51,22 @@ def next_step_here(diagnosis: Diagnosis) -> Advice:
 
 def live_step(diagnosis: Diagnosis, case: str, fixed: Path) -> Advice | None:
     """For a recording, if the fix is all in the shader."""
-    original, mended, index = diagnosis.case, diagnosis.mended, diagnosis.index
-    if not original.recording or mended is None or index is None or len(mended.launches) != len(original.launches):
+    original, fixed_case, index = diagnosis.case, diagnosis.mended, diagnosis.index
+    if (
+        not original.recording
+        or fixed_case is None
+        or index is None
+        or len(fixed_case.launches) != len(original.launches)
+    ):
         return None
-    old, new = original.launches[index], mended.launches[index]
-    sizes = [[side.buffers[name].nbytes for name in side.launches[index].buffers] for side in (original, mended)]
+    old, new = original.launches[index], fixed_case.launches[index]
+    sizes = [[side.buffers[name].nbytes for name in side.launches[index].buffers] for side in (original, fixed_case)]
     has_same_host = (
-        replace(old, shader=new.shader) == new and original.enabled == mended.enabled and sizes[0] == sizes[1]
+        replace(old, shader=new.shader) == new and original.enabled == fixed_case.enabled and sizes[0] == sizes[1]
     )
     if old.shader == new.shader or not has_same_host:
         return None
-    file = fixed / shader_files(mended)[new.shader]
+    file = fixed / shader_files(fixed_case)[new.shader]
     command = "spvdbg", "apply", case, str(file), "--launch", str(diagnosis.launch), "--", "PROGRAM"
     return Advice("Run the program itself with the fixed shader.", command)
 
