@@ -202,6 +202,14 @@ def test_lost_precision_comes_after_any_other_cause(beside):
     )
 
 
+def test_a_narrowed_kernel_that_overflows_later_is_an_overflow(beside):
+    head = "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require"
+    halves = kernel("float16_t h = float16_t(x[i]) * float16_t(s); v = float(h * float16_t(s)) + w[i];", head)
+    good = GOOD.with_steps([GOOD.launches[0], replace(GOOD.launches[0], push_constants=scalars(999))])
+    good = good.with_shader(good.launches[0].shader, kernel("v = x[i] * s * s + w[i];"))
+    assert answer(beside(good.with_shader(good.launches[0].shader, halves), good)) == ("overflow", 1)
+
+
 def test_a_fault_that_the_good_run_has_too_is_not_the_answer(beside):
     racing = kernel(f"{SCALE} last = i; if (last > 99) v = 0;", "shared uint last;")
     good, bad = (

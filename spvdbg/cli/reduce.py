@@ -1,6 +1,7 @@
 """`spvdbg reduce`."""
 
 import argparse
+import logging
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from spvdbg.case.model import Case
 
 _SECONDS_BETWEEN_SAVES = 2.0
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,8 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
     check_apart(folder, arguments.case)
     check_free(folder, [*CASE_FILES, *shader_files(case).values()])
     if arguments.launch is not None or (case.recording and len(case.launches) > 1):
+        if arguments.jobs:
+            log.warning("--jobs is not used: a recording is first cut down to one launch. Reduce that again.")
         return _cut(arguments, case, folder, device, reference)
     best, finished, saved_at = None, False, float("-inf")
     try:

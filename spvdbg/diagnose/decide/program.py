@@ -187,6 +187,8 @@ def _beside_the_good(everything: Sequence[Placed], survey: Survey, evidence: Evi
         standing, flagged, conclusion = each.standing, each.flagged, each.conclusion
         if isinstance(flagged, Unlike) and flagged.why is Why.LESS_PRECISE:  # It may be meant, as with other settings.
             standing = max(standing, Standing.TOLERANCE)
+        elif isinstance(flagged, Unlike) and _overflows_once_narrowed(flagged, survey):
+            standing = Standing.ALSO_SEEN
         elif flagged and flagged in survey.shared and conclusion.verdict != "pass":
             # If it gives another result here, it may yet be why only this run is wrong.
             standing = max(standing, Standing.SHARED if survey.shared[flagged] else Standing.TOLERANCE)
@@ -202,6 +204,15 @@ def _beside_the_good(everything: Sequence[Placed], survey: Survey, evidence: Evi
     if min((each.standing for each in found), default=None) is Standing.SHARED:
         found.append(Placed(of_shared_faults(), Standing.UNKNOWN, evidence.case, evidence.device))
     return found
+
+
+def _overflows_once_narrowed(flagged: Unlike, survey: Survey) -> bool:
+    """Then the overflow says more than that the result differs."""
+    is_narrowed = any(
+        each.why is Why.LESS_PRECISE and each.launch.shader == flagged.launch.shader for each in survey.of_kind(Unlike)
+    )
+    overflows = (each for each in survey.of_kind(NonFinite) if each.made_by == "overflow")
+    return is_narrowed and any(each.place == flagged.place for each in overflows)
 
 
 def _with_pass(placed: Placed, search: PassSearch | None) -> Placed:
