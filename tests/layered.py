@@ -93,6 +93,10 @@ def program(layers, reuses_buffers=False, seed=0):
             current = launch(unary("v / (1 + abs(v))"), (current,))
         if layer.is_copied and index + 1 < len(layers):
             current = launch(unary("v"), (current,))
+    if reuses_buffers:  # The host looks for the result where it always has.
+        current = f"values{len(launches) - 1}"
+        buffers[current] = Buffer.of(np.zeros(SIZE, "f4"))
+        launches[-1] = replace(launches[-1], bindings=(*launches[-1].bindings[:-1], current))
     return Case(buffers, tuple(launches)), firsts
 
 

@@ -144,6 +144,11 @@ def test_a_result_that_is_written_astray_is_the_writers_fault(beside):
     assert answer(found) == ("invalid-launch", 3) and "launch 4 reads this result" in found.evidence[0]
 
 
+def test_a_last_result_that_is_put_elsewhere_is_no_pass(beside):
+    found = beside(GOOD.with_launch(7, bindings=("values6", "values0")))
+    assert answer(found) == ("unknown", None) and found.coverage.unchecked == 1
+
+
 def test_a_fill_that_is_left_out(beside):
     adding = replace(
         GOOD.launches[2], shader=kernel(f"{SCALE} v += y[i];"), bindings=("values1", "weights1", "values0")

@@ -20,6 +20,8 @@ from spvdbg.comparison.playback import recorded_device
 from spvdbg.comparison.run import Run, recorded_run, run_on
 from spvdbg.devices.device import Reference
 
+_MOVED = "it puts its result somewhere else than in the good run, and where the host looks for it can't be seen"
+
 
 @dataclass(frozen=True)
 class GoodRun:
@@ -37,6 +39,7 @@ class GoodRun:
                     yield from of_pair(walk, pair) if pair and (pair.ports or not pair.changes) else of_gap(walk)
                 except Undecided as why:
                     yield from give_up(walk, f"it can't be compared with the good run: {why}")
+        yield from (walk.said(each, _MOVED) for each in walk.correspondence.moved_results())
 
 
 def _with_partner(walk: JointWalk, pair: LaunchPair) -> Compared:

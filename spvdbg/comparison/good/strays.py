@@ -15,6 +15,7 @@ from spvdbg.case.compare import Mask
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite
 from spvdbg.comparison.footprints import Marking
+from spvdbg.comparison.good.blocks import is_result
 from spvdbg.comparison.good.changes import Port, ports
 from spvdbg.comparison.good.line_up import LaunchBlock
 from spvdbg.comparison.good.sides import Side, Twin
@@ -124,6 +125,17 @@ class Correspondence:
             if is_source and self._usualness(port) < self._usualness(stray.port):
                 return writer, port
         return None
+
+    def moved_results(self) -> list[int]:
+        """Where the two runs bind all else alike: the launches that put a result for the host somewhere else."""
+        moved = []
+        for theirs, ours in self._partners.items():
+            for port in ports(self._bad.launches[ours], self._good.launches[theirs]):
+                if self._bad.span(port.buffer)[:2] != self._good.span(port.good_buffer)[:2]:
+                    if not (port.is_written and is_result(self._good, theirs, port.good_buffer)):
+                        return []
+                    moved.append(ours)
+        return moved
 
     def _usualness(self, port: Port) -> tuple[int, int, bool]:
         ours, theirs = self._bad.span(port.buffer), self._good.span(port.good_buffer)
