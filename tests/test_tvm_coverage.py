@@ -4,6 +4,7 @@ Each broken pass leaves a kernel that the stand-in has recorded, so these need n
 """
 
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,6 +156,16 @@ def test_a_good_build_is_compared_with_every_launch():
 def printed(monkeypatch, capsys):
     monkeypatch.setattr("spvdbg.tvm.pytest_plugin.uncaptured", nullcontext)
     return lambda: " ".join(capsys.readouterr().err.split())
+
+
+def test_an_accepted_finding_is_only_a_warning():
+    def overruns():
+        build(kernels.overrun())(on_device(random_rows()[0]), on_device(random_rows()[0]))
+
+    assert failure_of(overruns, check=True)[1]["verdict"] == "undefined-behaviour"
+    Path("spvdbg.toml").write_text('[[accept]]\nkind = "out-of-bounds"\nkernel = "*"\nreason = "It is padded."')
+    with pytest.warns(UserWarning, match="It is padded"):
+        spvdbg.debug(check=True)(overruns)()
 
 
 def test_ctrl_c_in_the_survey_prints_what_is_known(monkeypatch, printed):

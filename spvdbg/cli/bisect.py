@@ -68,6 +68,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.model import Case
         from spvdbg.case.npz import read_arrays
         from spvdbg.case.reader import load_case
+        from spvdbg.diagnose.accepted import project_acceptances
         from spvdbg.diagnose.bisect import bisect
         from spvdbg.diagnose.diagnosis import Saving
         from spvdbg.diagnose.inquiry import Interrupted
@@ -95,6 +96,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 test=None if arguments.test is None else _words(arguments.test, "--test"),
                 repeats=arguments.repeats,
                 time_limit=arguments.time_limit,
+                accepted=project_acceptances(Path()) if case.recording else (),
                 reference=reference,
             )
             portable = case if arguments.observed else portable_case(diagnosis, case, device, reference)
@@ -113,7 +115,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     finally:  # a full disk must not cost the verdict
         print_diagnosis(diagnosis, arguments.json)
-    return int(diagnosis.verdict != "pass")
+    return int(diagnosis.fails)
 
 
 def _warn_if_unused(device: Device, case: "Case", arguments: argparse.Namespace) -> None:

@@ -52,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if diagnosis is None or not run.log.launch_count:
         raise SpvdbgError("Nothing was checked. Give a script that gets as far as launching a Vulkan kernel with TVM.")
     print_diagnosis(diagnosis, arguments.json)
-    return int(diagnosis.verdict != "pass" or run.error is not None)
+    return int(diagnosis.fails or run.error is not None)
 
 
 def _run_as_main(script: Path, words: list[str]) -> None:

@@ -22,6 +22,7 @@ from spvdbg.comparison.run import places_in, recorded_run
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference
 from spvdbg.devices.driver import is_same_device, using
+from spvdbg.diagnose.accepted import Acceptance
 from spvdbg.diagnose.decide.diagnosis import decide
 from spvdbg.diagnose.decide.good import OWED_TO_A_PASS
 from spvdbg.diagnose.decide.program import has_cause
@@ -52,6 +53,7 @@ def bisect(
     test: Sequence[str] | None = None,
     repeats: int | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
+    accepted: Sequence[Acceptance] = (),
     reference: Reference | None = None,
 ) -> Diagnosis:
     """Names the launch, the instruction and who is at fault. It writes nothing.
@@ -87,7 +89,8 @@ def bisect(
         local = device_for(case, local)
         here = local if is_same_device(local.info, ran_on) else None
         survey = Survey(reference, deadline, _to_compare_with(case, good, command, reference.judging(ran_on)))
-        inquiry = Inquiry(survey, Evidence(case, ran_on), here, reference, deadline, good_shader, repeats)
+        evidence = Evidence(case, ran_on, accepted=accepted)
+        inquiry = Inquiry(survey, evidence, here, reference, deadline, good_shader, repeats)
 
         def take() -> None:
             if case.recording:

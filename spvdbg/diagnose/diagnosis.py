@@ -112,6 +112,7 @@ class FaultyKernel:
     summary: str
     latent: bool = False
     lines: tuple[SourceLine, ...] = ()
+    is_accepted: bool = False
 
 
 @dataclass(frozen=True)
@@ -249,6 +250,13 @@ class Diagnosis(Displayed):
     overview: Overview = field(default=Overview(), repr=False)
     saving: Saving = field(default=Saving(), repr=False)
     cost: Cost = field(default=Cost(), repr=False)
+    is_accepted: bool = False
+    """Every launch was checked, and the project has accepted all that was found."""
+
+    @property
+    def fails(self) -> bool:
+        """Whether it should stop a build."""
+        return self.verdict != "pass" and not self.is_accepted
 
     @property
     def evidence(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from spvdbg.comparison.minimise import Answer
 from spvdbg.comparison.rerun import Rerun, Swaps
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo, Status
+from spvdbg.diagnose.accepted import Acceptance
 from spvdbg.diagnose.diagnosis import FaultyKernel, Probing
 from spvdbg.diagnose.examine.optimiser import PassSearch
 from spvdbg.diagnose.examine.stages.search import StageSearch
@@ -387,6 +388,7 @@ class Evidence:
     """The whole recording, if it misses those values and no launch shows why."""
     remarks: list[Note] = field(default_factory=list)
     """On what the user gave, and that could not be used."""
+    accepted: Sequence[Acceptance] = ()
     test: OfTest | None = None
     probing: Probing | None = None
     tries: list[Try] = field(default_factory=list)

@@ -27,6 +27,7 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "verdict": diagnosis.verdict,
         "summary": diagnosis.summary,
         "latent": diagnosis.latent,
+        "is_accepted": diagnosis.is_accepted,
         "launch": diagnosis.launch,
         "candidates": list(diagnosis.candidates),
         "coverage": diagnosis.coverage._asdict(),

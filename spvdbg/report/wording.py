@@ -29,7 +29,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def verdict(about: Diagnosis | FaultyKernel) -> str:
-    return f"{about.verdict} (latent)" if about.latent else about.verdict
+    said = tags(about)
+    return f"{about.verdict} ({', '.join(said)})" if said else about.verdict
+
+
+def tags(about: Diagnosis | FaultyKernel) -> list[str]:
+    return [word for word, applies in (("latent", about.latent), ("accepted", about.is_accepted)) if applies]
 
 
 def place(diagnosis: Diagnosis) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from spvdbg.case.names import kernel_name
 from spvdbg.comparison.fix import ids_at
 from spvdbg.comparison.good.by_run import GoodRun
 from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
+from spvdbg.diagnose.accepted import Acceptance
 from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
 from spvdbg.diagnose.decide.program import Placed, Standing, conclusions
 from spvdbg.diagnose.decide.test import of_failed_test
@@ -31,11 +33,16 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     best = best or next((each for each in everything if each.standing is Standing.FAULTLESS and not each.places), None)
     best = best or Placed(_faultless(survey, evidence), Standing.FAULTLESS, evidence.case, evidence.device)
     found, test = _within_coverage(best.conclusion, marks, survey, evidence), evidence.test
+    is_whole_but_for_faults = not ({"unchecked", "unexplained"} & set(marks.values()) or survey.is_cut_short)
+    is_accepted = best.acceptance is not None and is_whole_but_for_faults and not evidence.stopped
+    if best.acceptance and not is_accepted:
+        found = Conclusion("unknown", "Only accepted findings were seen, but not every launch could be checked.")
     has_no_launch = not (marks or survey.is_cut_short or evidence.stopped or (test and test.search))
     if test and test.failure and (found.verdict == "pass" or has_no_launch):
         found = of_failed_test(best.conclusion if marks else Conclusion("pass", ""), bool(marks))
     later = test.proof.others if test and test.proof else ()
     facts = *_with_special_values(found.facts, evidence), *_limits(best, marks, survey, evidence)
+    facts += tuple(_accepted(everything))
     return Diagnosis(
         found.verdict,
         found.summary,
@@ -50,6 +57,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
         Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
         AlsoSeen(_faulty_kernels([best, *everything], later), found.other_violations, found.other_findings),
         Overview(survey.launches),
+        is_accepted=is_accepted,
     )
 
 
@@ -129,6 +137,15 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
         yield from map(Note, recording.remarks)
 
 
+def _accepted(everything: Sequence[Placed]) -> Iterator[Note]:
+    first: dict[tuple[str, Acceptance], int] = {}
+    for each in everything:
+        if each.acceptance and (index := each.conclusion.launch) is not None:
+            first.setdefault((kernel_name(each.case.launches[index]), each.acceptance), each.number(index))
+    for (kernel, acceptance), number in first.items():
+        yield Note(f"Accepted: {acceptance.kind} in {kernel}, from launch {number}. {as_sentence(acceptance.reason)}")
+
+
 def _location(found: Conclusion, about: Placed) -> Location | None:
     if found.launch is None:
         return None
@@ -155,7 +172,8 @@ def _faulty_kernels(everything: Sequence[Placed], later: Sequence[FaultyKernel])
             launch = each.case.launches[found.launch]
             place = each.places[found.launch] if each.places else Place(found.launch)
             lines = lines_of(launch.shader).of(found.positions)
-            kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent, lines)
+            is_accepted = each.acceptance is not None
+            kernel = FaultyKernel(launch.entry, place, found.verdict, found.summary, found.latent, lines, is_accepted)
             first.setdefault(launch.shader, kernel)
     known = {each.entry for each in first.values()}
     others = {each.entry: each for each in reversed(later) if each.entry not in known}

@@ -1,10 +1,11 @@
 """Every conclusion that the evidence allows about a program, in the order in which they are to be believed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name
 from spvdbg.comparison.good.unlike import Unlike, Why
 from spvdbg.comparison.hazard_wording import described
 from spvdbg.comparison.hazards import Hazard
@@ -13,6 +14,7 @@ from spvdbg.comparison.playback import cut
 from spvdbg.comparison.run import Place, places_in
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.diagnose.accepted import Acceptance, covering
 from spvdbg.diagnose.decide.case import conclude
 from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
 from spvdbg.diagnose.decide.good import OWED_TO_A_PASS, of_shared_faults, of_unlike, with_pass
@@ -41,8 +43,9 @@ class Standing(IntEnum):
     UNKNOWN = 5
     SHARED = 6
     """The good run has it too, and with the same result."""
-    FAULTLESS = 7
-    ALSO_SEEN = 8
+    ACCEPTED = 7
+    FAULTLESS = 8
+    ALSO_SEEN = 9
     """Examining the whole case has weighed it already."""
 
 
@@ -59,6 +62,7 @@ class Placed:
     flagged: Flagged | None = None
     is_examined: bool = True
     hazard: Hazard | None = None
+    acceptance: Acceptance | None = None
 
     def number(self, index: int) -> int:
         return self.places[index].launch if self.places else index
@@ -76,6 +80,7 @@ def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
     found += _of_test(evidence.test, survey, evidence) if evidence.test else []
     found += [_of_replay(evidence.replayed)] if evidence.replayed else []
     found = _beside_the_good(found, survey, evidence) if survey.good else found
+    found = [_with_acceptance(each, evidence) for each in found] if evidence.accepted else found
     return sorted((_with_pass(each, evidence.passes) for each in found), key=lambda each: each.order)
 
 
@@ -213,6 +218,23 @@ def _overflows_once_narrowed(flagged: Unlike, survey: Survey) -> bool:
     )
     overflows = (each for each in survey.of_kind(NonFinite) if each.made_by == "overflow")
     return is_narrowed and any(each.place == flagged.place for each in overflows)
+
+
+def _with_acceptance(placed: Placed, evidence: Evidence) -> Placed:
+    """Where something has failed, an accepted finding may be why, so it keeps its standing."""
+    found, flagged = placed.conclusion, placed.flagged
+    has_failed = (evidence.test and evidence.test.failure) or (evidence.as_recorded and not evidence.as_recorded.passed)
+    # Only the first infinity that matters is looked for, so accepting that would hide the others.
+    if has_failed or not found.is_fault or found.launch is None or isinstance(flagged, NonFinite | Unlike):
+        return placed
+    faults: list[Collection[str]] = [[found.verdict]]
+    if isinstance(flagged, Flawed):
+        faults = [[each.verdict] for each in flagged.violations]
+        faults += [["undefined-behaviour", each.kind] for each in flagged.findings]
+    acceptance = covering(evidence.accepted, kernel_name(placed.case.launches[found.launch]), faults)
+    return (
+        replace(placed, standing=Standing.ACCEPTED, is_examined=True, acceptance=acceptance) if acceptance else placed
+    )
 
 
 def _with_pass(placed: Placed, search: PassSearch | None) -> Placed:

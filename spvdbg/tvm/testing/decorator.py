@@ -132,7 +132,7 @@ def wrap(test: Test, options: Options) -> Test:
                 listener(diagnosis)
         if run.error:
             raise run.error
-        if diagnosis and diagnosis.verdict == "unknown" and not diagnosis.also_seen.kernels:
+        if diagnosis and _is_only_a_warning(diagnosis):
             if run.log.launch_count:
                 warnings.warn(f"spvdbg: {_as_text(diagnosis)}", stacklevel=2)
         elif diagnosis and diagnosis.verdict != "pass":
@@ -143,6 +143,11 @@ def wrap(test: Test, options: Options) -> Test:
 
     debugged.spvdbg_options = options  # type: ignore[attr-defined]
     return cast(Test, debugged)
+
+
+def _is_only_a_warning(diagnosis: "Diagnosis") -> bool:
+    has_new_fault = not all(each.is_accepted for each in diagnosis.also_seen.kernels)
+    return diagnosis.is_accepted or (diagnosis.verdict == "unknown" and not has_new_fault)
 
 
 def install_hooks() -> Exception | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
@@ -9,6 +10,7 @@ from spvdbg.comparison.marks import NonFinite
 from spvdbg.comparison.rerun import swaps_between
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
+from spvdbg.diagnose.accepted import project_acceptances
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.examine.reruns import search_by_rerunning
@@ -46,6 +48,7 @@ class Explainer:
         reference = shared_reference()  # Both workers start while the test runs again.
         device = test.device_of(first.log.launches[-1]) if first.log.launches else None
         evidence = Evidence(Case({}, ()), device.info if device else _UNSEEN_DEVICE, test=self._seen)
+        evidence.accepted = project_acceptances(Path())
         self._inquiry = Inquiry(Survey(reference), evidence, device, reference, test.deadline, test.good_shader)
 
     def explain(self) -> Explanation:
