@@ -92,7 +92,7 @@ def test_rounding_that_adds_up_over_many_launches_takes_few_runs(lavapipe, refer
     launches = tuple(Launch(shader, "main", (1, 1, 1), tuple("ba" if at % 2 else "ab")) for at in range(200))
     case = Case({"a": zeros(32), "b": zeros(32)}, launches, {"a": np.full(32, 20, "f4")}, rtol=1e-7)
     found = spvdbg.bisect(case, lavapipe, reference=reference)
-    assert found.verdict == "permitted-difference" and found.cost.runs <= 7
+    assert found.verdict == "permitted-difference" and found.cost.runs <= 6
 
 
 def test_the_pass_for_footprints_grades_nothing():

@@ -196,8 +196,11 @@ class Comparer:
         if permission in BOUNDED and (tolerance := permitted.safe_tolerance(case.expected, self._outcome.buffers)):
             fix = self._start.then(launch, [Edit("tolerance", "allow rtol {:g} and atol {:g}".format(*tolerance))])
             fix = replace(fix, fixed=replace(case, rtol=tolerance[0], atol=tolerance[1]))
-            self._judge.trust_steadiness()
-            return replace(found, tolerance=tolerance, fix=fix if fix.answer(self._judge) == "passes" else None)
+            if self._judge.is_unsteady:
+                passes = fix.answer(self._judge) == "passes"
+            else:  # A tolerance changes nothing that the device does, so the result at hand will do.
+                passes = compare_with_expected(fix.fixed, self._outcome).passed
+            return replace(found, tolerance=tolerance, fix=fix if passes else None)
         element = Element(buffer, int(wrong[buffer].argmax())).among(case, case.launches[launch].writes)
         if element and not self._start.edits:
             with suppress(SpvdbgError):
