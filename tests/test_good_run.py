@@ -9,7 +9,7 @@ import pytest
 import spvdbg
 from spvdbg.case.buffers import Buffer
 from spvdbg.case.model import Case
-from spvdbg.case.steps import Fill, Launch
+from spvdbg.case.steps import Copy, Fill, Launch
 from spvdbg.spirv.module import Module
 from spvdbg.toolchain.programs import call
 from spvdbg.trace.against_good import trace_mismatch
@@ -78,6 +78,18 @@ def test_a_harmless_change_of_several_parts_in_the_same_shader_is_left_out(besid
     bad = kernel("float sum = 9; for (uint k = 1; k < 4; k++) sum += x[k]; float share = 1 / sum; v = w[i] * share;")
     found = beside(*(GOOD.with_launch(0, shader=each) for each in (bad, good)))
     assert (len(found.repair.edits), operations(found)) == (1, ["OpStore"])
+
+
+def test_a_result_that_is_copied_back_in_another_way_is_no_pass(beside):
+    def reading_back(**copy):
+        case = replace(GOOD, buffers={**GOOD.buffers, "staging": Buffer.of(np.zeros(SIZE, np.float32))})
+        return case.with_steps([*case.steps, Copy(case.launches[-1].writes[0], "staging", **copy)])
+
+    good = reading_back(size=64)
+    assert beside(good, good).verdict == "pass"
+    for bad in reading_back(size=60), reading_back(size=64, source_offset=4), GOOD:
+        found = beside(bad, good)
+        assert (found.verdict, found.coverage.unchecked) == ("unknown", 1)
 
 
 def test_of_two_changed_scalars_only_the_one_that_matters_is_named(beside):

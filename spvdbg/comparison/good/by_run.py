@@ -10,6 +10,7 @@ from spvdbg.comparison.good.line_up import lined_up
 from spvdbg.comparison.good.of_gap import give_up, of_gap
 from spvdbg.comparison.good.of_pair import of_pair
 from spvdbg.comparison.good.pairs import LaunchPair
+from spvdbg.comparison.good.readbacks import read_back_otherwise
 from spvdbg.comparison.good.sides import RunEnded, Side
 from spvdbg.comparison.good.unlike import Compared
 from spvdbg.comparison.good.walk import JointWalk
@@ -21,6 +22,7 @@ from spvdbg.comparison.run import Run, recorded_run, run_on
 from spvdbg.devices.device import Reference
 
 _MOVED = "it puts its result somewhere else than in the good run, and where the host looks for it can't be seen"
+_COPIED_OTHERWISE = "other bytes of its result are copied back to the host than in the good run, or to another place"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class GoodRun:
                 except Undecided as why:
                     yield from give_up(walk, f"it can't be compared with the good run: {why}")
         yield from (walk.said(each, _MOVED) for each in walk.correspondence.moved_results())
+        if case.recording and self.case.recording:  # A plain case is judged by its buffers, and reads nothing back.
+            yield from (walk.said(each, _COPIED_OTHERWISE) for each in read_back_otherwise(case, self.case))
 
 
 def _with_partner(walk: JointWalk, pair: LaunchPair) -> Compared:
