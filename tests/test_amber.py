@@ -8,8 +8,8 @@ import pytest
 from spvdbg.case.arrays import bits, numpy_dtype
 from spvdbg.case.reader import load_case
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.amber import amber_lines, check_exportable
-from spvdbg.report.amber_data import widening_shader
+from spvdbg.report.amber.data import widening_shader
+from spvdbg.report.amber.script import amber_lines, check_exportable
 from spvdbg.spirv.instruction import quote
 from spvdbg.spirv.reader import read_module
 from tests.support import SHADERS, glsl, one_launch, replaced, spvdbg, unwritten

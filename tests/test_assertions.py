@@ -9,7 +9,7 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.assertions import assertions_json, assertions_text
+from spvdbg.report.commands.assertions import assertions_json, assertions_text
 from spvdbg.trace.assertions import HEADER_WORDS, new_log, read_log, run_with_assertions, with_assertions
 from spvdbg.trace.assertions.log import CAPACITY, TOTAL_LOW
 from tests.support import SHADERS, glsl, one_launch, replaced, unwritten

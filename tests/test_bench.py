@@ -4,7 +4,7 @@ import pytest
 from spvdbg.case.compare import Comparison
 from spvdbg.case.writer import save_case
 from spvdbg.diagnose.bench import Bench, Timing, bench, median_interval
-from spvdbg.report.bench import write_bench
+from spvdbg.report.commands.bench import write_bench
 from spvdbg.report.terminal import Page
 from tests.reports import DEVICE
 from tests.support import SHADERS, glsl, one_launch, spvdbg, spvdbg_json, unwritten

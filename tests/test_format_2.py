@@ -13,8 +13,8 @@ import spvdbg
 from spvdbg.case.buffers import Address, Buffer, linked
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import Copy, Fill, HostWrite, Launch, View
-from spvdbg.report.amber import amber_lines, check_exportable
-from spvdbg.report.amber_bytes import moving_shader
+from spvdbg.report.amber.byte_moves import moving_shader
+from spvdbg.report.amber.script import amber_lines, check_exportable
 from tests import whole_programs
 from tests.miscompiler import Miscompiler, swapping
 from tests.planted.fault import floats, integers, kernel, mapping, rewritten

@@ -10,11 +10,11 @@ from spvdbg import Buffer, Case, Launch, bisect
 from spvdbg.case.buffers import linked
 from spvdbg.case.recording import HOST, HostAccess, InvalidTransfer, Recorded, Recording
 from spvdbg.case.steps import Barrier, Copy, Fill
-from spvdbg.comparison import hazards as finding
-from spvdbg.comparison.footprints import footprints
-from spvdbg.comparison.hazard_wording import described
-from spvdbg.comparison.hazards import hazards
-from spvdbg.comparison.playback import cut
+from spvdbg.comparison.recorded import hazards as finding
+from spvdbg.comparison.recorded.footprints import footprints
+from spvdbg.comparison.recorded.hazard_wording import described
+from spvdbg.comparison.recorded.hazards import hazards
+from spvdbg.comparison.recorded.playback import cut
 from spvdbg.rules.ordering.accesses import possible_accesses
 from spvdbg.rules.ordering.conflicts import conflicts, contested_steps
 from spvdbg.spirv.analysis.steering import is_steered_by_data

@@ -11,7 +11,7 @@ import pytest
 from layer.build import SOURCES, build, compiler_words, own_target
 from layer.make_table import hooked_names
 from spvdbg import bisect, limits, load_case
-from spvdbg.comparison.playback import as_recorded
+from spvdbg.comparison.recorded.playback import as_recorded
 from spvdbg.diagnose.run import run_case
 from spvdbg.record import program
 from spvdbg.record.environment import Selection, layer_environment

@@ -12,7 +12,7 @@ import pytest
 
 from spvdbg import SpvdbgError, bisect, load_case, save_case
 from spvdbg.case.steps import Barrier, Copy, Fill
-from spvdbg.comparison.playback import as_recorded
+from spvdbg.comparison.recorded.playback import as_recorded
 from spvdbg.diagnose.run import run_case
 from spvdbg.report.listing import decompiled_listings
 from spvdbg.report.markdown import as_markdown

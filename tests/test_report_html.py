@@ -8,9 +8,9 @@ from PIL import Image
 
 from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
-from spvdbg.report.heatmap import heat_map
 from spvdbg.report.html import diff_page, report_page
-from spvdbg.report.tiles import workgroup_starts
+from spvdbg.report.page.heatmap import heat_map
+from spvdbg.report.page.tiles import workgroup_starts
 from spvdbg.spirv.diff.changes import diff
 from spvdbg.spirv.module import Module
 from tests.reports import HOSTILE, gemm_diagnosis, long_model, long_timeline

@@ -14,7 +14,7 @@ from spvdbg import Buffer, Case, Launch, SpvdbgError, limits, load_case, save_ca
 from spvdbg.case.blobs import locate
 from spvdbg.case.buffers import linked
 from spvdbg.case.steps import Fill, HostWrite
-from spvdbg.comparison.playback import Playback
+from spvdbg.comparison.recorded.playback import Playback
 from spvdbg.devices import stepper
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import RunOptions

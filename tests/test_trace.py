@@ -7,7 +7,7 @@ import pytest
 
 from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
-from spvdbg.report.trace import trace_page
+from spvdbg.report.commands.trace import trace_page
 from spvdbg.trace import paging
 from spvdbg.trace.difference import first_difference
 from spvdbg.trace.recorder import TracePlan, recording_shader

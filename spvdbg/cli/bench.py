@@ -25,9 +25,9 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.reader import load_case
         from spvdbg.comparison.good_shader import with_good_shader
         from spvdbg.comparison.oracle import with_expectation
-        from spvdbg.comparison.playback import device_for
+        from spvdbg.comparison.recorded.playback import device_for
         from spvdbg.diagnose.bench import bench
-        from spvdbg.report.bench import bench_json, write_bench
+        from spvdbg.report.commands.bench import bench_json, write_bench
         from spvdbg.report.terminal import Page, terminal_width
         from spvdbg.spirv.reader import load_module
 

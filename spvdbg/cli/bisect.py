@@ -119,7 +119,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _warn_if_unused(device: Device, case: "Case", arguments: argparse.Namespace) -> None:
-    from spvdbg.comparison.playback import device_for, recorded_device
+    from spvdbg.comparison.recorded.playback import device_for, recorded_device
     from spvdbg.devices.driver import is_same_device
     from spvdbg.report.wording import command_line
 

@@ -21,7 +21,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.case.reader import load_case
     from spvdbg.comparison.oracle import with_expectation
     from spvdbg.output import replacing
-    from spvdbg.report.amber import amber_lines, check_exportable, unnamed_features
+    from spvdbg.report.amber.script import amber_lines, check_exportable, unnamed_features
     from spvdbg.report.plain import printable
 
     case = load_case(arguments.case)

@@ -18,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with common.chosen_device(arguments) as chosen:
         from spvdbg.case.model import Case
         from spvdbg.case.reader import is_case, load_case
-        from spvdbg.comparison.playback import device_for
+        from spvdbg.comparison.recorded.playback import device_for
         from spvdbg.report.json import device_json, violation_json
         from spvdbg.report.text import show
         from spvdbg.rules.lint import lint

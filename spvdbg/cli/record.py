@@ -37,8 +37,8 @@ def execute(arguments: argparse.Namespace) -> int:
         raise SpvdbgError("There is no program to record. Give it last: spvdbg record --out bug -- ./program")
     from spvdbg.record.environment import Selection
     from spvdbg.record.program import record
+    from spvdbg.report.commands.recording import recording_text
     from spvdbg.report.progress import clear_progress
-    from spvdbg.report.recording import recording_text
 
     folder = arguments.out or Path("spvdbg-out", f"{Path(command[0]).stem}-recording")
     if not arguments.out and not arguments.replace:

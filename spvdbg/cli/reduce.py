@@ -40,10 +40,10 @@ def execute(arguments: argparse.Namespace) -> int:
 def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference) -> int:
     from spvdbg.case.reader import load_case
     from spvdbg.case.writer import CASE_FILES, save_case, shader_files
-    from spvdbg.comparison.playback import device_for
+    from spvdbg.comparison.recorded.playback import device_for
     from spvdbg.output import check_free
     from spvdbg.reduce.reduction import reductions
-    from spvdbg.report.reduce import reduction_json, reduction_page
+    from spvdbg.report.commands.reduce import reduction_json, reduction_page
     from spvdbg.report.terminal import terminal_width
 
     case, folder = load_case(arguments.case), arguments.out or default_folder(arguments.case, "-reduced")
@@ -81,7 +81,7 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
 def _cut(arguments: argparse.Namespace, case: "Case", folder: Path, device: Device, reference: Reference) -> int:
     from spvdbg.case.writer import save_case
     from spvdbg.reduce.recording import for_sending
-    from spvdbg.report.recording import cut_json, cut_text
+    from spvdbg.report.commands.recording import cut_json, cut_text
 
     part = for_sending(case, arguments.launch, device, reference)
     save_case(part, folder)

@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
         check_output_file(arguments.save, [arguments.case, *own])
     with common.chosen_device(arguments) as device:
         from spvdbg.case.reader import load_case
-        from spvdbg.comparison.playback import device_for
+        from spvdbg.comparison.recorded.playback import device_for
         from spvdbg.diagnose.run import run_case
 
         case = load_case(arguments.case)
@@ -42,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from spvdbg.case.npz import write_arrays
     from spvdbg.output import replacing
-    from spvdbg.report.run import run_json, show_run
+    from spvdbg.report.commands.run import run_json, show_run
 
     if arguments.save and run.outcome.ok:
         with replacing(arguments.save) as draft:

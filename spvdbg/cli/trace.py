@@ -27,9 +27,9 @@ def execute(arguments: argparse.Namespace) -> int:
         device = stack.enter_context(chosen_device(arguments))
 
         from spvdbg.case.reader import load_case
-        from spvdbg.comparison.playback import device_for
+        from spvdbg.comparison.recorded.playback import device_for
+        from spvdbg.report.commands.trace import trace_json, trace_page
         from spvdbg.report.terminal import terminal_width
-        from spvdbg.report.trace import trace_json, trace_page
         from spvdbg.trace.against_good import trace_mismatch
         from spvdbg.trace.difference import first_difference
         from spvdbg.trace.element import Element

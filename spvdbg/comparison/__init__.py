@@ -1,1 +1,1 @@
-"""Judges, oracles, delta debugging, and the search for the first bad launch."""
+"""Runs and the Survey; judges, oracles, and the search for the fewest edits."""

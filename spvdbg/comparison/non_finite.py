@@ -22,7 +22,7 @@ from spvdbg.case.steps import Barrier, Copy, HostWrite, Launch, Step
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.lockstep import LaunchRun, Lockstep, launch_alone
 from spvdbg.comparison.marks import MadeBy, NonFinite
-from spvdbg.comparison.playback import cut
+from spvdbg.comparison.recorded.playback import cut
 from spvdbg.comparison.run import Run
 from spvdbg.devices.changes import stretches
 from spvdbg.devices.device import Reference

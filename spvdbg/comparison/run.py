@@ -7,7 +7,7 @@ from pathlib import Path
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
 from spvdbg.case.writer import shader_files
-from spvdbg.comparison.playback import Playback, recorded_device
+from spvdbg.comparison.recorded.playback import Playback, recorded_device
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
 from spvdbg.spirv.module import Module

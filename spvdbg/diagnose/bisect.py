@@ -15,9 +15,9 @@ from spvdbg.comparison.good.by_run import GoodRun, shared_hazards
 from spvdbg.comparison.good.by_shader import GoodShader
 from spvdbg.comparison.good.unlike import GoodOne
 from spvdbg.comparison.good_shader import counterparts
-from spvdbg.comparison.hazards import hazards
 from spvdbg.comparison.lockstep import launch_alone
-from spvdbg.comparison.playback import Playback, cut, device_for, recorded_device
+from spvdbg.comparison.recorded.hazards import hazards
+from spvdbg.comparison.recorded.playback import Playback, cut, device_for, recorded_device
 from spvdbg.comparison.run import places_in, recorded_run
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import DEFAULT_TIMEOUT, Device, Reference

@@ -8,10 +8,10 @@ from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.good.unlike import Unlike
-from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.judge import Try
 from spvdbg.comparison.marks import Deviating, Flagged, Flawed, NonFinite
 from spvdbg.comparison.minimise import Answer
+from spvdbg.comparison.recorded.hazards import Hazard
 from spvdbg.comparison.rerun import Rerun, Swaps
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo, Status

@@ -17,7 +17,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.patterns import PATTERNS, filled, suits
 from spvdbg.comparison.oracle import DeviceOracle, FunctionOracle, Oracle
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
-from spvdbg.comparison.playback import device_for
+from spvdbg.comparison.recorded.playback import device_for
 from spvdbg.devices.device import Device, Reference
 from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import Outcome

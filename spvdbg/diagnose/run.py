@@ -92,7 +92,7 @@ def run_case(
 
 def _by_launch(result: RunResult, device: Device, reference: Reference, checks: bool) -> RunResult:
     from spvdbg.comparison.marks import Coverage, Deviating, Flawed
-    from spvdbg.comparison.replay import Replay
+    from spvdbg.comparison.recorded.replay import Replay
     from spvdbg.comparison.run import places_in, run_on
     from spvdbg.comparison.survey import Survey
 

@@ -9,8 +9,8 @@ import numpy as np
 from spvdbg.case.arrays import Array, bits
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.comparison.playback import device_for
-from spvdbg.comparison.replay import Replay
+from spvdbg.comparison.recorded.playback import device_for
+from spvdbg.comparison.recorded.replay import Replay
 from spvdbg.devices.device import Device
 from spvdbg.devices.driver import using
 from spvdbg.devices.outcome import DeviceInfo

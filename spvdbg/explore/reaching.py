@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from spvdbg.case.model import Case
 from spvdbg.comparison.lockstep import LaunchRun
-from spvdbg.comparison.playback import Playback, recorded_device
+from spvdbg.comparison.recorded.playback import Playback, recorded_device
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Device
 from spvdbg.devices.driver import using

@@ -13,8 +13,8 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite
 from spvdbg.comparison.lockstep import LaunchRun
 from spvdbg.comparison.permitted_error import PermittedError, Undecided
-from spvdbg.comparison.playback import device_for
-from spvdbg.comparison.replay import Replay
+from spvdbg.comparison.recorded.playback import device_for
+from spvdbg.comparison.recorded.replay import Replay
 from spvdbg.comparison.state import State
 from spvdbg.devices.changes import same_bytes
 from spvdbg.devices.device import Device, Reference

@@ -1,7 +1,7 @@
 """Cuts a recording down to what a maintainer needs."""
 
 from spvdbg.case.model import Case
-from spvdbg.comparison.playback import cut
+from spvdbg.comparison.recorded.playback import cut
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.bisect import bisect
 from spvdbg.errors import SpvdbgError

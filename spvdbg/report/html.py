@@ -16,16 +16,16 @@ from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report import wording
 from spvdbg.report.advice import next_steps, portable_replay
-from spvdbg.report.elements import ShownElement, notable_elements, read_out
 from spvdbg.report.environment import environment
-from spvdbg.report.heatmap import HeatMap, heat_map
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import Line, decompiled_listings, diff_listings, script_listing, source_listings
-from spvdbg.report.markup import Lister
+from spvdbg.report.page.elements import ShownElement, notable_elements, read_out
+from spvdbg.report.page.heatmap import HeatMap, heat_map
+from spvdbg.report.page.markup import Lister
+from spvdbg.report.page.tiles import workgroup_starts
+from spvdbg.report.page.timeline import shown_error, timeline
 from spvdbg.report.plain import one_line, without_paths
 from spvdbg.report.source import compile_hints, quotations, shown_text
-from spvdbg.report.tiles import workgroup_starts
-from spvdbg.report.timeline import shown_error, timeline
 from spvdbg.spirv.diff.changes import Diff
 
 # With three maps of at most 170 kB, a timeline and the templates' limits on lists, these keep a report under 2 MB.

@@ -6,7 +6,7 @@ from spvdbg.case.compare import Comparison
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
 from spvdbg.report.html import asset, diagnosis_body, diff_sections, fill, pictures
 from spvdbg.report.listing import spirv_listing
-from spvdbg.report.markup import Lister
+from spvdbg.report.page.markup import Lister
 from spvdbg.spirv.diff.changes import Diff
 from spvdbg.spirv.module import Module
 

@@ -14,10 +14,10 @@ from spvdbg.comparison.good.readbacks import read_back_otherwise
 from spvdbg.comparison.good.sides import RunEnded, Side
 from spvdbg.comparison.good.unlike import Compared
 from spvdbg.comparison.good.walk import JointWalk
-from spvdbg.comparison.hazards import Hazard, hazards
 from spvdbg.comparison.lockstep import LaunchRun
 from spvdbg.comparison.permitted_error import Undecided
-from spvdbg.comparison.playback import recorded_device
+from spvdbg.comparison.recorded.hazards import Hazard, hazards
+from spvdbg.comparison.recorded.playback import recorded_device
 from spvdbg.comparison.run import Run, recorded_run, run_on
 from spvdbg.devices.device import Reference
 

@@ -9,7 +9,7 @@ from spvdbg.case.arrays import Array, bits, raw
 from spvdbg.case.compare import Mask
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step
-from spvdbg.comparison.playback import Playback, recorded_device, writes_of
+from spvdbg.comparison.recorded.playback import Playback, recorded_device, writes_of
 from spvdbg.comparison.run import places_in
 from spvdbg.comparison.state import State
 from spvdbg.devices.changes import in_memory

@@ -14,12 +14,12 @@ from spvdbg.case.buffers import Span
 from spvdbg.case.compare import Mask
 from spvdbg.case.model import Case
 from spvdbg.case.steps import HostWrite
-from spvdbg.comparison.footprints import Marking
 from spvdbg.comparison.good.blocks import is_result
 from spvdbg.comparison.good.changes import Port, ports
 from spvdbg.comparison.good.line_up import LaunchBlock
 from spvdbg.comparison.good.sides import Side, Twin
 from spvdbg.comparison.good.unlike import Stray
+from spvdbg.comparison.recorded.footprints import Marking
 from spvdbg.devices.device import Reference
 from spvdbg.precision.grading import distance
 

@@ -7,10 +7,10 @@ from enum import IntEnum
 from spvdbg.case.model import Case
 from spvdbg.case.names import kernel_name
 from spvdbg.comparison.good.unlike import Unlike, Why
-from spvdbg.comparison.hazard_wording import described
-from spvdbg.comparison.hazards import Hazard
 from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, NonFinite
-from spvdbg.comparison.playback import cut
+from spvdbg.comparison.recorded.hazard_wording import described
+from spvdbg.comparison.recorded.hazards import Hazard
+from spvdbg.comparison.recorded.playback import cut
 from spvdbg.comparison.run import Place, places_in
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo

@@ -10,7 +10,7 @@ import numpy as np
 from spvdbg.case.arrays import Array, is_float, is_poison
 from spvdbg.case.compare import Mismatch
 from spvdbg.precision.grading import distance
-from spvdbg.report.heatmap import HeatMap
+from spvdbg.report.page.heatmap import HeatMap
 
 _LISTED = 5
 _CHUNK = 1 << 20

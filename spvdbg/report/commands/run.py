@@ -55,7 +55,7 @@ def show_run(run: RunResult) -> None:
         parts.append(f"There are {len(findings) - _MOST_FINDINGS_SHOWN:,} more findings: --json lists them all.")
     show([*parts, *([] if run.passed else ["`spvdbg bisect` finds the cause."])], run.case)
     if run.assertions is not None:
-        from spvdbg.report.assertions import assertions_text
+        from spvdbg.report.commands.assertions import assertions_text
 
         print(f"\n{assertions_text(run.assertions)}")
 
@@ -80,7 +80,7 @@ def run_json(run: RunResult) -> Json:
         "assertions": None,
     }
     if run.assertions is not None:
-        from spvdbg.report.assertions import assertions_json
+        from spvdbg.report.commands.assertions import assertions_json
 
         fields["assertions"] = assertions_json(run.assertions)
     return fields

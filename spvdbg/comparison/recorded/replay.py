@@ -7,7 +7,7 @@ from dataclasses import replace
 from spvdbg.case.arrays import raw
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Barrier, HostWrite, Launch
-from spvdbg.comparison.playback import Playback, cut
+from spvdbg.comparison.recorded.playback import Playback, cut
 from spvdbg.comparison.run import Run, places_in, run_on
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Device

@@ -9,7 +9,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, is_poison
 from spvdbg.case.compare import Mismatch
-from spvdbg.report.tiles import distinct
+from spvdbg.report.page.tiles import distinct
 from spvdbg.report.wording import counted
 
 _WIDTH, _HEIGHT = 640, 400

@@ -7,7 +7,7 @@ from itertools import islice
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Barrier, HostWrite, Launch, Step
-from spvdbg.comparison.playback import Playback
+from spvdbg.comparison.recorded.playback import Playback
 from spvdbg.devices.device import Reference
 from spvdbg.devices.fit import has_addresses
 from spvdbg.devices.outcome import Footprint, RunOptions, StepOutcome

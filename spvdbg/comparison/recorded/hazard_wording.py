@@ -7,7 +7,7 @@ import numpy as np
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import SIGNAL, Barrier
-from spvdbg.comparison.hazards import Hazard
+from spvdbg.comparison.recorded.hazards import Hazard
 from spvdbg.rules.ordering.accesses import TRANSFER, StepAccess, queues_of
 from spvdbg.rules.ordering.conflicts import Conflict
 

@@ -12,8 +12,8 @@ from spvdbg.case.buffers import linked
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import Launch
-from spvdbg.comparison.footprints import footprints
-from spvdbg.comparison.playback import Playback
+from spvdbg.comparison.recorded.footprints import footprints
+from spvdbg.comparison.recorded.playback import Playback
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding

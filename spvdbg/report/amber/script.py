@@ -12,8 +12,8 @@ from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch
 from spvdbg.devices.fit import has_addresses, misfits
 from spvdbg.devices.needs import FLOAT_CONTROLS, KNOWN_FEATURES, SUBGROUP_OPERATIONS, needs
 from spvdbg.errors import SpvdbgError
-from spvdbg.report.amber_bytes import Move, moving_shader
-from spvdbg.report.amber_data import buffer_lines, expect_lines, needs_widening, widening_shader
+from spvdbg.report.amber.byte_moves import Move, moving_shader
+from spvdbg.report.amber.data import buffer_lines, expect_lines, needs_widening, widening_shader
 from spvdbg.report.plain import one_line
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import quote

@@ -1,0 +1,1 @@
+"""The parts of the HTML page: its pictures, tables and listings."""
