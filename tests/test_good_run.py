@@ -118,10 +118,13 @@ def test_a_fused_kernel_that_is_wrong_is_accused(beside, index):
     found = beside(bad)
     assert answer(found) == ("wrong-codegen", firsts[index])
     assert f"the good run's launches {2 * index} and {2 * index + 1}" in found.summary
+    assert operations(found) == [KERNELS[LAYERS[index].name][3]] and len(found.repair.edits) == 1
 
 
-def test_the_halves_of_a_split_kernel_are_not_told_apart(beside):
-    found = beside(program(changed(LAYERS, 1, version=BROKEN))[0], program(changed(LAYERS, 1, is_fused=True))[0])
+def test_the_halves_of_a_split_kernel_are_told_apart_only_by_a_fix(beside):
+    good = program(changed(LAYERS, 1, is_fused=True))[0]
+    assert answer(beside(program(changed(LAYERS, 1, version=BROKEN))[0], good)) == ("wrong-codegen", 2)
+    found = beside(GOOD.with_launch(3, shader=unary("sin(v) * v * v")), good)
     assert (*answer(found), found.candidates) == ("wrong-codegen", None, (2, 3))
 
 

@@ -58,6 +58,7 @@ def _replacing(walk: JointWalk, trial: BlockTrial, refuted: Refuted, unchanged: 
         [walk.good.places[block.good[each]] for each in trial.good.case.launches_feeding([found.good_buffer])],
         comparison_of([found]),
         good=trial.good,
+        outputs=[(found.buffer, found.good_buffer)],
         candidates=tuple(candidates),
     )
 

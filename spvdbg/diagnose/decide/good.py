@@ -26,7 +26,7 @@ def of_unlike(flagged: Unlike, undoing: Undoing | None) -> Conclusion:
     if flagged.why in (Why.CHANGED, Why.LESS_PRECISE):
         found = _of_change(flagged, undoing)
     else:
-        found = _of_replacement(flagged) if flagged.why is Why.REPLACED else _of_buffers(flagged)
+        found = _of_replacement(flagged, undoing) if flagged.why is Why.REPLACED else _of_buffers(flagged)
     facts = _difference(flagged), *found.facts, _about_fix(flagged, undoing)
     return replace(found, facts=facts, fix=undoing.fix, comparison=flagged.comparison, unlike=flagged)
 
@@ -64,11 +64,13 @@ def _of_change(flagged: Unlike, undoing: Undoing) -> Conclusion:
     return Conclusion("wrong-codegen", f"The shader computes {how} {theirs}.", tuple(facts), 0, undoing.positions)
 
 
-def _of_replacement(flagged: Unlike) -> Conclusion:
+def _of_replacement(flagged: Unlike, undoing: Undoing) -> Conclusion:
     theirs = f"the good run's {_launches(flagged.good_places)}"
-    note = Note("No launch of the good run does the same job, so no instruction can be named.")
+    note = Note("No launch of the good run does the same job, and no one instruction was found to make the difference.")
+    summary = f"It takes the place of {theirs}, and computes something else."
+    if undoing.fix:
+        return Conclusion("wrong-codegen", summary, (), undoing.fix.edits[0][0], undoing.positions)
     if len(flagged.candidates) == 1:
-        summary = f"It takes the place of {theirs}, and computes something else."
         return Conclusion("wrong-codegen", summary, (note,), flagged.candidates[0])
     ours = _launches([flagged.places[each] for each in flagged.candidates]).capitalize()
     summary = f"{ours} take the place of {theirs}, and compute something else."

@@ -1,6 +1,6 @@
 """Finds the fewest of the differences from a good launch that must be undone to get its result."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,11 +25,12 @@ from spvdbg.rewrite.fixes.launch import (
     set_specialization,
 )
 from spvdbg.rewrite.from_diff import KIND, edits_from_diff
+from spvdbg.rewrite.slips import slips_undone
 from spvdbg.rewrite.workarounds.catalogue import Finder
 from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.trace.against_good import first_mismatch
 
-_MOST_TRIED_ALONE = 12
+_MOST_TRIED_ALONE, _MOST_SLIPS = 12, 48
 _MOST_UNTRACED = 3  # positions. Among more, a trace picks the one that matters
 
 
@@ -47,22 +48,43 @@ class Undoing:
 
 
 def undo(flagged: Unlike, device: Device | None, reference: Reference, deadline: Deadline, tries: list[Try]) -> Undoing:
-    if flagged.why not in (Why.CHANGED, Why.LESS_PRECISE) or not (flagged.good and flagged.partner):
+    if flagged.why not in (Why.CHANGED, Why.LESS_PRECISE, Why.REPLACED) or not flagged.good:
         return Undoing()
     case, changes = flagged.case, flagged.changes
-    partner = replace(flagged.partner, shader=under_entry(flagged.partner.shader, flagged.launch.entry))
     judge = GoodJudge(case, flagged.good, flagged.outputs, reference)
-    judge.tries, judge.deadline, judge.numbers = tries, deadline, [flagged.place.launch]
+    judge.tries, judge.deadline, judge.numbers = tries, deadline, [each.launch for each in flagged.places]
+    if flagged.why is Why.REPLACED:
+        fix = _slip_undone(judge, flagged.candidates, flagged.good.case) if judge.first() == "fails" else None
+        return _confirmed(Undoing(fix, positions=fix.positions(fix.edits[0][0]) if fix else ()), device, reference)
+    if flagged.partner is None:
+        return Undoing()
+    partner = replace(flagged.partner, shader=under_entry(flagged.partner.shader, flagged.launch.entry))
     by_scalar = {_scalar_edit(each): each for each in changes.scalars}
     proposals = _proposals(flagged.launch, partner, changes, by_scalar)
     fix = _fewest(judge, proposals) if judge.first() == "fails" else None
     positions = _positions(case, fix, partner, reference) if changes.shader else ()
     if fix is None:
         return Undoing(positions=positions)
-    fix = replace(fix, fixed=_with_tolerance(fix.fixed, reference))
-    is_confirmed = device is not None and DeviceJudge(fix.fixed, device).once(fix.fixed) == "passes"
     scalars = tuple(by_scalar[edit] for _, edit in fix.edits if edit in by_scalar)
-    return Undoing(fix, is_confirmed, positions, scalars, _ended_by(fix, reference))
+    found = Undoing(fix, positions=positions, scalars=scalars, suspect=_ended_by(fix, reference))
+    return _confirmed(found, device, reference)
+
+
+def _confirmed(found: Undoing, device: Device | None, reference: Reference) -> Undoing:
+    if found.fix is None:
+        return found
+    fixed = _with_tolerance(found.fix.fixed, reference)
+    is_confirmed = device is not None and DeviceJudge(fixed, device).once(fixed) == "passes"
+    return replace(found, fix=replace(found.fix, fixed=fixed), is_confirmed=is_confirmed)
+
+
+def _slip_undone(judge: GoodJudge, candidates: Sequence[int], good: Case) -> Fix | None:
+    for index in candidates:
+        slips = slips_undone(judge.case.launches[index].shader, good.first_launches)[:_MOST_SLIPS]
+        finders: dict[str, Finder] = {each.description + str(each.positions): partial(just, [each]) for each in slips}
+        if fix := next(find_fixes(judge, [index], finders), None):
+            return fix
+    return None
 
 
 def _fewest(judge: GoodJudge, proposals: Iterable[list[Edit]]) -> Fix | None:
