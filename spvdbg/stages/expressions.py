@@ -138,6 +138,8 @@ class Expressions:
 
     def _flattened(self, buffer: BufferVar, indices: list[Value]) -> Value:
         s = self.shader
+        if strides := self.scope.allocation(buffer).strides:
+            return reduce(partial(s.apply, "add"), map(partial(s.apply, "mul"), indices, strides))
         if buffer.strides and len(indices) > 1:
             pairs = zip(indices, buffer.strides, strict=True)
             indices = [

@@ -236,7 +236,9 @@ class KernelTranslator(Expressions):
                 self.values[variable] = (first,)
             elif loop not in self._spread:
                 stop = s.apply("add", first, self.scalar(loop.extent, dtype))
-                self.values[variable] = (inside.enter_context(s.counting(first, stop, self.scalar(loop.step, dtype))),)
+                # The executor watches a loop whose step is not a bare constant, which makes it five times as slow.
+                step = s.constant(dtype, 1) if is_constant(loop.step, 1) else self.scalar(loop.step, dtype)
+                self.values[variable] = (inside.enter_context(s.counting(first, stop, step)),)
             self._run(loop.body)
 
     def _thread(self, axis: str) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -38,6 +39,7 @@ from spvdbg.stages.nodes import (
 )
 from spvdbg.stages.saved import Argument, Stage, Tensor
 from spvdbg.stages.scope import Allocation, HostScope
+from spvdbg.stages.transposes import Transposed, as_transposed, can_read_source
 
 _LAUNCHING = ("tvm_call_packed", "call_ffi_kernel")
 _MOST_HOST_STEPS = 1_000_000
@@ -81,6 +83,10 @@ class Program:
         self.was_serialised = False
         """Some threads ran one after another, so a race between them would not show."""
         self._steps = 0
+        self._writers = Counter[str]()
+        """How many kernels have written each memory."""
+        self._transposes: dict[str, Transposed] = {}
+        """By their buffers, the results of transposing a tensor that no kernel had written."""
 
     @property
     def case(self) -> Case:
@@ -126,11 +132,17 @@ class Program:
         functions = self.stage.functions
         function = expect(functions[name], PrimFunc)
         kernels = tuple((each, functions[each]) for each in _kernels_of(function) if each in functions)
-        given = [each.buffer for each in arguments if isinstance(each, Tensor)]
+        passed = [
+            self._as_passed(function, *each, arguments) for each in zip(function.parameters, arguments, strict=True)
+        ]
+        tensors = (each.source if isinstance(each, Transposed) else each for each in passed)
+        given = [each.buffer for each in tensors if isinstance(each, Tensor)]
         slots = {buffer: f"argument {index}" for index, buffer in enumerate(given)}
-        general: list[Tensor | float | None] = []
-        for argument in arguments:
-            if isinstance(argument, Tensor):
+        general: list[Tensor | Transposed | float | None] = []
+        for argument in passed:
+            if isinstance(argument, Transposed):
+                general.append(argument._replace(source=replace(argument.source, buffer=slots[argument.source.buffer])))
+            elif isinstance(argument, Tensor):
                 general.append(replace(argument, buffer=slots[argument.buffer]))
             else:
                 general.append(argument if isinstance(argument, int | float) else None)
@@ -141,13 +153,48 @@ class Program:
             self.step()
             launch = replace(each.launch, bindings=tuple(names[view.buffer] for view in each.launch.views))
             self.kernels.append(Translated(launch, each.statements, each.log and names[each.log]))
+            self._writers.update(self._memory_name(names[buffer]) for buffer in each.launch.writes)
         self.was_serialised |= call.was_serialised
         self.rounds_by_hand |= call.rounds_by_hand
+        match passed:
+            case [Tensor() as source, Tensor() as result] if self._is_fresh(source, result) and not self._logged:
+                if transposed := as_transposed(function, source, result):
+                    self._transposes[result.buffer] = transposed
 
-    def translate_call(self, function: PrimFunc, arguments: Sequence[Tensor | float | None]) -> None:
+    def _memory_name(self, buffer: str) -> str:
+        return self._buffers[buffer].memory or buffer
+
+    def _is_fresh(self, source: Tensor, result: Tensor) -> bool:
+        """Whether no kernel has written the one, and only one has written the other, which is a whole memory."""
+        return not self._writers[self._memory_name(source.buffer)] and self._writers[result.buffer] == 1
+
+    def _as_passed(
+        self, function: PrimFunc, parameter: TvmNode, argument: Argument, arguments: Sequence[Argument]
+    ) -> Argument | Transposed:
+        if not (isinstance(argument, Tensor) and (transposed := self._transposes.get(argument.buffer))):
+            return argument
+        memories = [self._memory_name(each.buffer) for each in arguments if isinstance(each, Tensor)]
+        # Through another parameter, the function might write either.
+        is_alone = memories.count(argument.buffer) == 1 and self._memory_name(transposed.source.buffer) not in memories
+        is_current = is_alone and self._is_fresh(transposed.source, argument)
+        return transposed if is_current and can_read_source(function, parameter, argument) else argument
+
+    def drop_unread_transposes(self, results: Sequence[Tensor]) -> None:
+        if not self._transposes:
+            return
+        users = Counter(view.buffer for each in self.kernels for view in each.launch.views)
+        needed = {*(each.buffer for each in results), *(each.memory for each in self._buffers.values())}
+        unread = {name for name in self._transposes if users[name] == 1 and name not in needed}
+        self.kernels = [each for each in self.kernels if unread.isdisjoint(view.buffer for view in each.launch.views)]
+        self._buffers = {name: each for name, each in self._buffers.items() if name not in unread}
+
+    def translate_call(self, function: PrimFunc, arguments: Sequence[Tensor | Transposed | float | None]) -> None:
         scope = HostScope()
         for parameter, argument in zip(function.parameters, arguments, strict=True):
-            if isinstance(argument, Tensor):
+            if isinstance(argument, Transposed):
+                source = argument.source
+                scope.allocations[parameter] = Allocation(source.buffer, "global", source.dtype, 0, argument.strides)
+            elif isinstance(argument, Tensor):
                 buffer = expect(parameter, BufferVar)
                 scope.match((*buffer.shape, buffer.offset), (*argument.shape, 0))
                 scope.match(buffer.strides, _strides(argument.shape))
@@ -199,7 +246,7 @@ class Program:
 def _translated_call(
     function: PrimFunc,
     kernels: tuple[tuple[str, TvmNode], ...],
-    arguments: tuple[Tensor | float | None, ...],
+    arguments: tuple[Tensor | Transposed | float | None, ...],
     has_barriers: bool,
     logged: bool,
 ) -> Program:

@@ -30,6 +30,8 @@ class Allocation:
     scope: str
     dtype: str
     length: int
+    strides: tuple[int, ...] = ()
+    """In place of the buffer's own, if it is read where it lies in a tensor whose axes have another order."""
 
 
 @dataclass

@@ -27,6 +27,7 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         else:
             program.call(stages.entry, arguments)
             results = [arguments[stages.arguments.index(each)] for each in stages.results]
+        program.drop_unread_transposes(results)
         program.case  # noqa: B018 (refuses one that is too large)
     except SpvdbgError as error:
         raise CannotRun(f"so large a stage ({error})") from None
