@@ -34,7 +34,7 @@ def timed(case, name, checks, cache, is_sound=True, with_errors=False):
 
 
 def row(name):
-    """Errors are carried in a run of their own, so the last time is the sum of two."""
+    """A result that differs takes a second run, with `fuse` or with errors carried, so those times are sums."""
     case = WORKLOADS[name]()
 
     def cold_and_warm(device, checks, **options):
@@ -46,7 +46,8 @@ def row(name):
     plain, _ = cold_and_warm("reference", False)
     checked, start = cold_and_warm("reference", True)
     errors, _ = cold_and_warm("reference", False, with_errors=True)
-    ratios = (f"{each / peer:.2f}×" for each in (plain, checked, errors, checked + errors))
+    fused, _ = cold_and_warm("reference:fuse", False)
+    ratios = (f"{each / peer:.2f}×" for each in (plain, checked, checked + fused, checked + errors))
     return " | ".join(["", name, f"{peer:.2f} s", *ratios, peer_start, start, ""]).strip()
 
 
@@ -59,7 +60,8 @@ def race():
 
 if __name__ == "__main__":
     print(
-        "| Workload | lavapipe | `--no-checks` | Every check | Errors | Both | lavapipe's start-up | The executor's |",
+        "| Workload | lavapipe | `--no-checks` | Every check | And `fuse` | And errors "
+        "| lavapipe's start-up | The executor's |",
         "|---" * 8 + "|",
         sep="\n",
     )

@@ -105,7 +105,10 @@ def test_the_pass_for_footprints_grades_nothing():
 
 
 @pytest.mark.parametrize(("fault", "grade"), [(0, Grade.PERMITTED), (1, Grade.FORBIDDEN)])
-def test_a_heavy_launch_needs_no_error_run_if_an_unfused_fma_gives_its_bits(fault, grade, monkeypatch):
+@pytest.mark.parametrize(("code", "within"), [("fma(x[i], x[i], -1.0)", "f4"), ("x[i] * x[i] - 1", "f8")])
+def test_a_heavy_launch_needs_no_error_run_if_another_contraction_gives_its_bits(
+    code, within, fault, grade, monkeypatch
+):
     """The leader is simulated with NumPy, and every launch is made to count as heavy."""
     monkeypatch.setattr(tiers, "QUICK_WORK", 0)
     monkeypatch.setattr(tiers, "QUICK_WORK_PER_OPERATION", 0)
@@ -116,8 +119,8 @@ def test_a_heavy_launch_needs_no_error_run_if_an_unfused_fma_gives_its_bits(faul
         return prepare(executor, launch, options)
 
     monkeypatch.setattr(backend._Executor, "_prepare", watched)
-    launch = Launch(kernel("y[i] = fma(x[i], x[i], -1.0);"), "main", (2, 1, 1), ("x", "y"))
-    led = floats() * floats() - np.float32(1)
+    launch = Launch(kernel(f"y[i] = {code};"), "main", (2, 1, 1), ("x", "y"))
+    led = (floats().astype(within) ** 2 - 1).astype("f4")
     led[5] += fault
     sessions = stepper.Sessions(backend.ReferenceBackend())
     sessions.open(0, Case({"x": Buffer.of(floats()), "y": zeros(64)}, (launch,)), RunOptions(), [], [])

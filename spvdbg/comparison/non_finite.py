@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +84,7 @@ class NonFiniteWatch:
         with np.errstate(invalid="ignore"):
             odd = [one[~np.isfinite(one) & ~is_poison(one)] for one in each.new_floats]
             has_nan, has_infinity = (any(test(one).any() for one in odd) for test in (np.isnan, np.isinf))
-        operations = _operations(each.launch.shader)
+        operations = each.launch.shader.operations
         if each.on_oracle.may_overflow and (has_nan or has_infinity or operations.isdisjoint(_EXPONENTIALS)):
             alone = each.before.alone(each.launch)
             clamped = self._reference.perturbed(SATURATION).run(alone, checks=False, kept=each.launch.writes)
@@ -175,11 +175,6 @@ def _agree(one: LaunchRun, other: LaunchRun, names: Collection[str]) -> bool:
         if not compare({name: ours[written]}, {name: theirs[written]}, case.rtol, case.atol).passed:
             return False
     return True
-
-
-@lru_cache(maxsize=1024)
-def _operations(shader: Module) -> frozenset[str]:
-    return frozenset(each.operation for each in shader.instructions)
 
 
 def _is_given(each: LaunchRun, test: np.ufunc) -> bool:

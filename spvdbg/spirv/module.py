@@ -151,6 +151,10 @@ class Module(Displayed):
         return {unquote(each.literal_at(2)): each.id_at(1) for each in found}
 
     @cached_property
+    def operations(self) -> frozenset[str]:
+        return frozenset(each.operation for each in self.instructions)
+
+    @cached_property
     def capabilities(self) -> frozenset[str]:
         return frozenset(each.literal_at(0) for _, each in self.find("OpCapability"))
 

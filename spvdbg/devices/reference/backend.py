@@ -4,7 +4,6 @@ import gc
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from spvdbg.devices.outcome import Carried, DeviceInfo, RunOptions
 from spvdbg.devices.reference.arena import Stop
 from spvdbg.devices.reference.buffers import Bytes, CaseMemory
 from spvdbg.devices.reference.errors import planes
+from spvdbg.devices.reference.errors.contractions import Contractions
 from spvdbg.devices.reference.errors.grader import LaunchGrader
 from spvdbg.devices.reference.findings import Describer
 from spvdbg.devices.reference.ir import Unsupported
@@ -74,8 +74,7 @@ class _Executor(Machine):
         self._first_places = first_places(case.first_launches)
         self._not_carried: dict[str, None] = {}
         self._heavy: set[Module] = set()
-        self._splits_fma: dict[Module, bool] = {}
-        """Whether the leader has been seen to."""
+        self._contractions = Contractions()
         self._layouts: dict[tuple[object, ...], tuple[tuple[Placement, ...], dict[int, Span]]] = {}
         self._windows: dict[str, int] = {}
         self.addresses = Addresses(self._address)
@@ -148,9 +147,9 @@ class _Executor(Machine):
 
         grader, shader = LaunchGrader(self, self._case, launch, disputed), launch.shader
         # Carrying errors takes ten times as long as a plain run, and a lawful way to the very same bits needs none.
-        if shader in self._heavy and self._splits_fma.get(shader, True) and _has_fma(shader):
-            judgement = grader.if_reproduced(lambda: run(self._options.quirks | {"split-fma"}, "nothing"))
-            self._splits_fma.setdefault(shader, judgement is not None)
+        if shader in self._heavy and (quirk := self._contractions.worth_trying(shader)):
+            judgement = grader.if_reproduced(lambda: run(self._options.quirks | {quirk}, "nothing"))
+            self._contractions.note(shader, quirk, judgement is not None)
             if judgement:
                 return judgement
         judgement = grader.judgement(run, self._options.quirks)
@@ -288,8 +287,3 @@ class _Executor(Machine):
         if needed <= len(passed) or not self._options.checks:
             return Bytes(data)
         return Bytes(data, np.frombuffer(bytearray(b"\xff" * len(passed)).ljust(needed, b"\0"), np.uint8))
-
-
-@lru_cache(maxsize=256)
-def _has_fma(shader: Module) -> bool:
-    return any(each.operation == "Fma" for each in shader.instructions)

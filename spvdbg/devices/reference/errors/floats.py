@@ -87,7 +87,7 @@ class FloatRules:
         self._sums: dict[Node, _Sum] = {}
         self._factors: dict[Node, tuple[Node, ...]] = {}
         opcodes = {each.opcode for each in module.instructions}
-        self._has_extremes = any(_EXTREME.search(each.operation) for each in module.instructions)
+        self._has_extremes = any(map(_EXTREME.search, module.operations))
         modes = (each.operands[1:] for _, each in module.find("OpExecutionMode"))
         self._modes = {each for each in modes if opcodes.isdisjoint(bounds.EXEMPT_FROM.get(str(each[0]), ()))}
         self.of_marks: dict[str, Callable[..., Error]] = {
