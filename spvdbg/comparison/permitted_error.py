@@ -141,7 +141,7 @@ class PermittedError:
                     most_atol = np.max(need - rtol * size, initial=most_atol)
                     most_rtol = np.nanmax((need - atol) / size, initial=most_rtol)
                 count, total = count + size.size, total + size.sum()
-        raised = (rtol, _round_up(most_atol)), (_round_up(most_rtol), atol)
+        raised = (rtol, round_up(most_atol)), (round_up(most_rtol), atol)
         rtol, atol = min(raised, key=lambda pair: pair[1] * count + pair[0] * total if pair[0] < math.inf else math.inf)
         typical = max(total / count if count else 0, 1e-30)  # an atol that covers denormals loses nothing
         return (rtol, atol) if rtol * typical + atol <= _ABSURD * typical else None
@@ -182,7 +182,7 @@ def _elements(found: Graded, dtype: np.dtype[np.generic]) -> Array:
     return np.asarray((found.indices * size // dtype.itemsize)[:, None] + np.arange(max(size // dtype.itemsize, 1)))
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """To two digits."""
     if not 0 < value < math.inf:
         return float(value)

@@ -168,23 +168,35 @@ class StageOracle:
 
     def standard(self, index: int | None = None) -> Standard:
         """For that stage, or else for the compiled function."""
-        chosen = max((each for each in self.lossy if index is None or each <= index), default=0)
+        chosen = self._standard_for(index)
         if chosen not in self._standards:
             self._standards[chosen] = Standard(self.stages, chosen, self._buffers, self._reference)
         return self._standards[chosen]
 
-    def gives_exactly(self, values: Results) -> bool:
-        """Whether the standard for the compiled function does."""
-        own = self.run(max(self.lossy, default=0), checks=False).values
+    def _standard_for(self, index: int | None) -> int:
+        return max((each for each in self.lossy if index is None or each <= index), default=0)
+
+    def _values(self, index: int) -> Results:
+        """From any run of that stage."""
+        if index in self._standards:
+            return self._standards[index].values
+        return self.run(index, checks=(index, True) in self._runs).values
+
+    def gives_exactly(self, values: Results, index: int | None = None) -> bool:
+        """Whether the standard for that stage does, or else that for the compiled function."""
+        own = self._values(self._standard_for(index))
         return _types(own) == _types(values) and compare(values, own, 0, 0).passed
 
     def difference_at(self, index: int, checks: bool = True) -> Difference | None:
         if index not in self.lossy:
-            return self.standard(index).difference_of(self.stages.stages[index], self.run(index, checks).values)
+            values = self.run(index, checks).values
+            if self.stages.is_graph and self.gives_exactly(values, index):
+                return None
+            return self.standard(index).difference_of(self.stages.stages[index], values)
         if self.stages.stages[index].approximates:
             return None
         # The error that its narrower types permit has to cover all that it changes.
-        before, after = self.standard(index - 1).values, self.standard(index).values
+        before, after = self._values(self._standard_for(index - 1)), self.standard(index).values
         if [each.shape for each in before.values()] != [each.shape for each in after.values()]:
             return Difference(None, (_types(before), _types(after)))
         with np.errstate(all="ignore"):

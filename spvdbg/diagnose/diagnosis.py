@@ -129,13 +129,18 @@ class Magnitude:
 
 @dataclass(frozen=True)
 class Intermediate:
-    """One that the test expects, beside the device's tensor that is most like it."""
+    """One that the test expects, beside the device's tensor that is most like it.
+
+    Or else a layer's output in a model's definition, beside that after a pass which loses precision on purpose.
+    """
 
     name: str
     error: float | None
     """The norm of the difference over that of the expected values. None if no tensor has as many elements."""
     launch: int | None = None
     is_jump: bool = False
+    grows_most: bool = False
+    """Of the second kind: no layer adds more to the error than this."""
 
 
 class Fact(Protocol):
@@ -202,6 +207,8 @@ class Overview:
     timeline: Sequence[MarkedLaunch] = ()
     magnitudes: tuple[Magnitude, ...] = ()
     intermediates: tuple[Intermediate, ...] = ()
+    graph_place: Place | None = None
+    """Of a graph's fault, which is no launch's. Its `launch` is the call's first."""
     tir: str | None = None
     statements: tuple[TirStatement, ...] = ()
     """The culprit in that TIR."""

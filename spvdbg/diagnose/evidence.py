@@ -338,6 +338,22 @@ class FailedElsewhere:
         return "Look at the host code and the test."
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """The asserted values, from the function as it was before any pass lost precision on purpose."""
+
+    function: str
+    definition_passes: bool
+    """The test's assertion."""
+    defined_error: float
+    """The largest difference of its values from those that the test wants."""
+    error: float
+    """The same for the device's."""
+    typical: float
+    """The mean size of the wanted values."""
+    tolerance: tuple[float, float] | None
+
+
 @dataclass(eq=False)
 class OfTest:
     """What is known of a test that was watched, besides its launches."""
@@ -351,6 +367,7 @@ class OfTest:
     passed_when_recorded: bool = False
     asserted: Part | None = None
     """The launches that lead to the asserted values, judged as the test judges them."""
+    rounding: Rounding | None = None
     first_unlike_good: Flagged | None = None
     unlike_good: Part | None = None
     """That launch, if nothing else vouches for it."""

@@ -14,6 +14,7 @@ from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence
 from spvdbg.diagnose.examine.good_build import GoodBuild
 from spvdbg.diagnose.examine.reruns import hidden_failure, prove_by_rerunning
+from spvdbg.diagnose.examine.rounding import AssertedResult, deliberate_rounding
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.spirv.module import Module
 
@@ -29,6 +30,9 @@ class Watched(Protocol):
 
     def asserted(self) -> tuple[Case, Sequence[Place]] | None:
         """The launches that lead to the values of a failed assertion, as a case that expects what the test does."""
+
+    def asserted_result(self) -> AssertedResult | None:
+        """Those values, if they are the last call's and a pass has lost precision on purpose."""
 
     def overwritten_scalars(self) -> tuple[Flagged, Place] | None: ...
 
@@ -46,8 +50,11 @@ def examine_test(inquiry: Inquiry, test: Rerunnable, watched: Watched) -> None:
     if seen.passed_when_recorded and not has_cause(survey, evidence):
         seen.hidden = hidden_failure(test, watched.overwritten_scalars())
         return
-    if not (has_cause(survey, evidence) or seen.unlike_good) and (asserted := watched.asserted()):
-        seen.asserted = inquiry.examine_part(*asserted)
+    if not (has_cause(survey, evidence) or seen.unlike_good):
+        if result := watched.asserted_result():
+            seen.rounding = deliberate_rounding(result, inquiry.reference)
+        if not seen.rounding and (asserted := watched.asserted()):
+            seen.asserted = inquiry.examine_part(*asserted)
 
     def diagnose(other: Survey) -> Diagnosis:
         later = inquiry.about(other, Evidence(evidence.case, evidence.device))

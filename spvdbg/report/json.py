@@ -33,7 +33,7 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "coverage": diagnosis.coverage._asdict(),
         "case_launch": diagnosis.index,
         "entry": diagnosis.entry,
-        "place": diagnosis.place and asdict(diagnosis.place),
+        "place": _place_json(diagnosis),
         "faulty": [asdict(each) | {"lines": lines_json(each.lines)} for each in diagnosis.also_seen.kernels],
         "magnitudes": list(map(asdict, diagnosis.overview.magnitudes)),
         "intermediates": list(map(asdict, diagnosis.overview.intermediates)),
@@ -57,6 +57,12 @@ def diagnosis_json(diagnosis: Diagnosis) -> Json:
         "seconds": round(diagnosis.cost.seconds, 3),
         "replay": list(diagnosis.saving.replay),
     }
+
+
+def _place_json(diagnosis: Diagnosis) -> Json | None:
+    if in_graph := diagnosis.overview.graph_place:
+        return asdict(in_graph) | {"launch": None}
+    return asdict(diagnosis.place) if diagnosis.place else None
 
 
 def _source_json(source: Source) -> Json:

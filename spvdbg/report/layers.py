@@ -29,7 +29,7 @@ class Plot(NamedTuple):
 
 def plots(diagnosis: Diagnosis) -> Iterator[Plot]:
     if found := diagnosis.overview.intermediates:
-        jump = next((index for index, each in enumerate(found) if each.is_jump), 0)
+        jump = next((index for index, each in enumerate(found) if each.is_jump or each.grows_most), 0)
         shown = found[max(0, jump - _MOST_BARS // 2) :][:_MOST_BARS]
         scale = f"Relative error, on a logarithmic scale from {_LEAST_ERROR:g} to 1."
         yield Plot("Error by layer", scale, list(map(_error_bar, shown)), _departure(found))
@@ -46,8 +46,8 @@ def _error_bar(each: Intermediate) -> Bar:
     if each.error is None:
         return Bar(each.name, 0, "no tensor of its size", False)
     launch = "" if each.launch is None else f", launch {each.launch}"
-    value = f"{each.error:.1e}{launch}{': jump' if each.is_jump else ''}"
-    return Bar(each.name, share(each.error, _LEAST_ERROR, 1), value, each.is_jump)
+    mark = ": jump" if each.is_jump else ": grows most" if each.grows_most else ""
+    return Bar(each.name, share(each.error, _LEAST_ERROR, 1), f"{each.error:.1e}{launch}{mark}", bool(mark))
 
 
 def _magnitude_bar(each: Magnitude) -> Bar:
@@ -62,6 +62,10 @@ def _departure(found: tuple[Intermediate, ...]) -> str:
     before = list(takewhile(lambda each: not each.is_jump, matched))
     if not matched:
         return "No tensor on the device has as many elements as any that was given to spvdbg.expect."
+    for at, each in enumerate(matched):
+        if each.grows_most:
+            rise = f"from {matched[at - 1].error if at else 0:.1e} to {each.error:.1e}"
+            return f"Beside the model in full precision, the error grows most in {each.name}: {rise}."
     if len(before) == len(matched):
         worst = max(each.error or 0 for each in matched)
         return f"No layer jumps. The error is at most {worst:.1e}, and grows no faster than rounding makes it."

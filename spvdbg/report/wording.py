@@ -39,7 +39,8 @@ def tags(about: Diagnosis | FaultyKernel) -> list[str]:
 
 def place(diagnosis: Diagnosis) -> str:
     if diagnosis.index is None:
-        return f"on {diagnosis.device}"
+        in_graph = diagnosis.overview.graph_place
+        return ", ".join([*(in_the_model(in_graph) if in_graph else ()), f"on {diagnosis.device}"])
     where = diagnosis.place or Place(diagnosis.index)
     kernel = where.name or kernel_name(diagnosis.case.launches[diagnosis.index])
     return ", ".join([*_launch_and_kernel(where, kernel), f"on {diagnosis.device}"])
@@ -62,7 +63,8 @@ def in_the_model(where: Place) -> list[str]:
     if not where.call:
         return [shortened(where.layer)] if where.layer else []
     parts = [f"in call {where.call_index} ({where.call})"]
-    if any(each.isdigit() for each in where.layer):
+    is_said_by_weight = where.weights and where.weights[0].startswith(where.layer)
+    if where.layer and (any(each.isdigit() for each in where.layer) or not is_said_by_weight):
         parts.append(where.layer)
     if where.binding:
         parts.append(f"binding {where.binding}")

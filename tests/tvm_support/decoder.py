@@ -13,8 +13,7 @@ from tvm.relax.frontend.nn import op
 
 from shaders.sources import kernels as samples
 from shaders.sources.references import softmax
-from spvdbg.tvm import registry
-from tests.tvm_support.kernels import on_device, recorded_file
+from tests.tvm_support.kernels import on_device, recording_models
 
 TARGET = samples.TARGET | {"max_num_threads": 256}
 PROMPT = [3, 14, 15, 9]
@@ -164,19 +163,7 @@ def adding_for_multiplying(shader, _target=None):
 
 
 if __name__ == "__main__":
-    build = registry.get("target.build.vulkan")
-
-    def record(functions, target):
-        for function in functions.functions.values():
-            file = recorded_file(function)
-            file.parent.mkdir(exist_ok=True)
-            with registry.replaced(
-                "tvm_callback_vulkan_postproc", lambda code, _, to=file: to.write_bytes(code) and code
-            ):
-                build(tvm.IRModule({str(function.attrs["global_symbol"]): function}), target)
-        return build(functions, target)
-
     half = Config("float16")
-    with registry.replaced("target.build.vulkan", record):
+    with recording_models():
         for each in (Config(), Config(shift=1), half, replace(half, norms_narrowly=True)):
             compiled(each)

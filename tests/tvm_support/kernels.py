@@ -15,6 +15,7 @@ from tvm.script import tirx as T
 
 import spvdbg
 from shaders.sources import kernels as samples
+from spvdbg.tvm import registry
 from spvdbg.tvm.ir.history import script_of
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -28,6 +29,23 @@ def recorded_file(function):
     parts = sorted(set(re.findall(r"def .*|\w+\[.*?\]", script_of(function))))
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
     return RECORDED / "models" / f"{function.attrs['global_symbol']}-{digest}.spv"
+
+
+def recording_models():
+    """Within it, a TVM that has Vulkan saves each kernel for the stand-in."""
+    build = registry.get("target.build.vulkan")
+
+    def record(functions, target):
+        for function in functions.functions.values():
+            file = recorded_file(function)
+            file.parent.mkdir(exist_ok=True)
+            with registry.replaced(
+                "tvm_callback_vulkan_postproc", lambda code, _, to=file: to.write_bytes(code) and code
+            ):
+                build(tvm.IRModule({str(function.attrs["global_symbol"]): function}), target)
+        return build(functions, target)
+
+    return registry.replaced("target.build.vulkan", record)
 
 
 def build(module):

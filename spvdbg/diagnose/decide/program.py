@@ -25,6 +25,7 @@ from spvdbg.diagnose.decide.test import (
     of_faultless_test,
     of_hidden_failure,
     of_rerun_search,
+    of_rounding,
     of_unlike_good,
 )
 from spvdbg.diagnose.evidence import Evidence, Examination, Note, OfTest, Part
@@ -269,6 +270,8 @@ def _of_test(test: OfTest, survey: Survey, evidence: Evidence) -> Iterator[Place
 
     if test.asserted and (found := of_asserted(test.asserted)):
         yield about(found, test.asserted)
+    if found := of_rounding(test, list(survey.lossy_passes)):
+        yield about(found)
     if test.unlike_good:
         yield about(of_unlike_good(test.unlike_good, test), test.unlike_good)
     if test.search:

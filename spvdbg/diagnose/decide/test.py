@@ -6,6 +6,7 @@ from spvdbg.diagnose.decide.case import conclude
 from spvdbg.diagnose.decide.conclusion import Conclusion
 from spvdbg.diagnose.diagnosis import Fact, Source
 from spvdbg.diagnose.evidence import FailedElsewhere, HiddenFailure, Note, OfTest, Part, RerunSearch
+from spvdbg.diagnose.examine.rounding import MARGIN
 from spvdbg.diagnose.symptoms import symptoms
 from spvdbg.rules.lint import lint_module
 
@@ -13,6 +14,7 @@ _FAULTLESS = "Every function computes what it is defined to, and the device gets
 _WENT_AWAY = "The failure went away under recording"
 _UNSEEN = Note("The launches could not be seen, so the test itself judged each try, and there is no case to replay.")
 _MOST_EDITS_SAID = 5
+_SMALL_SHARE = 0.1
 
 
 def of_faultless_test(test: OfTest, lossy_passes: list[str]) -> Conclusion:
@@ -23,6 +25,9 @@ def of_faultless_test(test: OfTest, lossy_passes: list[str]) -> Conclusion:
     ]
     if test.failure != "assertion":
         return Conclusion("pass", _FAULTLESS, tuple(facts))
+    if rounding := test.rounding:
+        off = f"{rounding.function} is up to {rounding.defined_error:.2g} off all the same"
+        facts.append(Note(f"In full precision, on the reference executor, {off}."))
     if difference := test.difference:
         facts.append(Note(f"Taking the assertion's first argument for the result, {difference}."))
         facts += map(Note, symptoms(difference))
@@ -31,6 +36,27 @@ def of_faultless_test(test: OfTest, lossy_passes: list[str]) -> Conclusion:
         facts.append(Note(f"The first to differ from the good build is {launch}: look at its definition."))
     summary = f"{_FAULTLESS} What the test asserts is something else, or allows too little for rounding."
     return Conclusion("definition-mismatch", summary, tuple(facts), source=Source("definition", None, test.function))
+
+
+def of_rounding(test: OfTest, lossy_passes: list[str]) -> Conclusion | None:
+    """In full precision the test has to pass, or else ask for more than even that gives and be much nearer."""
+    found = test.rounding
+    if not (found and (found.definition_passes or found.defined_error < _SMALL_SHARE * found.error)):
+        return None
+    passes = " and ".join(lossy_passes)
+    outcome = "meets the test's tolerance" if found.definition_passes else "still misses the test's tolerance"
+    facts = [
+        Note(f"The result is up to {found.error:.2g} off, where a typical value is {found.typical:.2g}."),
+        Note(
+            f"In full precision, on the reference executor, {found.function} {outcome}: "
+            f"it is at most {found.defined_error:.2g} off."
+        ),
+        Note(f"The tolerance below covers {MARGIN} times the error on these inputs." if found.tolerance else ""),
+    ]
+    if found.error > _SMALL_SHARE * found.typical:
+        facts.append(Note("So large an error would hide real faults. Keep more precision where it grows most."))
+    summary = f"The difference comes from the precision that is given up on purpose by {passes}."
+    return Conclusion("permitted-difference", summary, tuple(facts), tolerance=found.tolerance)
 
 
 def of_failed_test(found: Conclusion, has_launches: bool) -> Conclusion:

@@ -81,12 +81,12 @@ class History:
             versions = self.graph_versions(function) if is_graph else self.versions_of(function)
             lossy = [at for at, each in enumerate(versions) if at and Stage(each.name, {}).is_lossy]
             indices = sorted({0, *lossy, *(at - 1 for at in lossy)})
-            stages = (self._graph_stage(function, at) if is_graph else self.stage_of(versions[at]) for at in indices)
+            stages = (self.graph_stage(function, at) if is_graph else self.stage_of(versions[at]) for at in indices)
             self._standards[function] = tuple(stages)
         return self._standards[function]
 
     def last_graph(self, entry: str) -> Stage:
-        return self._graph_stage(entry, len(self.graph_versions(entry)) - 1)
+        return self.graph_stage(entry, len(self.graph_versions(entry)) - 1)
 
     def versions_of(self, function: str) -> list[Version]:
         """A TIR function and its kernels, each time that a pass changes them."""
@@ -134,10 +134,12 @@ class History:
         return bool(_graphs(self._modules[-1].functions))
 
     def graph_versions(self, entry: str) -> list[Version]:
-        """Each time that a Relax function changes."""
+        """Each time that a Relax function changes, since its weights were bound or bundled."""
         if entry not in self._graph_versions:
             kept = self._graph_versions[entry] = []
             for module in takewhile(lambda each: each.name != _LAST_GRAPH_PASS, self._modules):
+                if kept and len(kept[-1].functions[entry].params) != len(module.functions[entry].params):
+                    kept.clear()
                 if entry in module.functions and (
                     not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions))
                 ):
@@ -146,12 +148,12 @@ class History:
 
     def graph_stages(self, entry: str) -> Iterator[Stage]:
         for index, version in enumerate(self.graph_versions(entry)):
-            stage = self._graph_stage(entry, index)
+            stage = self.graph_stage(entry, index)
             graphs = _graphs({name: each for name, each in version.functions.items() if name in stage.functions})
             unfused = {name: each for name, each in graphs.items() if not (each.attrs or {}).get("Primitive")}
             yield replace(stage, script=_script(unfused))
 
-    def _graph_stage(self, entry: str, index: int) -> Stage:
+    def graph_stage(self, entry: str, index: int) -> Stage:
         """TIR functions stay as they were defined, since they have stages of their own."""
         kept = self.graph_versions(entry)
         is_legal = any(each.name == "LegalizeOps" for each in kept[: index + 1])

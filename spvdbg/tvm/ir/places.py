@@ -1,6 +1,5 @@
 """Says where a launch lies in the model's own terms: the call, the layer, the binding and the weights."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
@@ -21,17 +20,28 @@ from spvdbg.stages.nodes import (
 )
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir.history import History
+from spvdbg.tvm.ir.layers import IN_A_LAYER, Layers, layer_of_weight
+from spvdbg.tvm.ir.lineage import own_bindings
 from spvdbg.tvm.watching.kernel import CompiledKernel
 from spvdbg.tvm.watching.launch_log import RecordedLaunch, Snapshot, VmCall
 
-_LAYER = re.compile(r"(?:.*[._])?([A-Za-z]+[._]\d+)[._][A-Za-z]")  # model.layers.3.mlp.weight, or blocks_3_bias
+PLANS_MEMORY = "CallTIRRewrite"
+"""From this pass on, a kernel's results are allocated apart from its call."""
+
+
+class _Bound(NamedTuple):
+    """A call of a TIR function."""
+
+    variable: str = ""
+    layer: str = ""
+    """If the model was imported with its names."""
 
 
 class _Names(NamedTuple):
     weights: dict[tuple[int, ...], str]
     """By the index of the parameter, and for a packed one the index within it."""
-    bindings: dict[str, list[str]]
-    """For each TIR function, the variables that its calls are bound to, in order."""
+    bindings: dict[str, list[_Bound]]
+    """For each TIR function, its calls in order."""
 
 
 class Places:
@@ -59,8 +69,10 @@ class Places:
         read = tuple(dict.fromkeys(self._weights[each] for each in launch.handles if each in self._weights))
         self._last_read = read or self._last_read
         self._counts[function] += launch.starts_call
-        binding = "".join(names.bindings.get(function, [])[self._counts[function] - 1 :][:1])
-        layer = _layer_of(self._last_read[0]) if self._last_read else ""
+        binding, layer = next(iter(names.bindings.get(function, [])[self._counts[function] - 1 :]), _Bound())
+        if layer:
+            return Place(launch.generation, call.function, call.index, layer, binding, read, bool(read))
+        layer = layer_of_weight(self._last_read[0]) if self._last_read else ""
         return Place(launch.generation, call.function, call.index, layer, binding, self._last_read, bool(read))
 
     def _named(self, kernel: CompiledKernel, entry: str) -> tuple[_Names, str]:
@@ -75,10 +87,6 @@ class Places:
         return _Names({}, {}), ""
 
 
-def _layer_of(weight: str) -> str:
-    return found[1] if (found := _LAYER.match(weight)) else re.sub(r"[._](weight|bias)\d*$", "", weight)
-
-
 def _handles(value: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], int]]:
     if isinstance(value, Snapshot):
         yield path, value.handle
@@ -88,7 +96,7 @@ def _handles(value: Any, path: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...
 
 
 def _names_in(history: History, entry: str) -> _Names:
-    versions = list(takewhile(lambda each: each.name != "CallTIRRewrite", history.graph_versions(entry)))
+    versions = list(takewhile(lambda each: each.name != PLANS_MEMORY, history.graph_versions(entry)))
     first, last = (each.functions[entry] for each in (versions[0], versions[-1]))
     # Without this attribute, nothing tells a weight from an input but a name such as layers_3_bias.
     inputs, function = (first.attrs or {}).get("num_input"), expect(history.convert(first), RelaxFunction)
@@ -99,12 +107,17 @@ def _names_in(history: History, entry: str) -> _Names:
     weights = {
         path: each.name
         for each, path in paths.items()
-        if (_LAYER.match(each.name) if inputs is None else path[0] >= inputs)
+        if (IN_A_LAYER.match(each.name) if inputs is None else path[0] >= inputs)
     }
+    layers, layer_of = Layers(history, entry), {}
+    if layers.are_imported:
+        outline = layers.outline(len(versions) - 1)
+        layer_of = {history.convert(each.var): outline.layer_of(each.var) for each in own_bindings(last)}
     bindings = defaultdict(list)
     for binding in _bindings(expect(history.convert(last), RelaxFunction)):
         if isinstance(call := binding.value, RelaxCall) and call.callee.label.startswith("call_tir"):
-            bindings[expect(call.operands[0], GlobalVar).name].append(binding.variable.name)
+            bound = _Bound(binding.variable.name, layer_of.get(binding.variable, ""))
+            bindings[expect(call.operands[0], GlobalVar).name].append(bound)
     return _Names(weights, bindings)
 
 

@@ -11,6 +11,8 @@ from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
+from spvdbg.comparison.run import Call
+from spvdbg.diagnose.examine.rounding import AssertedResult
 from spvdbg.tvm.watching.launch_log import RecordedLaunch
 from spvdbg.tvm.watching.replay import Replays
 
@@ -74,6 +76,15 @@ def expectation_of(assertion: Assertion, launches: Sequence[RecordedLaunch], rep
         found = list(_expectations(assertion, launch, replays)) if launch.finished else []
         if found:
             return found[0] if len(found) == 1 else None
+    return None
+
+
+def result_in(assertion: Assertion, call: Call) -> AssertedResult | None:
+    """The same among the results of a call."""
+    for name, result in call.got.items():
+        for got, wanted in (assertion.sides, assertion.sides[::-1]):
+            if (start := _find(got, result)) is not None:
+                return AssertedResult(call, name, start, wanted, assertion.rtol, assertion.atol)
     return None
 
 

@@ -1,6 +1,7 @@
 """Opens an inquiry into a run of a test, and adds to its diagnosis what only TVM's side knows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,20 +9,24 @@ from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.comparison.marks import NonFinite
 from spvdbg.comparison.rerun import swaps_between
+from spvdbg.comparison.run import Call
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.accepted import project_acceptances
-from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.diagnosis import Diagnosis, Overview
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.examine.reruns import search_by_rerunning
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.diagnose.watched import examine_test
 from spvdbg.spirv.module import Module
 from spvdbg.stages.from_spirv import statements_at
+from spvdbg.stages.nodes import CannotRun
+from spvdbg.tvm import registry
 from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.ir.history import script_of
 from spvdbg.tvm.ir.repro import reproducer
 from spvdbg.tvm.testing.assertions import DeviceAssertions
+from spvdbg.tvm.testing.by_layer import LayerComparison
 from spvdbg.tvm.testing.expectation import failed_assertion
 from spvdbg.tvm.testing.handover import Handover
 from spvdbg.tvm.testing.judge import RerunnableTest, substitutes
@@ -131,7 +136,26 @@ class Explainer:
         if function and found.shader and found.positions:
             statements = statements_at(IrConverter()(function), found.shader, found.positions)
             overview = replace(overview, statements=statements)
+        if not self._inquiry.evidence.stopped:
+            with suppress(CannotRun, *registry.UNKNOWN_LAYOUT):  # That costs only the layers.
+                overview = self._with_layers(overview, found, handover)
         return replace(found, overview=overview)
+
+    def _with_layers(self, overview: Overview, found: Diagnosis, handover: Handover) -> Overview:
+        def layers_of(call: Call) -> LayerComparison:
+            history = handover.origins[call.places[0].launch][0].history
+            assert history
+            return LayerComparison(call, history, self._inquiry.reference)
+
+        examined = (call for call, part in self._inquiry.evidence.calls.items() if part and part.case is found.case)
+        call = next(examined, None)
+        if call and call.stages.is_graph and found.source and found.source.index and not found.location:
+            return replace(overview, graph_place=layers_of(call).place_of(found.source))
+        call = handover.last_lossy_call
+        is_of_rounding = found.verdict == "permitted-difference" and not overview.intermediates
+        if is_of_rounding and call and call.stages.is_graph and call.stages.stages[1:]:
+            return replace(overview, intermediates=layers_of(call).rounding_errors())
+        return overview
 
     def _context(self, found: Diagnosis, handover: Handover) -> Iterator[tuple[str, str]]:
         survey, seen = handover.survey, self._seen

@@ -14,11 +14,12 @@ from spvdbg.comparison.run import Call, Place, Run
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.examine.good_build import GoodBuild, Sample
+from spvdbg.diagnose.examine.rounding import AssertedResult
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm.ir.calls import CallBuilder, NoDefinition
 from spvdbg.tvm.ir.places import Places
-from spvdbg.tvm.testing.expectation import Assertion, expectation_of
+from spvdbg.tvm.testing.expectation import Assertion, expectation_of, result_in
 from spvdbg.tvm.testing.overview import Measures
 from spvdbg.tvm.watching import hooks
 from spvdbg.tvm.watching.callsite import CallSite
@@ -55,6 +56,8 @@ class Handover:
         self.origins: dict[int, tuple[CompiledKernel, CallSite | None]] = {}
         """By each launch's number."""
         self.last_function = ""
+        self.last_lossy_call: Call | None = None
+        """The last since a pass was seen to lose precision on purpose."""
         self.assertion: Assertion | None = None
         self.stopped_by: BaseException | None = None
 
@@ -107,7 +110,9 @@ class Handover:
             own = list(group)
             case, outcomes = self._replays.as_recorded(own)
             run = Run(case, device.info, outcomes, self._places_of(own), results=self._results(own, case))
-            self.survey.add(replace(run, calls=list(self._calls(own))))
+            self.survey.add(replace(run, calls=(calls := list(self._calls(own)))))
+            if calls and self.survey.lossy_passes:
+                self.last_lossy_call = calls[-1]
         if self.good:
             judged = {each.place.launch for each in self.survey.launches if each.mark != "unchecked"}
             for launch in (each for each in launches if each.finished):
@@ -159,6 +164,9 @@ class Handover:
 
     def overwritten_scalars(self) -> tuple[Flagged, Place] | None:
         return self._overwritten
+
+    def asserted_result(self) -> AssertedResult | None:
+        return result_in(self.assertion, self.last_lossy_call) if self.assertion and self.last_lossy_call else None
 
     def asserted(self) -> tuple[Case, Sequence[Place]] | None:
         """With the stages of the call that those launches lie in, if there is one."""

@@ -61,7 +61,7 @@ class Matching:
             return
         got, norms = _finite(written.reshape(-1).astype(np.float64)), self._norms[written.size]
         squares = np.maximum(norms - 2 * (self._rows[written.size] @ got) + got @ got, 0)
-        unit = float(np.spacing(written.dtype.type(1))) if is_float(written.dtype) else 0.0
+        unit = unit_of(written)
         for index, error in zip(self._by_size[written.size], np.sqrt(squares / np.where(norms, norms, 1)), strict=True):
             if error < self._best.get(index, (math.inf,))[0]:
                 self._best[index] = float(error), generation, unit
@@ -77,10 +77,25 @@ class Matching:
                 found.append(Intermediate(name, None))
                 continue
             error, launch, unit = self._best[index]
-            is_jump = not has_jumped and error > max(_JUMP * worst, _ROUNDINGS * unit, 1e-6)
-            found.append(Intermediate(name, error, launch if error < _UNRELATED else None, is_jump))
-            worst, has_jumped = max(worst, error), has_jumped or is_jump
+            jumps = not has_jumped and is_jump(error, worst, unit)
+            found.append(Intermediate(name, error, launch if error < _UNRELATED else None, jumps))
+            worst, has_jumped = max(worst, error), has_jumped or jumps
         return found
+
+
+def is_jump(error: float, worst_before: float, unit: float) -> bool:
+    return error > max(_JUMP * worst_before, _ROUNDINGS * unit, 1e-6)
+
+
+def unit_of(values: Array) -> float:
+    """In the last place of 1."""
+    return float(np.spacing(values.dtype.type(1))) if is_float(values.dtype) else 0.0
+
+
+def relative_error(got: Array, right: Array) -> float:
+    """The norm of the difference over that of the right values."""
+    ours, theirs = _finite(got.astype(np.float64)), _finite(right.astype(np.float64))
+    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
 
 
 def _finite(values: Array) -> Array:

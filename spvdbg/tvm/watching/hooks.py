@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from spvdbg.tvm import registry
-from spvdbg.tvm.ir import passes
+from spvdbg.tvm.ir import importers, passes
 from spvdbg.tvm.shaders import archive, binary, postproc
 from spvdbg.tvm.watching import host
 from spvdbg.tvm.watching.kernel import Build, CompiledKernel
@@ -63,6 +63,7 @@ def install() -> None:
         _wrap_attribute(importlib.import_module("tvm.runtime._ffi_api"), "TVMTensorAllocWithScope", _allocate)
         _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
         _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__getitem__", _find_in_vm)
+        _wrap_attribute(importlib.import_module("tvm.relax").BlockBuilder, "get", importers.module_built)
         for dialect in ("relax", "tirx"):
             _wrap_attribute(importlib.import_module(f"tvm.{dialect}"), "build", _compile)
         _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)

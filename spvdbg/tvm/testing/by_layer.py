@@ -1,0 +1,147 @@
+"""Runs two stages of a graph, and compares what each layer leaves."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from spvdbg.case.arrays import Array
+from spvdbg.comparison.run import Call, Place
+from spvdbg.devices.device import Reference
+from spvdbg.diagnose.diagnosis import Intermediate, Source
+from spvdbg.stages.nodes import Bind, CannotRun, RelaxFunction, Seq, TensorType, TupleExpr, Var, expect
+from spvdbg.stages.saved import Stage
+from spvdbg.stages.translate import translate
+from spvdbg.tvm.ir.history import History
+from spvdbg.tvm.ir.layers import Layers, weights_of
+from spvdbg.tvm.ir.lineage import GraphBinding, GraphOutline
+from spvdbg.tvm.ir.places import PLANS_MEMORY
+from spvdbg.tvm.testing.intermediates import is_jump, relative_error, unit_of
+
+_BLOCK = re.compile(r".*?\.\d+(?=\.)|.*")  # encoder.layer.3, of encoder.layer.3.attention.self
+
+
+class _Output(NamedTuple):
+    """Of a layer, in the two stages."""
+
+    layer: str
+    before: Var
+    after: Var
+
+
+class _OutlinedStage(NamedTuple):
+    outline: GraphOutline
+    stage: Stage
+
+
+class LayerComparison:
+    """Its methods raise CannotRun."""
+
+    def __init__(self, call: Call, history: History, reference: Reference) -> None:
+        self._call, self._history, self._reference = call, history, reference
+        self._entry = call.stages.entry
+        self._layers = Layers(history, self._entry)
+        self._passes = [each.name for each in history.graph_versions(self._entry)]
+
+    def rounding_errors(self) -> tuple[Intermediate, ...]:
+        """What the passes that lose precision on purpose do to each block's output."""
+        definition, *_, rounded = self._call.stages.stages
+        index = max(at for at, name in enumerate(self._passes) if name == rounded.name)
+        before, after = (
+            _OutlinedStage(self._layers.outline(0), definition),
+            _OutlinedStage(self._layers.outline(index), rounded),
+        )
+        blocks = {_block_of(each.layer): each for each in self._outputs(before, after)}
+        errors = [relative_error(*each) for each in self._values(before, after, list(blocks.values()))]
+        growths = [now - was for was, now in zip([0.0, *errors], errors, strict=False)]
+        steepest = int(np.argmax(growths)) if any(errors) else None
+        return tuple(
+            Intermediate(name, error, grows_most=at == steepest)
+            for at, (name, error) in enumerate(zip(blocks, errors, strict=True))
+        )
+
+    def place_of(self, source: Source) -> Place | None:
+        """Where a pass first changes a value. The first binding that reads differently may be harmless."""
+        assert source.index
+        first = self._call.places[0]
+        place = Place(first.launch, first.call, first.call_index)
+        if PLANS_MEMORY in self._passes[: source.index + 1]:  # A later tensor may lie where an earlier one did.
+            outline, name = self._layers.outline(source.index), source.statement.partition(" = ")[0]
+            variables = (each.variable for each in outline.bindings if each.variable is not None)
+            layers = {outline.layer_of(each) for each in variables if each.name == name}
+            return replace(place, layer=layers.pop(), binding=name) if len(layers) == 1 else None
+        before, after = (
+            _OutlinedStage(self._layers.outline(at), self._history.graph_stage(self._entry, at))
+            for at in (source.index - 1, source.index)
+        )
+        outputs, worst = self._outputs(before, after), 0.0
+        for output, (got, right) in zip(outputs, self._values(before, after, outputs), strict=True):
+            if is_jump(error := relative_error(got, right), worst, unit_of(right)):
+                return replace(place, layer=output.layer)
+            worst = max(worst, error)
+        return None
+
+    def _outputs(self, before: _OutlinedStage, after: _OutlinedStage) -> list[_Output]:
+        """The last tensor that both have, of each stretch of bindings in one layer."""
+        earlier = {before.outline.ancestries[each.key].value: tensor for each, tensor in self._activations(before)}
+        outputs: list[_Output] = []
+        for binding, tensor in self._activations(after):
+            value, layer = after.outline.ancestries[binding.key]
+            if value in earlier:
+                if outputs and outputs[-1].layer == layer:
+                    outputs.pop()
+                outputs.append(_Output(layer or earlier[value].name, earlier[value], tensor))
+        return outputs
+
+    def _activations(self, version: _OutlinedStage) -> Iterator[tuple[GraphBinding, Var]]:
+        """The tensors that depend on an input, and not on weights alone."""
+        bound = {each.variable for each in self._body(version.stage).items if isinstance(each, Bind)}
+        weights = weights_of(self._history.graph_versions(self._entry)[0].functions[self._entry])
+        pairs = zip(version.outline.parameters, self._layers.outline(0).parameters, strict=True)
+        live = {own.__chandle__() for own, defined in pairs if defined.__chandle__() not in weights}
+        for binding in version.outline.bindings:
+            if not live.isdisjoint(binding.operands):
+                live.add(binding.key)
+                node = None if binding.variable is None else self._history.convert(binding.variable)
+                if isinstance(node, Var) and node in bound and isinstance(node.relax_type, TensorType):
+                    yield binding, node
+
+    def _body(self, stage: Stage) -> Seq:
+        return expect(expect(stage.functions[self._entry], RelaxFunction).body, Seq)
+
+    def _values(
+        self, before: _OutlinedStage, after: _OutlinedStage, outputs: Sequence[_Output]
+    ) -> list[tuple[Array, Array]]:
+        """For each, what the later stage gives and what the earlier does."""
+        got = self._run(after.stage, [each.after for each in outputs])
+        right = self._run(before.stage, [each.before for each in outputs])
+        return [_comparable(*pair) for pair in zip(got, right, strict=True)]
+
+    def _run(self, stage: Stage, tensors: Sequence[Var]) -> list[Array]:
+        """With the function made to return those."""
+        body = Seq((*self._body(stage).items[:-1], TupleExpr(tuple(tensors))))
+        function = replace(expect(stage.functions[self._entry], RelaxFunction), body=body)
+        stage = replace(stage, functions={**stage.functions, self._entry: function})
+        program = translate(self._call.stages, stage, self._call.case.buffers)
+        names = [each.buffer for each in program.results[: len(tensors)]]
+        outcome = self._reference.run(program.case, checks=False, kept=names)
+        if not outcome.ok:
+            raise CannotRun(f"it to the end: {outcome.message}")
+        return [outcome.buffers[each] for each in names]
+
+
+def _block_of(layer: str) -> str:
+    found = _BLOCK.match(layer)
+    return found[0] if found else layer
+
+
+def _comparable(got: Array, right: Array) -> tuple[Array, Array]:
+    """A pass may give a tensor another layout, and then only which values it has can be compared."""
+    if got.shape == right.shape:
+        return got, right
+    if math.prod(got.shape) != math.prod(right.shape):
+        raise CannotRun("stages whose tensors can't be paired")
+    return np.sort(got, axis=None), np.sort(right, axis=None)

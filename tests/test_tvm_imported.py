@@ -1,0 +1,80 @@
+"""A model that comes from ONNX: its layers' names, and its rounding in float16."""
+
+import numpy as np
+import pytest
+from tvm import relax
+from tvm.relax.frontend.onnx import from_onnx
+
+import spvdbg
+from spvdbg.tvm.ir.layers import Layers
+from spvdbg.tvm.testing import decorator
+from tests.test_tvm_decorator import failure_of, in_an_empty_folder  # noqa: F401
+from tests.tvm_support import onnx_model
+from tests.tvm_support.lowering import history_of
+from tests.tvm_support.onnx_model import LAYERS, in_float16, in_onnx, on_vulkan, wrong_in_layer
+
+pytestmark = pytest.mark.slow
+
+CANCELS_IN_LAYER_1 = {1: 30}
+
+
+def matches_onnx(source, *passes, expected_of=None, rtol=1e-4, atol=1e-4, **options):
+    np.testing.assert_allclose(on_vulkan(source, *passes, **options), in_onnx(expected_of or source), rtol, atol)
+
+
+@pytest.mark.parametrize("binds_weights", [False, True])
+def test_each_launch_lies_in_the_layer_that_onnx_names(binds_weights, monkeypatch):
+    monkeypatch.setattr(decorator, "listeners", [(diagnoses := []).append])
+    spvdbg.debug(check=True)(matches_onnx)(onnx_model.model(), binds_weights=binds_weights)
+    (diagnosis,) = diagnoses
+    assert diagnosis.verdict == "pass"
+    layers = {each.place.layer: each.entry for each in reversed(diagnosis.overview.timeline)}
+    assert list(layers)[::-1] == [f"encoder.layer.{at}.{part}" for at in range(LAYERS) for part in ("norm", "dense")]
+    assert "mean" in layers["encoder.layer.1.norm"]  # It reads no weight, and the last before it is layer 0's.
+
+
+def test_with_no_scopes_a_binding_goes_by_the_next_named_weight():
+    module = relax.frontend.detach_params(from_onnx(onnx_model.model(has_scopes=False), keep_params_in_input=True))[0]
+    outline = Layers(history_of(in_float16()(module)), "main").outline(1)
+    means = [outline.layer_of(each.variable) for each in outline.bindings if each.operator == "relax.mean"]
+    assert means == [f"encoder.layer.{at}.norm" for at in range(LAYERS)]
+
+
+def test_the_definition_is_the_graph_with_its_weights_bound():
+    module, weights = relax.frontend.detach_params(from_onnx(onnx_model.model(), keep_params_in_input=True))
+    bound = relax.transform.BindParams("main", dict(zip(module["main"].params[1:], weights["main"], strict=True)))
+    history = history_of(bound(module))
+    assert {len(each.functions["main"].params) for each in history.graph_versions("main")} == {1}
+
+
+def test_a_fault_of_the_graph_lies_in_the_first_layer_whose_values_change():
+    note, diagnosis = failure_of(matches_onnx, onnx_model.model(), wrong_in_layer(1))
+    assert (diagnosis["verdict"], diagnosis["source"]["pass"]) == ("wrong-codegen", "Peephole")
+    assert (diagnosis["launch"], diagnosis["place"]["launch"]) == (None, None)
+    assert diagnosis["place"]["layer"] == "encoder.layer.1.dense"
+    assert "in call 0 (main), encoder.layer.1.dense, on" in note
+
+
+def test_rounding_on_purpose_is_permitted_with_where_it_grows_and_a_tolerance_that_holds():
+    source = onnx_model.model(offsets=CANCELS_IN_LAYER_1)
+    note, diagnosis = failure_of(matches_onnx, source, in_float16())
+    assert diagnosis["verdict"] == "permitted-difference" and "ToMixedPrecision" in diagnosis["summary"]
+    rows = {each["name"]: each for each in diagnosis["intermediates"]}
+    assert list(rows) == [f"encoder.layer.{at}" for at in range(LAYERS)]
+    assert rows["encoder.layer.1"]["error"] > 3 * rows["encoder.layer.0"]["error"] > 0
+    assert "the error grows most in encoder.layer.1" in note
+    tolerance = diagnosis["safe_tolerance"]
+    matches_onnx(source, in_float16(), **tolerance)
+    with pytest.raises(AssertionError):
+        matches_onnx(source, in_float16(), atol=tolerance["atol"] / 10)
+
+
+def test_rounding_does_not_excuse_another_model():
+    def compared_with_another():
+        other = onnx_model.model()
+        other.graph.node[-1].op_type = "Abs"
+        matches_onnx(onnx_model.model(), in_float16(), expected_of=other)
+
+    note, diagnosis = failure_of(compared_with_another)
+    assert diagnosis["verdict"] == "definition-mismatch" and diagnosis["safe_tolerance"] is None
+    assert "In full precision" in note
