@@ -135,8 +135,11 @@ def test_the_hazard_on_the_uniform_buffer_of_scalars_is_named(tmp_path):
 
 def test_an_exported_library_is_recorded_and_replays_bit_for_bit(tmp_path, current_lavapipe):
     kernels.build(kernels.model()).export_library(str(tmp_path / "model.so"))
-    script = """import numpy, tvm, tvm.relax
-machine = tvm.relax.VirtualMachine(tvm.runtime.load_module("./model.so"), tvm.vulkan())
+    # Left to free the library at exit, TVM crashes, and a program that crashed is never told `pass`.
+    script = """import ctypes, numpy, tvm, tvm.relax, tvm_ffi
+library = tvm.runtime.load_module("./model.so")
+tvm_ffi.LIB.TVMFFIObjectIncRef(ctypes.c_void_p(library.__chandle__()))
+machine = tvm.relax.VirtualMachine(library, tvm.vulkan())
 machine["main"](tvm.runtime.tensor(numpy.random.rand(6, 32).astype("float32"), tvm.vulkan())).numpy()"""
     options = {"cwd": tmp_path, "VK_ICD_FILENAMES": current_manifest(), "XDG_RUNTIME_DIR": str(tmp_path)}
     assert "Recorded" in command("record", "--out", "bug", "--", sys.executable, "-c", script, **options).stderr
