@@ -14,6 +14,7 @@ from spvdbg.stages.nodes import (
     GlobalVar,
     If,
     Op,
+    PrimFunc,
     RelaxCall,
     RelaxFunction,
     Seq,
@@ -27,9 +28,11 @@ from spvdbg.stages.nodes import (
     TvmNode,
     Var,
     expect,
+    is_call,
 )
+from spvdbg.stages.packed import OPERATORS, READ_CONDITION, RecordedCalls, copying
 from spvdbg.stages.program import Clobber, Program, typed
-from spvdbg.stages.saved import Tensor
+from spvdbg.stages.saved import PackedCall, Tensor
 from spvdbg.stages.scope import HostScope
 
 _IGNORED = ("memory.kill_", "vm.kill_object", "null_value", "vm.builtin.check_", "vm.builtin.null_value")
@@ -37,14 +40,23 @@ _UNCHANGED = ("builtin.stop_lift_params", "hint_on_device")
 
 
 class Graph:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, packed_calls: Sequence[PackedCall] = ()) -> None:
+        self._program, self._recorded = program, RecordedCalls(packed_calls)
+        self._packed_inputs: dict[int, list[Tensor]] = {}
+        """By the index of each packed call, copies of what it was given."""
         self._values: dict[TvmNode, Any] = {}
         self._scope = HostScope()
         self._bytes_hold: dict[str, Tensor] = {}
         """For each storage, the tensor in it that was last written."""
         self._owners: dict[str, Tensor] = {}
         """By its buffer, the tensor that each is another shape of."""
+
+    def results_of(self, function: RelaxFunction, arguments: Sequence[Any]) -> list[Tensor]:
+        """What it returns, and then what it gives to packed functions."""
+        returned = self.call(function, arguments)
+        self._recorded.check_all_taken()
+        given = (each for _, inputs in sorted(self._packed_inputs.items()) for each in inputs)
+        return [*tensors_in(returned), *given]
 
     def call(self, function: RelaxFunction, arguments: Sequence[Any]) -> Any:
         outer, self._scope = self._scope, HostScope()
@@ -90,12 +102,14 @@ class Graph:
 
     def _holds(self, condition: Any) -> bool:
         """Launches are only listed here, so what they write is not known yet."""
+        if READ_CONDITION in self._recorded.names:
+            return bool(self._call_packed("condition", READ_CONDITION, [condition]))
         if not isinstance(condition, Tensor):
             return bool(condition)
         case = self._program.case
         written = (name for launch in case.launches for name in launch.writes)
         if any(case.span(name).overlaps(case.span(condition.buffer)) for name in written):
-            raise CannotRun("a branch on a value that a kernel computes")
+            raise CannotRun("a branch on a value that a kernel computes, unless the branch taken was recorded")
         return bool(case.buffers[condition.buffer].contents().all())
 
     def _constant(self, node: TensorConstant) -> Tensor:
@@ -115,8 +129,14 @@ class Graph:
             function = expect(operands[0], GlobalVar)
             self._call_global(function.name, [*inputs, *tensors_in(outputs), *(n for each in sizes for n in each)])
             return outputs
-        if operator == "call_pure_packed":
+        if operator in ("call_pure_packed", "call_inplace_packed"):
             return self._apply(name, operands[0], operands[1:], types)
+        if operator == "call_dps_packed":
+            outputs = self._outputs(name, types[0])
+            self._call_packed(name, expect(operands[0], Callee).name, [*self._evaluate(operands[1]), outputs])
+            return outputs
+        if (packed := OPERATORS.get(operator, operator)) in self._recorded.names:
+            return self._call_packed(name, packed, list(map(self._evaluate, operands)))
         if operator not in _BUILT_IN:
             raise CannotRun(f"R.{operator}" if isinstance(callee, Op) else f"the packed function {operator}")
         first, *rest = map(self._evaluate, operands)
@@ -135,6 +155,20 @@ class Graph:
             return tensor
         return list(first.shape) if operator.endswith("shape_of") else first
 
+    def _call_packed(self, name: str, function: str, operands: list[Any]) -> Any:
+        program, (index, call) = self._program, self._recorded.take(function, operands)
+        inputs = self._packed_inputs[index] = []
+        tensors = list(tensors_in(tuple(operands)))
+        for tensor in (each for each, is_read in zip(tensors, call.reads, strict=True) if is_read):
+            inputs.append(program.allocate(f"{tensor.buffer} as given", tensor.dtype, tensor.shape))
+            self._call_kernels(function, copying(tensor.dtype, tensor.shape), [tensor, inputs[-1]])
+        for tensor, left in zip(tensors, call.writes, strict=True):
+            if left and (left.dtype, left.shape) != (tensor.dtype, tensor.shape):
+                raise CannotRun(f"a call of {function} with another type of output than was recorded")
+            if left:
+                self._call_kernels(function, copying(tensor.dtype, tensor.shape), [program.view(name, left), tensor])
+        return passed(program, name, call.result)
+
     def _call_in_place(self, name: str, call: RelaxCall) -> Any:
         """Each output is the input of that index, or with -1 a new tensor."""
         function, inputs, (type_,) = expect(call.operands[0], GlobalVar), self._evaluate(call.operands[1]), call.types
@@ -151,11 +185,17 @@ class Graph:
         return self._program.allocate(name, tensor.dtype, self._scope.shape(tensor.shape))
 
     def _call_global(self, name: str, arguments: list[Any]) -> Any:
-        program = self._program
-        if isinstance(function := program.stage.functions[name], RelaxFunction):
+        if isinstance(function := self._program.stage.functions[name], RelaxFunction):
             return self.call(function, arguments)
-        first = len(program.kernels)
-        program.call(name, arguments)
+        function = expect(function, PrimFunc)
+        if is_call(function.body, "ret"):  # ComputePrimValue makes a function of each scalar's formula.
+            return HostScope(dict(zip(function.parameters, arguments, strict=True))).evaluate(*function.body.operands)
+        self._call_kernels(name, function, arguments)
+        return None
+
+    def _call_kernels(self, name: str, function: PrimFunc, arguments: list[Any]) -> None:
+        program, first = self._program, len(self._program.kernels)
+        program.call(function, arguments)
         written = {each for kernel in program.kernels[first:] for each in kernel.launch.writes}
         planned = [each for each in tensors_in(tuple(arguments)) if each.buffer in self._owners]
         for tensor in sorted(planned, key=lambda each: each.buffer not in written):
@@ -165,13 +205,19 @@ class Graph:
                 self._bytes_hold[storage] = owner
             elif last != owner and program.span(last.buffer).overlaps(program.span(owner.buffer)):
                 program.clobbers.append(Clobber(owner.buffer, last.buffer, storage, name))
-        return None
 
 
 _BUILT_IN = (
     *("builtin.alloc_tensor", "memory.alloc_storage", "memory.alloc_tensor", "vm.alloc_storage", "vm.alloc_tensor"),
     *("reshape", "vm.builtin.reshape", "shape_of", "vm.builtin.shape_of", *_UNCHANGED),
 )
+
+
+def passed(program: Program, name: str, argument: Any) -> Any:
+    """An Argument as a graph holds it: a tuple is a tuple, and only a shape is a list."""
+    if isinstance(argument, list) and not all(isinstance(each, int) for each in argument):
+        return tuple(passed(program, f"{name}{at}", each) for at, each in enumerate(argument))
+    return program.view(name, argument) if isinstance(argument, Tensor) else argument
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -185,7 +185,8 @@ class KernelTranslator(Expressions):
     def _under(self, condition: Value, body: TvmNode, shown: TvmNode | None = None) -> Iterator[None]:
         outer, self._guards = self._guards, (*self._guards, *filter(None, [shown]))
         condition = self.shader.both(self._mask, condition)
-        waits = self._waits(body)
+        # All threads go the same way, so they can wait for each other inside the branch.
+        waits = self._waits(body) and not (self._mask is None and shown and is_call(shown, "tvm_thread_invariant"))
         with self._masked(condition if waits else None), self.shader.only_if(None if waits else condition):
             yield
         self._guards = outer

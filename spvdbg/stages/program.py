@@ -115,7 +115,7 @@ class Program:
     def view(self, name: str, of: Tensor, offset: int = 0) -> Tensor:
         """A buffer of exactly the tensor's size, so that an overrun shows."""
         outer = self._buffers.get(of.buffer) or self._given[of.buffer]
-        memory, inner = outer.memory or of.buffer, typed(of.dtype, of.shape)
+        memory, inner = outer.memory or of.buffer, typed(of.dtype, of.held_shape)
         self._buffers.setdefault(memory, self._given.get(memory, outer))
         if offset < 0 or offset + inner.nbytes > outer.nbytes:
             raise CannotRun(f"{name}, which needs {inner.nbytes:,} bytes and is given {outer.nbytes - offset:,}")
@@ -127,10 +127,10 @@ class Program:
     def span(self, buffer: str) -> Span:
         return span_of(self._buffers, buffer)
 
-    def call(self, name: str, arguments: Sequence[Argument]) -> None:
+    def call(self, callee: str | PrimFunc, arguments: Sequence[Argument]) -> None:
         """A model calls one function on like tensors in every layer, and for every token. It is translated once."""
         functions = self.stage.functions
-        function = expect(functions[name], PrimFunc)
+        function = expect(functions[callee], PrimFunc) if isinstance(callee, str) else callee
         kernels = tuple((each, functions[each]) for each in _kernels_of(function) if each in functions)
         passed = [
             self._as_passed(function, *each, arguments) for each in zip(function.parameters, arguments, strict=True)
@@ -196,7 +196,7 @@ class Program:
                 scope.allocations[parameter] = Allocation(source.buffer, "global", source.dtype, 0, argument.strides)
             elif isinstance(argument, Tensor):
                 buffer = expect(parameter, BufferVar)
-                scope.match((*buffer.shape, buffer.offset), (*argument.shape, 0))
+                scope.match((*buffer.shape, buffer.offset), (*argument.shape, argument.offset))
                 scope.match(buffer.strides, _strides(argument.shape))
                 scope.allocations[parameter] = Allocation(argument.buffer, "global", argument.dtype, 0)
             elif isinstance(argument, int | float):

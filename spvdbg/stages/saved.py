@@ -1,5 +1,6 @@
 """The stages of one function, with the arguments that it was called on: what `stages.bin` holds."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,10 +20,32 @@ class Tensor:
     buffer: str
     dtype: str
     shape: tuple[int, ...]
+    offset: int = 0
+    """How many elements lie before it, if it is a view of a larger tensor."""
+
+    @property
+    def held_shape(self) -> tuple[int, ...]:
+        """Of those elements and its own."""
+        return (self.offset + math.prod(self.shape),) if self.offset else self.shape
 
 
-Argument = Tensor | int | float | list[Tensor | int | list[Tensor | int]]
-"""A list is a tuple of tensors, such as a cache for each layer, or a shape."""
+_Plain = Tensor | int | float | None
+Argument = _Plain | list[_Plain | list[_Plain]]
+"""A list is a tuple of tensors, such as a cache for each layer, or a shape. None is an object, such as a KV cache."""
+
+
+@dataclass(frozen=True)
+class PackedCall:
+    """What a packed function did in the test."""
+
+    function: str
+    numbers: tuple[int | float, ...]
+    """Its operands that are numbers or shapes."""
+    reads: tuple[bool, ...]
+    """For each tensor that it was given, whether that is an input."""
+    writes: tuple[Tensor | None, ...]
+    """For each, what it left there, unless that is an input which it did not change."""
+    result: Argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +83,8 @@ class Stages:
     """Where the case's launches leave what the function gives: a TIR function's outputs, or a Relax function's."""
     stages: tuple[Stage, ...]
     """The first is the definition."""
+    packed_calls: tuple[PackedCall, ...] = ()
+    """A graph's. Their inputs are the last of `results`."""
 
     @property
     def is_graph(self) -> bool:
@@ -81,6 +106,7 @@ class _StagesFile(msgspec.Struct):
     results: tuple[Tensor, ...]
     nodes: list[NodeRow]
     stages: list[_SavedStage]
+    packed_calls: tuple[PackedCall, ...] = ()
 
 
 def encode(stages: Stages) -> bytes:
@@ -96,7 +122,8 @@ def encode(stages: Stages) -> bytes:
         )
         for each in stages.stages
     ]
-    return msgspec.msgpack.encode(_StagesFile(1, stages.entry, stages.arguments, stages.results, rows, saved))
+    file = _StagesFile(1, stages.entry, stages.arguments, stages.results, rows, saved, stages.packed_calls)
+    return msgspec.msgpack.encode(file)
 
 
 def decode(data: bytes) -> Stages:
@@ -111,4 +138,4 @@ def decode(data: bytes) -> Stages:
         raise SpvdbgError(
             f"The case's stages.bin is damaged, or from a newer spvdbg ({error}). Remove it: the case runs without."
         ) from None
-    return Stages(file.entry, file.arguments, file.results, tuple(stages))
+    return Stages(file.entry, file.arguments, file.results, tuple(stages), file.packed_calls)

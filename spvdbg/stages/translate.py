@@ -1,14 +1,13 @@
 """One stage as a case for the reference executor."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from spvdbg.case.buffers import Buffer
 from spvdbg.errors import SpvdbgError
-from spvdbg.stages.graph import Graph, tensors_in
+from spvdbg.stages.graph import Graph, passed
 from spvdbg.stages.nodes import CannotRun, PrimFunc, RelaxFunction, expect
 from spvdbg.stages.program import Program
-from spvdbg.stages.saved import Stage, Stages, Tensor
+from spvdbg.stages.saved import Stage, Stages
 
 # What follows from a call that lacks an operand or has one of the wrong type, as one in a stranger's case may.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -21,9 +20,9 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         entry = stage.functions[stages.entry]
         function = entry if isinstance(entry, RelaxFunction) else expect(entry, PrimFunc)
         pairs = zip(function.parameters, stages.arguments, strict=True)
-        arguments = [_passed(program, parameter.name, each) for parameter, each in pairs]
+        arguments = [passed(program, parameter.name, each) for parameter, each in pairs]
         if isinstance(function, RelaxFunction):
-            results = list(tensors_in(Graph(program).call(function, arguments)))
+            results = Graph(program, stages.packed_calls).results_of(function, arguments)
         else:
             program.call(stages.entry, arguments)
             results = [arguments[stages.arguments.index(each)] for each in stages.results]
@@ -35,9 +34,3 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         raise CannotRun(f"a function of a form that it doesn't know ({type(error).__name__}: {error})") from error
     program.results = results
     return program
-
-
-def _passed(program: Program, name: str, argument: Any) -> Any:
-    if isinstance(argument, list) and any(isinstance(each, Tensor | list) for each in argument):
-        return tuple(_passed(program, f"{name}{at}", each) for at, each in enumerate(argument))
-    return program.view(name, argument) if isinstance(argument, Tensor) else argument

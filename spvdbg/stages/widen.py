@@ -40,16 +40,19 @@ def widened_call(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer]) ->
         if not isinstance(argument, Tensor):
             return argument
         if argument not in tensors:
-            tensor = tensors[argument] = Tensor(
-                f"{argument.buffer} {len(wide)}", _wider(argument.dtype), argument.shape
-            )
-            values = typed(argument.dtype, argument.shape).within(buffers[argument.buffer].contents())
+            name = f"{argument.buffer} {len(wide)}"
+            tensor = tensors[argument] = replace(argument, buffer=name, dtype=_wider(argument.dtype))
+            values = typed(argument.dtype, argument.held_shape).within(buffers[argument.buffer].contents())
             wide[tensor.buffer] = Buffer.of(values.astype(typed(tensor.dtype, ()).numpy_dtype, copy=False))
         return tensors[argument]
 
     arguments = tuple(map(widened, stages.arguments))
     results = stages.results if stages.is_graph else tuple(map(widened, stages.results))
-    return Stages(stages.entry, arguments, results, (_widened_stage(stage),)), wide
+    packed_calls = tuple(
+        replace(each, writes=tuple(map(widened, each.writes)), result=widened(each.result))
+        for each in stages.packed_calls
+    )
+    return Stages(stages.entry, arguments, results, (_widened_stage(stage),), packed_calls), wide
 
 
 def float_constants(stage: Stage) -> set[float | bytes]:

@@ -190,6 +190,7 @@ _CONVERSIONS: dict[str, Callable[[IrConverter, Any], TvmNode]] = {
     "GlobalVar": lambda _, name: nodes.GlobalVar(str(name.name_hint)),
     "ExternFunc": lambda _, function: nodes.ExternFunc(str(function.global_symbol)),
     "Evaluate": lambda convert, statement: convert(statement.value),
+    "Return": lambda convert, statement: nodes.PrimCall("ret", (convert(statement.value),), "void"),
     "AssertStmt": lambda *_: _NOTHING,
     "Let": lambda convert, let: nodes.Let(convert._var(let.var), convert(let.value), convert(let.body)),
     "AllocBuffer": lambda convert, each: nodes.AllocBuffer(convert._buffer(each.buffer)),

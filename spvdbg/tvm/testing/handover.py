@@ -181,7 +181,7 @@ class Handover:
         ]
         if len(feeding) > _MOST_ASSERTED:
             return None
-        if set(feeding) <= set(around) and (last.vm_call or not is_graph):
+        if set(feeding) <= set(around) and (not is_graph or (last.vm_call and not last.vm_call.packed_calls)):
             try:
                 call, names = self._built(around, is_graph)
                 return expectation.within(with_stages(call), names), call.places

@@ -5,9 +5,10 @@ launches it. With no observer they only pass calls on.
 """
 
 import importlib
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Protocol
@@ -21,6 +22,11 @@ from spvdbg.tvm.watching.kernel import Build, CompiledKernel
 
 _SET_DEVICE = "__tvm_set_device"
 _LOAD_SHADERS = "ffi.Module.load_from_bytes.vulkan"
+
+# The VM's own housekeeping, which the oracle does for itself or has no need of.
+_HOUSEKEEPING = re.compile(
+    r"vm\.builtin\.((alloc|check|make|match|tuple)_\w+|call_tir_dyn|copy|invoke_closure|null_value|reshape|shape_of)"
+)
 
 
 class Observer(Protocol):
@@ -38,6 +44,9 @@ class Observer(Protocol):
 
     def vm_function(self, name: str, function: registry.Function) -> registry.Function:
         """What the test gets for a function of the Relax VM."""
+
+    def packed_call(self, name: str, function: registry.Function, arguments: Sequence[Any]) -> Any:
+        """Carry out the VM's call of a packed function."""
 
     def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
         """Carry out a launch. `starts_call` says that it is the first since a TIR function was called."""
@@ -64,6 +73,7 @@ def install() -> None:
         _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
         _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__getitem__", _find_in_vm)
         _wrap_attribute(importlib.import_module("tvm.relax").BlockBuilder, "get", importers.module_built)
+        _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__init__", _new_vm)
         for dialect in ("relax", "tirx"):
             _wrap_attribute(importlib.import_module(f"tvm.{dialect}"), "build", _compile)
         _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)
@@ -111,6 +121,29 @@ def _wrap_attribute(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
 def _import_module(import_module: registry.Function, parent: Any, module: Any) -> None:
     import_module(parent, module)
     _adopt(parent, module)
+
+
+def _new_vm(construct: registry.Function, machine: Any, rt_mod: Any, *arguments: Any, **keywords: Any) -> None:
+    """A VM looks its packed functions up once, as it is made. `rt_mod` is TVM's name for that argument."""
+    with ExitStack() as replacements:
+        for name in _packed_functions(rt_mod):
+            if function := registry.get(name):
+                replacements.enter_context(registry.replaced(name, partial(_call_packed, name, function)))
+        construct(machine, rt_mod, *arguments, **keywords)
+
+
+def _packed_functions(library: Any) -> list[str]:
+    """With the library's own functions among them. One on another machine has none that could be seen."""
+    runtime = registry.import_tvm().runtime
+    module = library.mod if isinstance(library, runtime.Executable) else library
+    if not isinstance(module, runtime.Module) or module.kind == "rpc" or not module.implements_function("stats"):
+        return []
+    listed = re.search(r"^  Globals \(#\d+\): \[(.*)\]$", module["stats"](), re.MULTILINE)
+    return [name for name in (listed[1].split(", ") if listed else ()) if not _HOUSEKEEPING.fullmatch(name)]
+
+
+def _call_packed(name: str, function: registry.Function, *arguments: Any) -> Any:
+    return _observers[-1].packed_call(name, function, arguments) if _observers else function(*arguments)
 
 
 def _find_in_vm(find: registry.Function, machine: Any, name: str) -> Any:

@@ -81,6 +81,20 @@ class HostCall:
 
 
 @dataclass(eq=False)
+class RecordedPackedCall:
+    """The VM's call of a packed function."""
+
+    function: str
+    launches: range
+    """The generations of those that it made."""
+    operands: list[Any]
+    """As they were before it."""
+    tensors: list[Snapshot]
+    """Those among its operands, before and after."""
+    result: Any
+
+
+@dataclass(eq=False)
 class VmCall:
     """Of a function of the Relax VM."""
 
@@ -88,7 +102,8 @@ class VmCall:
     index: int
     """How many calls of the VM the test had made before it."""
     arguments: list[Any] = field(default_factory=list)
-    """Snapshots, numbers, and lists of them."""
+    """Snapshots, numbers, None for other objects, and lists of them."""
+    packed_calls: list[RecordedPackedCall] = field(default_factory=list)
     results: list[Snapshot] | None = None
     """None until it has returned."""
     size: int = 0

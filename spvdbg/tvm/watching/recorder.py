@@ -19,7 +19,7 @@ from spvdbg.tvm.watching.callsite import call_site, local_values
 from spvdbg.tvm.watching.contents import Contents
 from spvdbg.tvm.watching.crash_log import CrashLog
 from spvdbg.tvm.watching.kernel import CompiledKernel
-from spvdbg.tvm.watching.launch_log import HostCall, LaunchLog, RecordedLaunch, Snapshot, VmCall
+from spvdbg.tvm.watching.launch_log import HostCall, LaunchLog, RecordedLaunch, RecordedPackedCall, Snapshot, VmCall
 
 QUICK_LAUNCHES = 4
 QUICK_BYTES = 2 << 20
@@ -34,10 +34,6 @@ class Copying(Enum):
     SCALARS = auto()
     """None either, but a launch that has its scalars in TVM's one uniform buffer is waited for."""
     ALL = auto()
-
-
-class _Opaque(Exception):
-    """An object of TVM's, such as a KV cache, whose contents can't be read."""
 
 
 @dataclass
@@ -101,12 +97,25 @@ class Recorder:
 
         return recorded if self._is_thorough else function
 
+    def packed_call(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        call, first = self._call, self.log.launch_count
+        if call is None or self.cut_short:
+            return function(*arguments)
+        operands, tensors = [], []
+        with self._reading(call):
+            operands, tensors = self._value(arguments), list(map(self._value, _tensors_in(arguments)))
+        result = function(*arguments)
+        with self._reading(call):
+            for snapshot, tensor in zip(tensors, _tensors_in(arguments), strict=True):
+                snapshot.after = self._value(tensor).after
+            made = range(first, self.log.launch_count)
+            call.packed_calls.append(RecordedPackedCall(name, made, operands, tensors, self._value(result)))
+        return result
+
     @contextmanager
     def _reading(self, call: VmCall) -> Iterator[None]:
         try:
             yield
-        except _Opaque as error:
-            call.obstacle = f"a function that is given {error}"
         except (OSError, *registry.UNKNOWN_LAYOUT) as error:
             call.obstacle = f"a call whose tensors could not be read ({error})"
 
@@ -120,9 +129,7 @@ class Recorder:
             return Snapshot("", handle, str(value.dtype), tuple(value.shape), contents, contents)
         if isinstance(value, Sequence) and not isinstance(value, str):
             return [self._value(each) for each in value]
-        if not isinstance(value, int | float):
-            raise _Opaque(f"a {type(value).__name__}")
-        return value
+        return value if isinstance(value, int | float) else None
 
     def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
         launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id, starts_call)

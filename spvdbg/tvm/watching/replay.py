@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -79,6 +80,22 @@ class Replays:
         for launch in launches:
             builder.add(launch, launch.buffers or {})
         return builder.case, builder.names
+
+    def interrupted(
+        self, launches: Sequence[RecordedLaunch], taken: Sequence[tuple[int, Snapshot]]
+    ) -> tuple[Case, Names, dict[Snapshot, str]]:
+        """The same, where the host takes each of some tensors before the launch of that generation.
+
+        Later launches get another buffer in its place, so the case ends with what it held then. With its name.
+        """
+        builder, waiting, held = _CaseBuilder(self), deque(taken), {}
+        for launch in (*launches, None):
+            while waiting and (launch is None or waiting[0][0] <= launch.generation):
+                if name := builder.set_aside(tensor := waiting.popleft()[1]):
+                    held[tensor] = name
+            if launch:
+                builder.add(launch, launch.buffers or {})
+        return builder.case, builder.names, held
 
     def as_recorded(self, launches: Sequence[RecordedLaunch]) -> tuple[Case, list[StepOutcome]]:
         """The same, with what each did in the test."""
@@ -188,6 +205,12 @@ class _CaseBuilder:
         )
         unfinished = StepOutcome(index, index, "crash", "the launch did not finish in the test")
         self.outcomes.append(StepOutcome(index, index, changes=changes) if launch.finished else unfinished)
+
+    def set_aside(self, tensor: Snapshot) -> str | None:
+        """The name of the buffer that holds it, if one does. No later launch will be given that."""
+        latest = self._latest.pop(tensor.handle, None)
+        is_held = latest is not None and latest.size >= tensor.before.size and agree(latest, tensor.before)
+        return self._memories[tensor.handle] if is_held else None
 
     def _bind(self, launch: RecordedLaunch, buffer: Snapshot) -> None:
         """A handle is reused after a free, and the host may write between launches: only the bytes tell."""
