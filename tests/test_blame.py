@@ -87,6 +87,14 @@ def test_a_crash_is_not_blamed_on_a_race_in_another_shader(lavapipe, reference):
     assert (found.verdict, found.launch) == ("driver-bug", 2)
 
 
+def test_the_values_that_a_racy_shader_should_give_are_the_fixed_one_s(lavapipe, reference):
+    racing = FAULTS["barrier_missing_after_staging"].build(True)
+    found = spvdbg.bisect(racing.with_expected({}), lavapipe, reference=reference)
+    assert found.verdict == "undefined-behaviour"
+    for name, right in racing.expected.items():
+        np.testing.assert_allclose(found.case.expected[name], right, rtol=1e-5)
+
+
 def test_a_buffer_that_is_bound_twice_is_said_to_be(lavapipe, reference):
     found = spvdbg.bisect(FAULTS["one_buffer_as_input_and_output"].build(True), lavapipe, reference=reference)
     assert "The host binds one buffer, x, at bindings 0 and 1." in found.evidence

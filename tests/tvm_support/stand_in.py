@@ -22,7 +22,7 @@ from tests.tvm_support.kernels import RECORDED, recorded_file
 
 _SLOTS = {"int32": "i4x", "int64": "q", "float32": "f4x"}
 _numbers = itertools.count()
-_allocation_size = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("malloc_usable_size", ctypes.CDLL(None)))
+allocation_size = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("malloc_usable_size", ctypes.CDLL(None)))
 
 
 def has_real_vulkan():
@@ -71,7 +71,7 @@ def _launch(function, shader, *arguments):
     scalars = struct.pack(f"<{layout}", *arguments[len(handles) : count])
     extents = dict(zip(map(str, function.attrs["tirx.kernel_launch_params"]), arguments[count:], strict=True))
     memory = {
-        str(each): np.ctypeslib.as_array((ctypes.c_uint8 * _allocation_size(each)).from_address(each))
+        str(each): np.ctypeslib.as_array((ctypes.c_uint8 * allocation_size(each)).from_address(each))
         for each in handles
     }
     buffers, bindings = {name: Buffer.of(each.copy()) for name, each in memory.items()}, list(map(str, handles))

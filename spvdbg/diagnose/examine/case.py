@@ -91,6 +91,8 @@ class CaseExaminer:
             found = _with_latent_fix(found, prover, on_device)
         elif answer == "fails" or result.status == "misfit":
             found = replace(found, proof=prover.prove_cause(suspects))
+            if found.proof and found.proof.suspect.key[1] == "race" and not self.command:
+                found = _expecting_as_fixed(found, found.proof.fix.fixed, on_device)
         elif answer == "passes" and inspection.outcome.ok:
             found = replace(found, failing_subgroup_sizes=failing_subgroup_sizes(case, self.reference))
         if answer == "fails" and not found.proof:
@@ -135,8 +137,15 @@ def _with_latent_fix(found: Examination, prover: Prover, on_device: DeviceJudge)
     suspect = found.inspection.suspects[0]
     if (fix := prover.fix_alone(suspect, minimal=False)) is None:
         return found
-    if not found.has_own_expectation and on_device.symptom.ok:
-        # The values that seemed right came from the faulty shader itself.
-        result = replace(found.result, comparison=on_device.comparison(fix.fixed, on_device.symptom))
-        found = replace(found, case=found.case.with_expected(fix.fixed.expected), result=result)
-    return replace(found, proof=Proof(suspect, fix))
+    return replace(_expecting_as_fixed(found, fix.fixed, on_device), proof=Proof(suspect, fix))
+
+
+def _expecting_as_fixed(found: Examination, fixed: Case, on_device: DeviceJudge) -> Examination:
+    """With none of its own, the values that a case has been expecting came from the faulty shader itself."""
+    if found.has_own_expectation or not on_device.symptom.ok:
+        return found
+    comparison = on_device.comparison(fixed, on_device.symptom)
+    result = replace(found.result, comparison=comparison)
+    if comparison.passed:  # It was only the reference executor that the fault led astray.
+        result = replace(result, answer="passes")
+    return replace(found, case=found.case.with_expected(fixed.expected), result=result)

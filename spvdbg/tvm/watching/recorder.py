@@ -129,7 +129,9 @@ class Recorder:
             return Snapshot("", handle, str(value.dtype), tuple(value.shape), contents, contents)
         if isinstance(value, Sequence) and not isinstance(value, str):
             return [self._value(each) for each in value]
-        return value if isinstance(value, int | float) else None
+        if isinstance(value, int):  # A bool is saved as a number.
+            return int(value)
+        return value if isinstance(value, float) else None
 
     def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
         launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id, starts_call)
