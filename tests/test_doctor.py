@@ -15,6 +15,8 @@ LINES = {
     "vulkan-not-enabled": "InternalError: Check failed: (allow_missing) is false: Device API vulkan is not enabled.",
     "missing-capability": "Vulkan target does not support Int64 capability.  If your device supports 64-bit int",
     "over-a-limit": "Vulkan shader main_kernel uses 65536 bytes of shared memory, but target supports only",
+    "boolean-buffer": "Attempted to access buffer mask as element type T.int8 using an index of size 1 when the "
+    "element type is T.bool",
     "unbound-loop": "    Variable `A` is directly accessed by host memory.  Did you forget to bind?",
     "entry-point-not-found": "AttributeError: Module has no function 'main'",
     "invalid-spirv": "Check failed: res == SPV_SUCCESS (-10 vs. 0) :  index=41 error:Invalid use of 8-bit storage",

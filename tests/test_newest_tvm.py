@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
     "chosen",
     [
         ["tests/test_stage_search.py", "tests/test_stage_oracle.py", "tests/test_tvm_recorder.py"],
-        ["tests/test_tvm_decorator.py", "-k", "reproducer"],
+        ["tests/test_tvm_decorator.py", "tests/test_tvm_reproducers.py", "-k", "bare_assertion or race_shows"],
     ],
 )
 def test_on_the_newest_tvm(chosen):

@@ -1,7 +1,6 @@
 import itertools
 import json
 import os
-import re
 import subprocess
 import sys
 import unittest
@@ -388,7 +387,7 @@ def miscompiled_shift(kernel, monkeypatch):
     return failure_of(shift, monkeypatch)
 
 
-def test_a_pass_is_named_from_a_bare_assertion_with_a_reproducer(monkeypatch):
+def test_a_pass_is_named_from_a_bare_assertion(monkeypatch):
     @T.prim_func(s_tir=True)
     def scale(x_handle: T.handle, out_handle: T.handle, factor: T.float32):
         rows = T.int32()
@@ -402,28 +401,7 @@ def test_a_pass_is_named_from_a_bare_assertion_with_a_reproducer(monkeypatch):
     source = diagnosis["source"]
     assert (diagnosis["entry"], source["stage"], source["pass"]) == ("scale_kernel", "pass", "tirx.FlattenBuffer")
     assert source["before"].endswith("+ factor") and source["statement"].endswith("* factor")
-    repro = compile(Path("spvdbg-out/shift/repro.py").read_text(), "repro.py", "exec")
-    with pytest.raises(AssertionError, match="still wrong"):
-        exec(repro, {})
-    monkeypatch.setattr(tvm.tirx.transform, "FlattenBuffer", tvm.tirx.transform._ffi_api.FlattenBuffer)
-    exec(repro, {})
-
-
-def test_a_reproducer_keeps_only_the_wrong_store(monkeypatch):
-    @T.prim_func(s_tir=True)
-    def scale(x_handle: T.handle, out_handle: T.handle, factor: T.float32):
-        rows = T.int32()
-        x = T.match_buffer(x_handle, (rows, WIDTH), "float32")
-        out = T.match_buffer(out_handle, (rows, WIDTH), "float32")
-        for row in T.thread_binding(rows, thread="blockIdx.x"):
-            for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
-                out[row, lane] = x[row, lane]
-                out[row, lane] = out[row, lane] + factor
-
-    miscompiled_shift(scale, monkeypatch)
-    function = Path("spvdbg-out/shift/repro.py").read_text().partition("from_source")[2]
-    (store,) = re.findall(r"out\[.*\] = .*", function)
-    assert store.endswith("+ factor")
+    assert not Path("spvdbg-out/shift/repro.py").exists()  # Outside the test, that pass is right.
 
 
 def test_a_test_s_own_patches_do_not_pile_up(monkeypatch):

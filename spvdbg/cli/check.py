@@ -1,7 +1,11 @@
 """`spvdbg check`"""
 
 import argparse
+import json
+import os
 import runpy
+import signal
+import subprocess
 import sys
 import traceback
 from contextlib import nullcontext, redirect_stdout
@@ -10,6 +14,11 @@ from pathlib import Path
 
 from spvdbg.cli import common
 from spvdbg.errors import SpvdbgError
+from spvdbg.output import handling_signals
+
+_IS_INNER = "SPVDBG_CHECK_IS_INNER"
+_START = "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import spvdbg.__main__"
+_SIGNALLED = 128
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +37,48 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if not arguments.script.is_file():
         raise SpvdbgError(f"{arguments.script} is no file. Name a Python script that runs TVM on Vulkan.")
+    folder = (arguments.out or common.default_folder(arguments.script)).absolute()
+    # A program that calls this, and may have set TVM up, wants its own process used.
+    is_the_command = sys.argv[1:2] == ["check"] and "tvm" not in sys.modules
+    if is_the_command and not os.environ.pop(_IS_INNER, None):
+        return _outliving_a_crash(folder)
+    return _check(arguments, folder)
+
+
+def _outliving_a_crash(folder: Path) -> int:
+    """Runs the command in another process. If TVM's compiler kills that, a second run stops short of the place."""
+    from spvdbg.devices.worker import FAULTS
+    from spvdbg.tvm.watching.crash_log import noted_step, unfinished_folder
+
+    for is_last in False, True:
+        process = _run_again()
+        if process.returncode not in FAULTS:
+            return _SIGNALLED - process.returncode if process.returncode < 0 else process.returncode
+        left = unfinished_folder(folder, process.pid)
+        if not (step := noted_step(left)) or is_last:
+            break
+        print(f"spvdbg: TVM crashed in {step}. The script runs again, as far as that.", file=sys.stderr)
+    where = f"in {step}, which doesn't crash by itself" if step else "while TVM was not compiling"
+    kept = f" Its shaders and last launches are in {left}." if left.exists() else ""
+    raise SpvdbgError(f"The script crashed {where}.{kept} If a launch did that, try --device reference.")
+
+
+def _run_again() -> "subprocess.Popen[bytes]":
+    command = [sys.executable, "-c", _START, json.dumps(sys.path), *sys.argv[1:]]
+    process = subprocess.Popen(command, env=os.environ | {_IS_INNER: "1"}, close_fds=False)
+
+    def pass_on(number: int, _: object) -> None:
+        """A terminal gives Ctrl-C to both processes, and a second one would cut the answer short."""
+        has_terminal = sys.platform == "win32" or any(map(os.isatty, range(3)))
+        if signal.Signals(number).name in ("SIGTERM", "SIGHUP") or not has_terminal:
+            process.send_signal(number)
+
+    with handling_signals(pass_on):
+        process.wait()
+    return process
+
+
+def _check(arguments: argparse.Namespace, folder: Path) -> int:
     from spvdbg.cli.bisect import print_diagnosis
     from spvdbg.diagnose.inquiry import Interrupted
     from spvdbg.tvm.testing.decorator import Options, run_recorded
@@ -37,7 +88,6 @@ def execute(arguments: argparse.Namespace) -> int:
     options = Options(
         arguments.device, good=arguments.good, check=True, whole=arguments.whole, time_limit=arguments.time_limit
     )
-    folder = (arguments.out or common.default_folder(arguments.script)).absolute()
     script = partial(_run_as_main, arguments.script.absolute(), arguments.words)
     try:
         with redirect_stdout(sys.stderr) if arguments.json else nullcontext():
@@ -45,11 +95,12 @@ def execute(arguments: argparse.Namespace) -> int:
     except Interrupted as interrupted:
         print_diagnosis(interrupted.diagnosis, arguments.json)
         raise interrupted.__cause__ or interrupted from None
+    has_answer = bool(run.log.launch_count or run.stopped_build)
     if run.error:
         print(f"The script failed: {run.complaint}", file=sys.stderr)
-        if not run.log.launch_count or diagnosis is None:
+        if not has_answer or diagnosis is None:
             traceback.print_exception(run.error)
-    if diagnosis is None or not run.log.launch_count:
+    if diagnosis is None or not has_answer:
         raise SpvdbgError("Nothing was checked. Give a script that gets as far as launching a Vulkan kernel with TVM.")
     print_diagnosis(diagnosis, arguments.json)
     return int(diagnosis.fails or run.error is not None)

@@ -29,7 +29,7 @@ SETUP_SECONDS = 60.0
 # How a process ends by a fault of its own. Any other end was brought about from outside.
 _FAULT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP")
 _WINDOWS_FAULTS = (3, 0x80000003, 0xC0000005, 0xC000001D, 0xC0000094, 0xC0000095, 0xC00000FD, 0xC0000374, 0xC0000409)
-_FAULTS = _WINDOWS_FAULTS if sys.platform == "win32" else tuple(-getattr(signal, name) for name in _FAULT_SIGNALS)
+FAULTS = _WINDOWS_FAULTS if sys.platform == "win32" else tuple(-getattr(signal, name) for name in _FAULT_SIGNALS)
 _OUT_OF_MEMORY = re.compile(r"out of memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
 
 
@@ -164,7 +164,7 @@ class Worker:
         last_words = printed.rpartition("\n")[2]
         return WorkerLost(
             f"the worker process ended with {how}" + (f", after printing: {last_words}" if last_words else ""),
-            driver_crashed=self.role != "reference" and status in _FAULTS and not _OUT_OF_MEMORY.search(printed),
+            driver_crashed=self.role != "reference" and status in FAULTS and not _OUT_OF_MEMORY.search(printed),
         )
 
 

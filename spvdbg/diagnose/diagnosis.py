@@ -31,6 +31,7 @@ Verdict = Literal[
     "overflow",
     "permitted-difference",
     "driver-bug",
+    "compile-error",
     "unknown",
 ]
 
@@ -44,6 +45,7 @@ WHO_FIXES: dict[Verdict, str] = {
     "overflow": "the type or the scaling",
     "permitted-difference": "the tolerance or the algorithm",
     "driver-bug": "the driver's vendor",
+    "compile-error": "TVM, or the function or the target that it is given",
 }
 
 
@@ -91,8 +93,10 @@ class Source:
     """Of the first wrong stage."""
     scripts: tuple[str, str] = field(default=("", ""), repr=False)
     """The function before and after."""
-    store: int | None = field(default=None, repr=False)
-    """If the pass makes a store of each store, and this one's values are the first to change: its place among them."""
+    primitive: str = ""
+    """Of a schedule: the line of its trace after which the function is first wrong."""
+    record: str = ""
+    """The record of a MetaSchedule database that the schedule comes from."""
 
 
 @dataclass(frozen=True)

@@ -355,6 +355,23 @@ class Rounding:
 
 
 @dataclass(eq=False)
+class CompileError:
+    """TVM stopped while it was compiling, and that is how the test failed."""
+
+    pass_name: str | None
+    is_in_generator: bool
+    message: str
+    is_crash: bool
+    advice: str
+    """What `doctor --log` knows of the message."""
+    function: str = ""
+    """By itself, in another process, it stops TVM in the same way."""
+    statement: str = ""
+    statement_count: int = 0
+    """Of those that are left when it is shrunk. `statement` is their last."""
+
+
+@dataclass(eq=False)
 class OfTest:
     """What is known of a test that was watched, besides its launches."""
 
@@ -372,6 +389,7 @@ class OfTest:
     unlike_good: Part | None = None
     """That launch, if nothing else vouches for it."""
     hidden: HiddenFailure | None = None
+    compile_error: CompileError | None = None
     search: RerunSearch | None = None
     proof: RerunProof | None = None
 

@@ -86,6 +86,10 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
         if recording.cut_short and not coverage.unchecked:
             yield Advice("The fault may lie in what the recording lacks. Record that part, or all of it.", again)
             return
+    if diagnosis.verdict == "compile-error":
+        if diagnosis.saving.has_reproducer:
+            yield Advice("Run the reproducer. If TVM should compile it, attach it to a report.", ("python", "repro.py"))
+        return
     if not diagnosis.case.launches:
         if not diagnosis.coverage.launches:
             yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))

@@ -66,7 +66,7 @@ def _place_json(diagnosis: Diagnosis) -> Json | None:
 
 
 def _source_json(source: Source) -> Json:
-    optional = {name: getattr(source, name) or None for name in ("statement", "before", "line")}
+    optional = {name: getattr(source, name) or None for name in ("statement", "before", "line", "primitive", "record")}
     return {"stage": source.stage, "pass": source.pass_name, "function": source.function, **optional}
 
 

@@ -1,16 +1,13 @@
-"""Shows the package's log on stderr: warnings stay, and progress is one line that keeps changing."""
+"""Shows the package's log on stderr: warnings stay, and on a terminal, progress is one line that keeps changing."""
 
 import logging
 import shutil
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from spvdbg.report.plain import printable
 
-# In a log file, only work that is long enough to wonder about gets a line.
-_QUIET_SECONDS = 3.0
 Uncaptured = Callable[[], AbstractContextManager[object]]
 """Within it, stderr is the user's own, and not a test runner's."""
 
@@ -18,7 +15,7 @@ Uncaptured = Callable[[], AbstractContextManager[object]]
 class _Progress(logging.Handler):
     def __init__(self, uncaptured: Uncaptured) -> None:
         super().__init__()
-        self._uncaptured, self._last_line = uncaptured, time.monotonic()
+        self._uncaptured = uncaptured
 
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(record.getMessage())
@@ -29,9 +26,6 @@ class _Progress(logging.Handler):
                 # The cursor goes back to the start, and `clear_progress` wipes the line.
                 width = shutil.get_terminal_size().columns - 1
                 print(message[:width].ljust(width), end="\r", file=sys.stderr, flush=True)
-            elif time.monotonic() - self._last_line > _QUIET_SECONDS:
-                self._last_line = time.monotonic()
-                print(f"spvdbg: {message}", file=sys.stderr)
 
 
 def clear_progress() -> None:

@@ -38,6 +38,8 @@ def tags(about: Diagnosis | FaultyKernel) -> list[str]:
 
 
 def place(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict == "compile-error":
+        return f"in {diagnosis.source.function}" if diagnosis.source else "in TVM"
     if diagnosis.index is None:
         in_graph = diagnosis.overview.graph_place
         return ", ".join([*(in_the_model(in_graph) if in_graph else ()), f"on {diagnosis.device}"])
@@ -147,12 +149,14 @@ def also_found(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
 
 def next_step(diagnosis: Diagnosis) -> str:
     who, source = WHO_FIXES.get(diagnosis.verdict), diagnosis.source
-    if source and diagnosis.verdict not in ("definition-mismatch", "overflow"):
+    if source and diagnosis.verdict not in ("definition-mismatch", "overflow", "compile-error"):
         who = source.pass_name or (
             "TVM's SPIR-V generator" if source.stage == "codegen" else f"{source.function}'s author"
         )
     if (diagnosis.case.recording or diagnosis.lines) and diagnosis.verdict in ("undefined-behaviour", "hang"):
         who = "the shader, or the host that gives it these buffers and constants"
+    if source and source.record:
+        who = "the database: remove that record, or tune the function again"
     if diagnosis.verdict == "wrong-codegen" and not source and diagnosis.grounds.unlike:
         who = "the shader's author, or its compiler"
     return f"The fix belongs to {who}." if who else ""
@@ -164,6 +168,7 @@ def statement_lines(diagnosis: Diagnosis) -> list[tuple[str, str]]:
         forms = ((("TIR", each.text), ("from", each.line)) for each in diagnosis.statements[:_MOST_STATEMENTS])
         return [(label, text) for each in forms for label, text in each if text]
     label = "after" if source.stage == "pass" else "TIR"
+    label = "at" if diagnosis.verdict == "compile-error" else label
     lines = ("before", source.before), (label, source.statement), ("from", source.line)
     return [(name, text) for name, text in lines if text]
 

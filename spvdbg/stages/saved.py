@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.stages.node_table import NodeRow, from_rows, to_rows
-from spvdbg.stages.nodes import BufferStore, RelaxFunction, TvmNode, walk
+from spvdbg.stages.nodes import RelaxFunction, TvmNode
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,15 @@ class PackedCall:
 
 
 @dataclass(frozen=True, eq=False)
+class Primitive:
+    """One line of a schedule's trace, with the function as it leaves it."""
+
+    line: str
+    function: TvmNode
+    script: str
+
+
+@dataclass(frozen=True, eq=False)
 class Stage:
     name: str | None
     """The pass that left it. None for the user's own code."""
@@ -59,6 +68,10 @@ class Stage:
     """Until TVM has inserted them, a workgroup's threads are meant to run in lock-step."""
     was_skipped: bool = False
     """The pass should have run here, and did not."""
+    primitives: tuple[Primitive, ...] = ()
+    """If it is the work of a schedule: those that changed the function."""
+    record: str = ""
+    """Where in a MetaSchedule database that schedule is."""
 
     @property
     def approximates(self) -> bool:
@@ -69,10 +82,6 @@ class Stage:
     def is_lossy(self) -> bool:
         """Its pass loses precision on purpose."""
         return self.name == "ToMixedPrecision" or self.approximates
-
-    @property
-    def stores(self) -> list[BufferStore]:
-        return [each for each in walk(self.functions.values()) if isinstance(each, BufferStore)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +106,8 @@ class _SavedStage(msgspec.Struct):
     script: str
     has_barriers: bool
     was_skipped: bool
+    primitives: tuple[tuple[str, int, str], ...] = ()
+    record: str = ""
 
 
 class _StagesFile(msgspec.Struct):
@@ -111,7 +122,8 @@ class _StagesFile(msgspec.Struct):
 
 def encode(stages: Stages) -> bytes:
     """What passes leave alone, such as a weight, is stored once."""
-    rows, row_of = to_rows(function for stage in stages.stages for function in stage.functions.values())
+    functions = [function for stage in stages.stages for function in stage.functions.values()]
+    rows, row_of = to_rows([*functions, *(each.function for stage in stages.stages for each in stage.primitives)])
     saved = [
         _SavedStage(
             each.name,
@@ -119,6 +131,8 @@ def encode(stages: Stages) -> bytes:
             each.script,
             each.has_barriers,
             each.was_skipped,
+            tuple((primitive.line, row_of[primitive.function], primitive.script) for primitive in each.primitives),
+            each.record,
         )
         for each in stages.stages
     ]
@@ -132,7 +146,9 @@ def decode(data: bytes) -> Stages:
         nodes, stages = from_rows(file.nodes), []
         for saved in file.stages:
             functions = {name: nodes[at] for name, at in saved.functions.items()}
-            stages.append(Stage(saved.name, functions, saved.script, saved.has_barriers, saved.was_skipped))
+            stage = Stage(saved.name, functions, saved.script, saved.has_barriers, saved.was_skipped)
+            primitives = tuple(Primitive(line, nodes[at], script) for line, at, script in saved.primitives)
+            stages.append(replace(stage, primitives=primitives, record=saved.record))
         stages[0].functions[file.entry]
     except (msgspec.MsgspecError, LookupError, ValueError) as error:
         raise SpvdbgError(

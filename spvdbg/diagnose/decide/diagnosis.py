@@ -38,7 +38,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     if best.acceptance and not is_accepted:
         found = Conclusion("unknown", "Only accepted findings were seen, but not every launch could be checked.")
     has_no_launch = not (marks or survey.is_cut_short or evidence.stopped or (test and test.search))
-    if test and test.failure and (found.verdict == "pass" or has_no_launch):
+    if test and test.failure and not test.compile_error and (found.verdict == "pass" or has_no_launch):
         found = of_failed_test(best.conclusion if marks else Conclusion("pass", ""), bool(marks))
     later = test.proof.others if test and test.proof else ()
     facts = *_with_special_values(found.facts, evidence), *_limits(best, marks, survey, evidence)

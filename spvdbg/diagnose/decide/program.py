@@ -19,7 +19,7 @@ from spvdbg.diagnose.decide.case import conclude
 from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
 from spvdbg.diagnose.decide.good import OWED_TO_A_PASS, of_shared_faults, of_unlike, with_pass
 from spvdbg.diagnose.decide.launch import of_deviation, of_flaw, of_non_finite
-from spvdbg.diagnose.decide.source import of_departure
+from spvdbg.diagnose.decide.source import of_compile_error, of_departure
 from spvdbg.diagnose.decide.test import (
     of_asserted,
     of_faultless_test,
@@ -268,6 +268,8 @@ def _of_test(test: OfTest, survey: Survey, evidence: Evidence) -> Iterator[Place
         case, places = (part.case, part.places) if part else (evidence.case, None)
         return Placed(found, _standing(found), case, evidence.device, places)
 
+    if test.compile_error:
+        yield replace(about(of_compile_error(test.compile_error)), standing=Standing.PROVEN_ON_THE_WHOLE)
     if test.asserted and (found := of_asserted(test.asserted)):
         yield about(found, test.asserted)
     if found := of_rounding(test, list(survey.lossy_passes)):

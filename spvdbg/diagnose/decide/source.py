@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from spvdbg.comparison.marks import Departing
 from spvdbg.diagnose.decide.conclusion import Conclusion
-from spvdbg.diagnose.diagnosis import Fact, Verdict
-from spvdbg.diagnose.evidence import Fixed, Note, Result
+from spvdbg.diagnose.diagnosis import Fact, Source, Verdict
+from spvdbg.diagnose.evidence import CompileError, Fixed, Note, Result
 from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.symptoms import symptoms
 
@@ -17,6 +17,23 @@ def of_departure(flagged: Departing) -> Conclusion:
     stages = flagged.call.stages
     launch = None if stages.is_graph else len(flagged.case.launches) - 1
     return Conclusion("wrong-codegen", f"{stages.entry} does not compute what it is defined to.", launch=launch)
+
+
+def of_compile_error(error: CompileError) -> Conclusion:
+    who = error.pass_name or ("The SPIR-V generator" if error.is_in_generator else "TVM")
+    does = "crashes" if error.is_crash else "stops"
+    facts = [Note(error.message), Note(error.advice)]
+    if not error.function:
+        facts.append(Note("No function was found that does the same by itself, with TVM's defaults."))
+        return Conclusion("compile-error", f"{who} {does} while compiling.", tuple(facts))
+    if error.statement_count == 1:
+        facts.append(Note("It does the same when that statement is all that is left of the function."))
+    elif error.statement_count:
+        facts.append(Note(f"It does the same on {error.statement_count} statements, of which that is the last."))
+    else:
+        facts.append(Note("It does the same on that function alone, in which no statement could be singled out."))
+    source = Source("codegen" if error.is_in_generator else "pass", error.pass_name, error.function, error.statement)
+    return Conclusion("compile-error", f"{who} {does} on {error.function}.", tuple(facts), source=source)
 
 
 def with_source(found: Conclusion, search: StageSearch, launches: int) -> Conclusion:
@@ -89,6 +106,10 @@ def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclu
     else:
         summary = f"{culprit} {'brings undefined behaviour into' if search.fault else 'miscompiles'} {entry}."
     facts: list[Fact] = [Note(str(search.clobber or "")), _difference(search)]
+    if source.primitive:
+        facts.append(Note(f"Replaying its trace, the function is right until {source.primitive}"))
+    if source.record:
+        facts.append(Note(f"The schedule is {source.record}."))
     if not source.is_located:
         facts.append(Note("No one statement could be singled out, so the function's last is shown."))
     if search.last_right is not None:

@@ -54,6 +54,13 @@ SIGNATURES = (
         "The kernel needs more shared memory or push constants than the target or the device allows.",
         f"Use smaller tiles or fewer scalars, {_FROM_DEVICE}",
     ),
+    # TVM: codegen_spirv.h
+    Signature(
+        "boolean-buffer",
+        r"Attempted to access buffer \S+ as element type \S*int8\S* .*when the element type is \S*bool",
+        "TVM's SPIR-V generator declares a buffer of booleans with one type, and accesses it with another.",
+        "That is a bug of TVM's. Keep the value in a buffer of int8 or int32, or compute it where it is used.",
+    ),
     # TVM: verify_memory.cc
     Signature(
         "unbound-loop",

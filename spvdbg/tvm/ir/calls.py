@@ -165,7 +165,7 @@ class CallBuilder:
         parameters = expect(host, PrimFunc).parameters
         # A pass may have dropped every store to an output.
         definition = expect(history.standards(function)[0].functions[function], PrimFunc)
-        written.update(parameters[at] for at in _outputs_of(definition))
+        written.update(parameters[at] for at in outputs_of(definition))
         for buffer in (each for each in parameters if each in handles and isinstance(each, BufferVar)):
             pattern, shape = buffer.shape, self._last[handles[buffer]].shape or ()
             scope.match(pattern, shape if len(shape) == len(pattern) else ())
@@ -270,7 +270,7 @@ def _all_stages(history: History, function: str) -> tuple[Stage, ...]:
 
 
 @lru_cache(maxsize=512)
-def _outputs_of(definition: TvmNode) -> list[int]:
+def outputs_of(definition: TvmNode) -> list[int]:
     """The indices of the parameters that it stores to, itself or through a part of one."""
     sources: dict[TvmNode, TvmNode] = {each.buffer: each.data for each in definition.all_of(DeclBuffer)}
     sources |= {each.buffer: each.source for each in definition.all_of(MatchBuffer)}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -9,12 +10,14 @@ from typing import Any, NamedTuple
 
 from spvdbg.stages.nodes import GlobalVar, PrimCall, TvmNode
 from spvdbg.stages.program import kernel_calls
-from spvdbg.stages.saved import Stage
+from spvdbg.stages.saved import Primitive, Stage
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
 from spvdbg.tvm.ir.convert import IrConverter, kind_of
+from spvdbg.tvm.ir.traces import ScheduleTrace, trace_of
 
-_INSERTS_BARRIERS = "s_tir.ThreadSync"
+INSERTS_BARRIERS = "s_tir.ThreadSync"
+LOWERING = ("tirx.", "s_tir.")  # How the names of the passes that lower TIR begin
 _DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.
 _PACKED_FUNCTION = 1  # TVM's calling convention for host code that only unpacks arguments and launches
 _LAST_GRAPH_PASS = "VMShapeLower"  # From here on, shapes are worked out by calls of the VM's own.
@@ -48,7 +51,7 @@ class History:
                 if not (key in functions and each.same_as(functions[key]))
                 and (each.attrs or {}).get("calling_conv") != _PACKED_FUNCTION
             }
-            if changed or (event.name == _INSERTS_BARRIERS and event.start):
+            if changed or (event.name == INSERTS_BARRIERS and event.start):
                 functions = functions | changed
                 name = event.name if versions else None
                 if versions and name and versions[-1].name == name:  # only what a pass leaves in the end is a stage
@@ -93,12 +96,12 @@ class History:
         family = [function, *(kernel for kernel, host in self.hosts.items() if host == function)]
         modules = self._lifetime(function)
         names = [each.name for each in modules]
-        synchronised = max((at for at, name in enumerate(names) if name == _INSERTS_BARRIERS), default=None)
+        synchronised = max((at for at, name in enumerate(names) if name == INSERTS_BARRIERS), default=None)
         kept: list[Version] = []
         for at, module in enumerate(modules):
             own = {name: module.functions[name] for name in family if name in module.functions}
             if synchronised is None and len(own) > 1 and kept:
-                kept.append(Version(_INSERTS_BARRIERS, kept[-1].functions, True, was_skipped=True))
+                kept.append(Version(INSERTS_BARRIERS, kept[-1].functions, True, was_skipped=True))
                 synchronised = at - 1
             if not kept or at == synchronised or _differ(kept[-1].functions, own):
                 kept.append(Version(module.name, own, synchronised is not None and at >= synchronised))
@@ -118,8 +121,29 @@ class History:
         return kept[::-1]
 
     def function_stages(self, function: str) -> Iterator[Stage]:
-        for version in self.versions_of(function):
-            yield replace(self.stage_of(version), script=_script(version.functions))
+        versions = self.versions_of(function)
+        for index, version in enumerate(versions):
+            stage = replace(self.stage_of(version), script=_script(version.functions))
+            with suppress(*registry.UNKNOWN_LAYOUT):  # A trace that can't be replayed leaves the schedule as one stage.
+                if index and (trace := self._trace_between(function, versions[index - 1], version)):
+                    stage = replace(stage, record=trace.record)
+                    stage = replace(stage, primitives=tuple(self._primitives(function, trace)))
+            yield stage
+
+    def trace_behind(self, function: str, index: int) -> ScheduleTrace | None:
+        """If that stage of a TIR function is the work of a schedule."""
+        if self.has_graph(function):
+            return None
+        return self._trace_between(function, *self.versions_of(function)[index - 1 : index + 1])
+
+    def _trace_between(self, function: str, before: Version, after: Version) -> ScheduleTrace | None:
+        if (after.name or "").startswith(LOWERING):
+            return None
+        return trace_of(before.functions[function], after.functions[function], function, self._events)
+
+    def _primitives(self, function: str, trace: ScheduleTrace) -> Iterator[Primitive]:
+        for line, left in trace.replayed():
+            yield Primitive(line, self.convert(left), script_of(left))
 
     def stage_of(self, version: Version) -> Stage:
         """Without its script, which is slow to print."""
@@ -159,8 +183,8 @@ class History:
         is_legal = any(each.name == "LegalizeOps" for each in kept[: index + 1])
         defining = () if is_legal else takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :])
         last = [kept[index], *defining][-1]
-        functions = last.functions if is_legal or last.name == "LegalizeOps" else _legalised(last.functions, entry)
-        defined = self._defined(functions) if is_legal else functions.__getitem__
+        functions = last.functions if is_legal or last.name == "LegalizeOps" else legalised(last.functions, entry)
+        defined = self._defined(functions)
         called = {entry: self.convert(functions[entry])}
         for name in (names := [entry]):
             for each in called[name].all_of(GlobalVar):
@@ -172,7 +196,8 @@ class History:
     def _defined(self, functions: dict[str, Any]) -> Callable[[str], Any]:
         def defined(name: str) -> Any:
             function = functions[name]
-            lifetime = self._lifetime(name) if kind_of(function) == "PrimFunc" else []
+            is_built = kind_of(function) == "PrimFunc" and name in self._modules[-1].functions
+            lifetime = self._lifetime(name) if is_built else []
             is_within = any(each.functions[name].same_as(function) for each in lifetime)
             return lifetime[0].functions[name] if is_within else function
 
@@ -205,7 +230,7 @@ def module_of(functions: dict[str, Any], entry: str) -> Any:
     return tvm.IRModule({variable: functions[name] for name, variable in called.items()})
 
 
-def _legalised(functions: dict[str, Any], entry: str) -> dict[str, Any]:
+def legalised(functions: dict[str, Any], entry: str) -> dict[str, Any]:
     """Operators have no meaning of their own here: they are what LegalizeOps makes of them."""
     with passes.paused():
         module = registry.import_tvm().relax.transform.LegalizeOps()(module_of(functions, entry))

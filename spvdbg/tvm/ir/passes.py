@@ -10,8 +10,10 @@ from functools import cache
 from typing import Any
 
 from spvdbg.tvm import registry
+from spvdbg.tvm.watching.compiling import CompileWatch
 
 SCHEDULE = "the schedule"
+_APPLIES_A_DATABASE = "MetaScheduleApplyDatabase"
 _MOST_EVENTS = 4096  # about 15 builds
 
 
@@ -25,23 +27,37 @@ class PassEvent:
     """TVM's map from names to functions. A pass that changes it has to copy it, since this holds on to it."""
     start: "PassEvent | None" = None
     """For an end."""
+    schedule: Any = None
+    """One that is made here, of these functions."""
+    database: tuple[Any, Any] | None = None
+    """MetaSchedule's, with the target, for a pass that starts here and takes schedules from it."""
 
 
 _events: deque[PassEvent] = deque(maxlen=_MOST_EVENTS)
 _running: list[tuple[str, PassEvent]] = []
 _disabled: list[str] = []
 _pauses: list[None] = []
+watches: list[CompileWatch] = []
+"""That of the test at hand, if there is one."""
 
 
 def _before(module: Any, info: Any) -> None:
     if not _pauses:
         outer, name = _running[-1][0] if _running else None, str(info.name)
         _events.append(PassEvent(outer, module.functions))
+        if name == _APPLIES_A_DATABASE:
+            database = importlib.import_module("tvm.s_tir.meta_schedule").Database.current()
+            if database is not None:
+                _events[-1].database = database, registry.import_tvm().target.Target.current()
         # FuseTIR does its work in FuseTIRInner, by which nobody knows it.
         _running.append((outer if outer and name == f"{outer}Inner" else name, _events[-1]))
+        for watch in watches:
+            watch.begin("pass", name, module)
 
 
 def _after(module: Any, info: Any) -> None:
+    for watch in () if _pauses else watches:
+        watch.end(str(info.name))
     while _running and not _pauses:  # A pass that raised never ended.
         name, start = _running.pop()
         if str(info.name) in (name, f"{name}Inner"):
@@ -79,11 +95,12 @@ def new_context(
 
 
 def new_schedule(construct: registry.Function, schedule: Any, *arguments: Any, **keywords: Any) -> None:
-    """A schedule that the user writes outside any pass is a stage too."""
+    """A schedule that the user writes outside any pass is a stage too. Of any other, the trace is kept."""
     construct(schedule, *arguments, **keywords)
-    if not _running and not _pauses:
-        _events.append(start := PassEvent(None, schedule.mod.functions))
-        _schedules.append((start, schedule))
+    if not _pauses:
+        _events.append(start := PassEvent(None, schedule.mod.functions, schedule=schedule))
+        if not _running:
+            _schedules.append((start, schedule))
 
 
 _schedules: deque[tuple[PassEvent, Any]] = deque(maxlen=64)

@@ -21,6 +21,7 @@ from spvdbg.tvm.shaders.good import read_good
 from spvdbg.tvm.shaders.substitutes import ShaderSource, read_substitutes
 from spvdbg.tvm.testing.repeatable import Attempt, RepeatableTest
 from spvdbg.tvm.watching import hooks
+from spvdbg.tvm.watching.crash_log import unfinished_folder
 from spvdbg.tvm.watching.launch_log import DEFAULT_BUDGET
 
 if TYPE_CHECKING:
@@ -179,7 +180,7 @@ def run_recorded(
     repeatable = RepeatableTest(
         call,
         surroundings,
-        folder.with_name(f"{folder.name}.unfinished-{os.getpid()}"),
+        unfinished_folder(folder, os.getpid()),
         read_substitutes(options.substitute),
         options.device,
         options.budget,

@@ -16,7 +16,7 @@ from spvdbg.diagnose.accepted import project_acceptances
 from spvdbg.diagnose.diagnosis import Diagnosis, Overview
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.examine.reruns import search_by_rerunning
-from spvdbg.diagnose.inquiry import Inquiry
+from spvdbg.diagnose.inquiry import Inquiry, Interrupted
 from spvdbg.diagnose.watched import examine_test
 from spvdbg.spirv.module import Module
 from spvdbg.stages.from_spirv import statements_at
@@ -24,7 +24,8 @@ from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.ir.history import script_of
-from spvdbg.tvm.ir.repro import reproducer
+from spvdbg.tvm.reproducing.stops import examine_stop, first_sight
+from spvdbg.tvm.reproducing.wrong_values import reproducer
 from spvdbg.tvm.testing.assertions import DeviceAssertions
 from spvdbg.tvm.testing.by_layer import LayerComparison
 from spvdbg.tvm.testing.expectation import failed_assertion
@@ -48,6 +49,8 @@ class Explainer:
         self._seen = OfTest(None, self._assertion.difference if self._assertion else None)
         if first.error:
             self._seen.failure = "assertion" if isinstance(first.error, AssertionError) else "exception"
+        self._seen.compile_error = first_sight(first.stopped_build) if first.stopped_build else None
+        self._repro: str | None = None
         self._seen.remarks += map(Note, assertions.lines if assertions else ())
         self._seen.remarks += (Note(f"Some launches may have gone unseen: {each}.") for each in hooks.unwatched)
         reference = shared_reference()  # Both workers start while the test runs again.
@@ -65,10 +68,10 @@ class Explainer:
             context["Workaround"] = f'with tvm.transform.PassContext(disabled_pass=["{proof.disabled_pass}"]):'
         elif self._first.error and found.mended and not swaps_between(found.case, found.mended) and not proof:
             context["Proof"] = "The fix is a change to the launch, which can't be swapped into the test."
-        repro, program = None, None
+        repro, program = self._repro, None
         if handover := self._handover:
             context = dict(self._context(found, handover)) | context
-            found, repro = self._with_overview(found, handover), self._reproducer(found, handover)
+            found, repro = self._with_overview(found, handover), repro or self._reproducer(found, handover)
             program = self._test.replays.chained(self._recorded.log.with_contents)[0] if self._test.whole else None
         found = replace(
             found, overview=replace(found.overview, context={key: text for key, text in context.items() if text})
@@ -78,6 +81,8 @@ class Explainer:
 
     def _went_unseen(self) -> bool:
         """A test that only reads a shader's text would also answer to edits, so it takes a sign of running one."""
+        if self._seen.compile_error:
+            return False
         log = self._first.log
         has_run = self._assertion or hooks.unwatched or not host.can_redirect()
         return bool(self._first.error and log.shaders and (self._judge.is_remote or (has_run and not log.launches)))
@@ -90,6 +95,8 @@ class Explainer:
 
     def _examine(self) -> None:
         first, test = self._first, self._test
+        if first.stopped_build and self._seen.compile_error:
+            self._repro = examine_stop(first.stopped_build, self._seen.compile_error, test.deadline)
         if not first.log.launches:
             self._inquiry.survey.is_cut_short = bool(hooks.unwatched)
             if first.interrupt:
@@ -185,4 +192,11 @@ class Explainer:
         parts = [*self._inquiry.evidence.calls.values(), self._seen.asserted]
         part = next((each for each in parts if each and each.case is found.case), None)
         history = handover.origins[part.places[0].launch][0].history if part else None
-        return reproducer(history, found.source, found.case) if history and found.source else None
+        if not (history and found.source and found.verdict in ("wrong-codegen", "undefined-behaviour")):
+            return None
+        if self._inquiry.evidence.stopped:
+            return None
+        try:
+            return reproducer(history, found.source, found.case, self._test.deadline, self._inquiry.reference)
+        except KeyboardInterrupt as interrupt:
+            raise Interrupted(found) from interrupt

@@ -23,6 +23,7 @@ from spvdbg.tvm.shaders.substitutes import Substitute, Substitutes
 from spvdbg.tvm.testing.randomness import Randomness
 from spvdbg.tvm.watching import hooks
 from spvdbg.tvm.watching.builds import Builds
+from spvdbg.tvm.watching.compiling import CompileStep, CompileWatch, StoppedBuild
 from spvdbg.tvm.watching.crash_log import CrashLog
 from spvdbg.tvm.watching.launch_log import DEFAULT_BUDGET, RING_LAUNCHES, LaunchLog, RecordedLaunch
 from spvdbg.tvm.watching.recorder import Copying, Recorder, Snapshots
@@ -52,6 +53,8 @@ class Attempt:
     error: BaseException | None = None
     interrupt: KeyboardInterrupt | None = None
     """Ctrl-C is kept here if there is a handover, so that what that has found can be told."""
+    stopped_build: StoppedBuild | None = None
+    """If the error is one that TVM raised while compiling."""
 
     def release_variables(self) -> None:
         """A traceback keeps the test's weights alive, and its session with an RPC server. NumPy's own are needed."""
@@ -228,7 +231,13 @@ class RepeatableTest:
             watch,
         )
         value, failure, interrupt, started = None, None, None, time.monotonic()
-        with closing(recorder.crash_log), self._randomness.repeated_seeds(), hooks.observing(recorder):
+        compiler = CompileWatch(recorder.crash_log, _crashes)
+        with (
+            closing(recorder.crash_log),
+            self._randomness.repeated_seeds(),
+            hooks.observing(recorder),
+            hooks.watching_compiler(compiler),
+        ):
             try:
                 value = self.call()
             except KeyboardInterrupt as error:
@@ -249,7 +258,14 @@ class RepeatableTest:
             value,
             failure,
             interrupt,
+            compiler.stopped_with(failure),
         )
+
+
+def _crashes(steps: Sequence[CompileStep]) -> bool:
+    from spvdbg.tvm.reproducing.stops import crashes
+
+    return crashes(steps)
 
 
 @cache

@@ -8,7 +8,7 @@ import importlib
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from spvdbg.tvm import registry
 from spvdbg.tvm.ir import importers, passes
 from spvdbg.tvm.shaders import archive, binary, postproc
 from spvdbg.tvm.watching import host
+from spvdbg.tvm.watching.compiling import CompileWatch, Kind
 from spvdbg.tvm.watching.kernel import Build, CompiledKernel
 
 _SET_DEVICE = "__tvm_set_device"
@@ -78,6 +79,7 @@ def install() -> None:
             _wrap_attribute(importlib.import_module(f"tvm.{dialect}"), "build", _compile)
         _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)
         _wrap_attribute(registry.import_tvm().transform.PassContext, "__init__", passes.new_context)
+        _wrap_attribute(registry.import_tvm().transform.Pass, "__call__", _run_pass)
         passes.instrument_current_context()
 
 
@@ -92,6 +94,33 @@ def observing(observer: Observer) -> Iterator[None]:
         yield
     finally:
         _observers.remove(observer)
+
+
+@contextmanager
+def watching_compiler(watch: CompileWatch) -> Iterator[None]:
+    passes.watches.append(watch)
+    try:
+        yield
+    finally:
+        passes.watches.remove(watch)
+
+
+@contextmanager
+def _step(kind: Kind, name: str, module: Any, target: Any) -> Iterator[None]:
+    tvm = registry.import_tvm()
+    if not (passes.watches and host.can_redirect() and isinstance(module, tvm.IRModule | tvm.tirx.PrimFunc)):
+        yield
+        return
+    watch = passes.watches[-1]
+    with watch.calling_tvm():
+        watch.begin(kind, name, module, target)
+        yield
+        watch.end(name)
+
+
+def _run_pass(run: registry.Function, *arguments: Any, **keywords: Any) -> Any:
+    with passes.watches[-1].calling_tvm() if passes.watches else nullcontext():
+        return run(*arguments, **keywords)
 
 
 def _wrap_global(name: str, wrapper: Callable[..., Any]) -> None:
@@ -152,7 +181,9 @@ def _find_in_vm(find: registry.Function, machine: Any, name: str) -> Any:
 
 
 def _compile(build: registry.Function, *arguments: Any, **keywords: Any) -> Any:
-    return _observers[-1].built(build, *arguments, **keywords) if _observers else build(*arguments, **keywords)
+    given = dict(zip(("mod", "target"), arguments, strict=False)) | keywords
+    with _step("build", build.__module__, given.get("mod"), given.get("target")):
+        return _observers[-1].built(build, *arguments, **keywords) if _observers else build(*arguments, **keywords)
 
 
 def _build(build: registry.Function, functions: Any, target: Any) -> Any:
@@ -162,7 +193,7 @@ def _build(build: registry.Function, functions: Any, target: Any) -> Any:
         shaders[binary.entry_name(shader)] = _observers[-1].compiled(shader) if _observers else shader
         return shaders[binary.entry_name(shader)]
 
-    with postproc.rewriting_shaders(keep):
+    with postproc.rewriting_shaders(keep), _step("generator", "the SPIR-V generator", functions, target):
         module = build(functions, target)
     with _or_unwatched():
         if host.can_redirect():

@@ -1,6 +1,7 @@
 """Finds the first of a function's stages that is wrong: its definition, a pass, or the SPIR-V generator."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -15,7 +16,7 @@ from spvdbg.diagnose.examine.stages.statement import changed_binding, changed_st
 from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.program import Clobber
-from spvdbg.stages.saved import Stages, decode
+from spvdbg.stages.saved import Stage, Stages, decode
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class StageSearch:
 
 
 def first_wrong_stage(case: Case, reference: Reference) -> StageSearch:
-    search = _Search(case, reference)
+    search = _Search(case, decode(case.stages), reference, reference.run(case))
     try:
         found = search.run()
     except CannotRun as obstacle:
@@ -61,10 +62,9 @@ def first_wrong_stage(case: Case, reference: Reference) -> StageSearch:
 
 
 class _Search:
-    def __init__(self, case: Case, reference: Reference) -> None:
-        self._case, self.stages, self._reference = case, decode(case.stages), reference
+    def __init__(self, case: Case, stages: Stages, reference: Reference, compiled: Outcome) -> None:
+        self._case, self.stages, self._reference, self._compiled = case, stages, reference, compiled
         self._oracle = StageOracle(self.stages, case.buffers, reference)
-        self._compiled = reference.run(case)
         self.are_right: dict[int, bool] = {}
 
     def run(self) -> StageSearch:
@@ -87,7 +87,24 @@ class _Search:
         right, wrong, obstacle = narrow(right, wrong, self._is_right)
         if wrong > right + 1:
             return StageSearch("range", self.stages, last_right=right, first_wrong=wrong, obstacle=obstacle)
-        return self._blame_generator(right) if wrong == end else self._blame(right, wrong)
+        return self._blame_generator(right) if wrong == end else self._within_schedule(self._blame(right, wrong), wrong)
+
+    def _within_schedule(self, found: StageSearch, index: int) -> StageSearch:
+        """The same search again, with a stage for each primitive of the schedule that left the wrong stage."""
+        stages, stage = self.stages, self.stages.stages[index]
+        if found.source is None:
+            return found
+        source = replace(found.source, record=stage.record)
+        steps = [Stage(stage.name, {stages.entry: each.function}, each.script) for each in stage.primitives]
+        finer = replace(stages, stages=(*stages.stages[:index], *steps))
+        search, last = _Search(self._case, finer, self._reference, self._compiled), len(finer.stages) - 1
+        with suppress(CannotRun):
+            if steps and not search._is_right(last):  # Else the pass did more than apply the schedule.
+                right, wrong, _ = narrow(index - 1, last, search._is_right)
+                if wrong == right + 1 and (own := search._blame(right, wrong).source):
+                    line = stage.primitives[wrong - index].line
+                    source = replace(own, index=index, primitive=line, record=stage.record)
+        return replace(found, source=source)
 
     def _difference_of(self, compiled: Outcome) -> Difference | None:
         if missing := [each.buffer for each in self.stages.results if each.buffer not in compiled.buffers]:

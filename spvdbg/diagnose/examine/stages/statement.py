@@ -43,8 +43,6 @@ def changed_statement(source: Source, programs: tuple[Program, Program], totals:
         reworded = [(new, old) for (old, _), (new, _) in pairs if str(old) != str(new)]
         if changed and (found := _with_other_loop(source, *changed[0])):
             return found
-        if changed and changed[0] in reworded:
-            source = replace(source, store=programs[0].stage.stores.index(changed[0][1].store))
         if blamed := [each for each in changed if each in reworded] or reworded[-1:]:
             return showing(source, *blamed[0])
         if changed:

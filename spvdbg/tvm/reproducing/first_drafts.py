@@ -1,0 +1,57 @@
+"""From a call that a test made to drafts that can be written out: its function, and a few values for each tensor."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from spvdbg.case.arrays import Array, is_float
+from spvdbg.case.buffers import Buffer
+from spvdbg.stages.program import typed
+from spvdbg.stages.saved import Stages, Tensor
+from spvdbg.tvm.ir.history import Version, module_of
+from spvdbg.tvm.reproducing.draft import Input, ScriptDraft
+
+_PATTERN_LENGTH = 11  # A prime, so that neighbouring rows are seldom alike.
+_MOST_REAL_INPUTS = 512
+_MOST_ELEMENTS = 1 << 22
+_MOST_LINES = 600
+
+
+def first_drafts(version: Version, stages: Stages, buffers: Mapping[str, Buffer]) -> Iterator[ScriptDraft]:
+    """First with outputs of zeros. Then with what they held, and for a small call with every value as it was."""
+    arguments = [each for each in stages.arguments if isinstance(each, Tensor | int | float)]
+    elements = sum(math.prod(each.shape) for each in arguments if isinstance(each, Tensor))
+    if len(arguments) < len(stages.arguments) or elements > _MOST_ELEMENTS:
+        return
+    functions = dict(version.functions)
+    functions[stages.entry] = functions[stages.entry].without_attr("target").with_attr("global_symbol", stages.entry)
+    draft = ScriptDraft.of(module_of(functions, stages.entry), stages.entry)
+    if draft.text.count("\n") > _MOST_LINES:
+        return
+
+    def as_input(argument: Tensor | float, is_faithful: bool) -> Input | float:
+        if not isinstance(argument, Tensor):
+            return argument
+        values = typed(argument.dtype, argument.shape).within(buffers[argument.buffer].contents()).ravel()
+        if argument in stages.results and not (stages.is_graph or is_faithful):
+            values = np.zeros_like(values[:1])
+        is_whole = is_faithful and elements <= _MOST_REAL_INPUTS
+        return Input(argument.dtype, argument.shape, values if is_whole else _some_of(values))
+
+    for is_faithful in False, True:
+        inputs = (as_input(each, is_faithful) for each in arguments)
+        yield replace(draft, inputs=dict(zip(draft.parameters, inputs, strict=True)))
+
+
+def _some_of(values: Array) -> Array:
+    """From the lowest to the highest, with any zero or NaN, in no order and with few digits."""
+    distinct = np.unique(values)
+    some = distinct[np.linspace(0, distinct.size - 1, min(distinct.size, _PATTERN_LENGTH)).astype(int)]
+    if 0 in distinct and 0 not in some:
+        some[some.size // 2] = 0
+    if is_float(some.dtype):
+        with np.errstate(over="ignore"):
+            some = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
+    return np.random.default_rng(0).permutation(some)

@@ -1,0 +1,189 @@
+"""Writes repro.py for a function that TVM miscompiles: it fails in `assert_allclose` until that is fixed."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spvdbg.case.arrays import Array
+from spvdbg.case.model import Case
+from spvdbg.comparison.deadline import Deadline
+from spvdbg.devices.device import Reference
+from spvdbg.diagnose.diagnosis import Source
+from spvdbg.stages.nodes import CannotRun
+from spvdbg.stages.saved import Stages, decode
+from spvdbg.tvm import registry
+from spvdbg.tvm.ir.history import LOWERING, History, Version
+from spvdbg.tvm.reproducing.draft import ScriptDraft, call_of, listed, script, target_line, wrapped
+from spvdbg.tvm.reproducing.edits import without_threads
+from spvdbg.tvm.reproducing.first_drafts import first_drafts
+from spvdbg.tvm.reproducing.meaning import DraftCall
+from spvdbg.tvm.reproducing.races import race_reproducer
+from spvdbg.tvm.reproducing.runner import ScriptRunner
+from spvdbg.tvm.reproducing.shrinking import edited, shrink
+
+_MOST_INLINE = 64
+_MOST_ASSERTED = 8
+_FLATTENS = "tirx.FlattenBuffer"
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """A way in which the fault may show."""
+
+    version: Version
+    needs_gpu: bool
+    transform: str = ""
+    """Code that changes `module` before it is compiled. Without any, the fault is in TVM's default pipeline."""
+
+
+def reproducer(history: History, source: Source, case: Case, deadline: Deadline, reference: Reference) -> str | None:
+    """None unless, in a Python of its own, it fails as it should. `case` holds the call's stages."""
+    with closing(ScriptRunner()) as runner, suppress(CannotRun, SyntaxError, *registry.UNKNOWN_LAYOUT):
+        stages = decode(case.stages)
+        if source.stage == "definition":
+            return race_reproducer(history, stages, case.buffers, runner, reference, deadline)
+        for setting in _settings(history, source, stages):
+            writer = _ReproWriter(setting, source, stages.is_graph, runner, reference)
+            for draft in first_drafts(setting.version, stages, case.buffers):
+                draft = draft if setting.needs_gpu or stages.is_graph else edited(draft, without_threads)
+                if deadline.left > 0 and (text := writer.smallest(draft, deadline)):
+                    return text
+    return None
+
+
+def _settings(history: History, source: Source, stages: Stages) -> Iterator[_Setting]:
+    """Those that need no GPU, and are short, come first."""
+    versions = (history.graph_versions if stages.is_graph else history.versions_of)(source.function)
+    earlier, call = versions[: source.index], call_of(source.pass_name or "")
+    if source.index and (trace := history.trace_behind(source.function, source.index)):
+        lines = (re.sub(r', func_name="\w+"', "", each) for each in trace.lines)
+        start = f'sch = tvm.s_tir.Schedule(module["{source.function}"])'
+        yield _Setting(earlier[-1], True, "\n".join([start, *lines, "module = sch.mod"]))
+    if source.stage == "pass" and call is None:  # It is the user's own.
+        return
+    transform = f"with target:\n    module = {call}(module)"
+    if stages.is_graph:
+        is_lowered = any(each.name == "LegalizeOps" for each in earlier)
+        for needs_gpu in False, True:
+            yield _Setting(versions[0], needs_gpu) if is_lowered else _Setting(earlier[-1], needs_gpu, transform)
+    elif source.pass_name and not source.pass_name.startswith(LOWERING):
+        yield _Setting(earlier[-1], True, transform)
+    else:
+        # Until buffers are flattened, each size stands in the text as itself.
+        names = [each.name for each in earlier]
+        last = earlier[: names.index(_FLATTENS)][-1] if _FLATTENS in names else earlier[-1]
+        given = [each for each in earlier if not (each.name or "").startswith(LOWERING)][-1]
+        if source.stage == "pass":
+            yield from (_Setting(each, False) for each in _distinct(versions[0], last))
+        yield from (_Setting(each, True) for each in _distinct(last, given))
+
+
+def _distinct(first: Version, second: Version) -> list[Version]:
+    return [first] if first is second else [first, second]
+
+
+class _ReproWriter:
+    def __init__(
+        self, setting: _Setting, source: Source, is_graph: bool, runner: ScriptRunner, reference: Reference
+    ) -> None:
+        self._setting, self._source, self._is_graph = setting, source, is_graph
+        self._runner, self._reference = runner, reference
+
+    def smallest(self, draft: ScriptDraft, deadline: Deadline) -> str | None:
+        if (module := draft.parsed()) is None:
+            return None
+        try:
+            tolerance = DraftCall(draft, module, self._reference).tolerance()
+        except CannotRun:
+            return None
+
+        def is_wrong(draft: ScriptDraft, module: Any) -> bool:
+            try:
+                right = DraftCall(draft, module, self._reference).right_values()
+            except CannotRun:
+                return False
+            got = self._results(draft, right)
+            return got is not None and bool(_wrong_places(got, right, tolerance))
+
+        if not (is_wrong(draft, module) and (first := self._proven(draft))):
+            return None
+        smaller = shrink(draft, is_wrong, deadline)[:0:-1]
+        # The quick judge may have slipped to another fault, or to rounding. Then go back, in growing steps.
+        steps = (smaller[at] for at in (0, 1, 3, 7, 15) if at < len(smaller))
+        return next(filter(None, map(self._proven, steps)), first)
+
+    def _results(self, draft: ScriptDraft, right: Mapping[str, Array], is_control: bool = False) -> list[Array] | None:
+        """None if the script doesn't get that far."""
+        got = self._runner.run(script("", draft, self._running(draft, list(right), is_control))).got
+        results = got if isinstance(got, list) else [got]
+        is_whole = got is not None and [each.shape for each in results] == [each.shape for each in right.values()]
+        return results if is_whole else None
+
+    def _proven(self, draft: ScriptDraft) -> str | None:
+        """The whole script, if it fails in its assertion, and for the reason that was found."""
+        try:
+            call = DraftCall(draft, draft.parsed(), self._reference)
+            right, tolerance = call.right_values(), call.tolerance()
+            got = self._results(draft, right)
+            if got is None or not (wrong := _wrong_places(got, right, tolerance)) or call.permits(got):
+                return None
+            if self._is_graph:
+                control = self._results(draft, right, is_control=True)
+                is_the_cause = control is not None and not _wrong_places(control, right, tolerance)
+            else:
+                is_the_cause = call.goes_wrong_in(self._source.pass_name, self._target(), self._setting.transform)
+        except CannotRun:
+            return None
+        body = f"{self._running(draft, list(right))}\n\n{_assertion(right, wrong, tolerance)}"
+        text = script(self._title(), draft, body)
+        return text if is_the_cause and "Not equal to tolerance" in self._runner.run(text).message else None
+
+    def _title(self) -> str:
+        culprit = self._source.pass_name or "the SPIR-V generator"
+        needs = "It needs a Vulkan device." if self._setting.needs_gpu else "It needs no GPU."
+        return f"In TVM {registry.import_tvm().__version__}, {culprit} changes what this function computes. {needs}"
+
+    def _target(self) -> object:
+        return {"kind": "vulkan", "from_device": 0} if self._setting.needs_gpu else "llvm"
+
+    def _running(self, draft: ScriptDraft, results: Sequence[str], is_control: bool = False) -> str:
+        """Code that leaves the results in `got`. The control leaves the pass out."""
+        lines = [target_line(self._target()), f"device = {'tvm.vulkan()' if self._setting.needs_gpu else 'tvm.cpu()'}"]
+        lines += ["module = Module", self._setting.transform] if self._setting.transform and not is_control else []
+        compiling = f"compiled = tvm.compile({'module' if lines[2:] else 'Module'}, target)"
+        if is_control:
+            compiling = f"with tvm.transform.PassContext(disabled_pass=[{self._source.pass_name!r}]): {compiling}"
+        lines += [compiling, "", draft.arguments]
+        if self._is_graph:
+            lines.append(f'result = tvm.relax.VirtualMachine(compiled, device)["{draft.entry}"](*arguments.values())')
+            tensors = [f"result[{each}]" if each else "result" for each in results]
+        else:
+            lines.append(f'compiled["{draft.entry}"](*arguments.values())')
+            tensors = [f'arguments["{each}"]' for each in results]
+        got = ", ".join(f"{each}.numpy()" for each in tensors)
+        return "\n".join([*lines, f"got = [{got}]" if tensors[1:] else f"got = {got}"])
+
+
+def _wrong_places(got: Sequence[Array], right: Mapping[str, Array], tolerance: tuple[float, float]) -> dict[int, Array]:
+    """For each result that is wrong, where."""
+    with np.errstate(all="ignore"):
+        pairs = zip(got, right.values(), strict=True)
+        wrong = [~np.isclose(own.astype(float), each.astype(float), *tolerance, equal_nan=True) for own, each in pairs]
+    return {at: np.flatnonzero(each) for at, each in enumerate(wrong) if each.any()}
+
+
+def _assertion(right: Mapping[str, Array], wrong: Mapping[int, Array], tolerance: tuple[float, float]) -> str:
+    """On the first wrong result. Of a large one, it has only a few of the wrong elements."""
+    at, places = next(iter(wrong.items()))
+    values, got = list(right.values())[at], f"got[{at}].ravel()" if len(right) > 1 else "got.ravel()"
+    if values.size > _MOST_INLINE:
+        places = places[:: math.ceil(places.size / _MOST_ASSERTED)]
+        values, got = values.ravel()[places], f"{got}[{listed(places)}]"
+    rtol, atol = tolerance
+    definition = wrapped(f"right = {listed(values)}")
+    return f"{definition}\nnp.testing.assert_allclose({got}, right, rtol={rtol:g}, atol={atol:g})"
