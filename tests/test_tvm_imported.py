@@ -55,14 +55,16 @@ def test_a_fault_of_the_graph_lies_in_the_first_layer_whose_values_change():
     assert "in call 0 (main), encoder.layer.1.dense, on" in note
 
 
-def test_rounding_on_purpose_is_permitted_with_where_it_grows_and_a_tolerance_that_holds():
+@pytest.mark.parametrize(("most_layers", "parts"), [(6, (".norm", ".dense")), (5, ("",))], ids=["layers", "blocks"])
+def test_rounding_on_purpose_is_permitted_with_where_it_grows_and_a_tolerance(most_layers, parts, monkeypatch):
+    monkeypatch.setattr("spvdbg.tvm.testing.by_layer._MOST_LAYERS", most_layers)
     source = onnx_model.model(offsets=CANCELS_IN_LAYER_1)
     note, diagnosis = failure_of(matches_onnx, source, in_float16())
     assert diagnosis["verdict"] == "permitted-difference" and "ToMixedPrecision" in diagnosis["summary"]
     rows = {each["name"]: each for each in diagnosis["intermediates"]}
-    assert list(rows) == [f"encoder.layer.{at}" for at in range(LAYERS)]
-    assert rows["encoder.layer.1"]["error"] > 3 * rows["encoder.layer.0"]["error"] > 0
-    assert "the error grows most in encoder.layer.1" in note
+    assert list(rows) == [f"encoder.layer.{at}{part}" for at in range(LAYERS) for part in parts]
+    assert rows[f"encoder.layer.1{parts[-1]}"]["error"] > 3 * rows[f"encoder.layer.0{parts[-1]}"]["error"] > 0
+    assert f"the error grows most in encoder.layer.1{parts[-1]}:" in note
     tolerance = diagnosis["safe_tolerance"]
     matches_onnx(source, in_float16(), **tolerance)
     with pytest.raises(AssertionError):

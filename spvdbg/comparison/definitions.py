@@ -131,7 +131,7 @@ def staged_case(call: Call, reference: Reference) -> Case:
     case = with_stages(call)
     oracle = StageOracle(call.stages, case.buffers, reference)
     standard = oracle.standard()
-    if oracle.run(0).faults or ((found := standard.difference(call.got)) and found.types):
+    if oracle.run(0).faults or not standard.has_types_of(call.got):
         return case
     rtol, atol = standard.tolerance() or (case.rtol, case.atol)
     return replace(case, expected=standard.values, rtol=rtol, atol=atol)

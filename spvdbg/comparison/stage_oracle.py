@@ -56,7 +56,7 @@ class Standard:
 
     def difference(self, values: Results) -> Difference | None:
         """Raises CannotRun where that can't be told."""
-        if _types(values) != _types(self.values):
+        if not self.has_types_of(values):
             return Difference(None, (_types(self.values), _types(values)))
         values = dict(zip(values, map(self._within_range, result_names(self._program), values.values()), strict=True))
         grade = self._permitted.judge(self._as_own(values)).grade
@@ -72,6 +72,9 @@ class Standard:
             name: np.where(mask, values[name], self.values[name]) for name, mask in masks.items() if mask is not None
         }
         return Difference(compare({**self.values, **beyond}, self.values, 0, 0))
+
+    def has_types_of(self, values: Results) -> bool:
+        return _types(values) == _types(self.values)
 
     def difference_of(self, stage: Stage, values: Results) -> Difference | None:
         """Of a later stage, which gives these values."""

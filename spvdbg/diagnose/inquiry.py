@@ -13,6 +13,7 @@ from spvdbg.comparison.lockstep import launch_alone
 from spvdbg.comparison.marks import Departing, Deviating, Flawed, NonFinite
 from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.comparison.run import Call, Place
+from spvdbg.comparison.stage_oracle import Results
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.decide.diagnosis import decide
@@ -78,8 +79,9 @@ class Inquiry:
         good = good if good and stands_for_any(case, good) else None
         return CaseExaminer(self.evidence, device, self.reference, self.deadline, good, command, self._repeats)
 
-    def examine_part(self, case: Case, places: Sequence[Place]) -> Part:
-        examiner = replace(self.examiner(case), numbers=[each.launch for each in places])
+    def examine_part(self, case: Case, places: Sequence[Place], got: Results | None = None) -> Part:
+        """`got` is what the device left of a call's results in the program itself."""
+        examiner = replace(self.examiner(case), numbers=[each.launch for each in places], got=got)
         examination = examiner.examine(case.with_recording(None))
         return Part(case, places, examination, is_on_own_device=self._device is not None)
 
@@ -111,7 +113,7 @@ class Inquiry:
     def _examine_call(self, call: Call) -> Part | None:
         if call not in self.evidence.calls:
             try:
-                self.evidence.calls[call] = self.examine_part(staged_case(call, self.reference), call.places)
+                self.evidence.calls[call] = self.examine_part(staged_case(call, self.reference), call.places, call.got)
             except CannotRun:
                 self.evidence.calls[call] = None
         return self.evidence.calls[call]

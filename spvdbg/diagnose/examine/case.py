@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.comparison.command import CommandJudge
 from spvdbg.comparison.deadline import Deadline
@@ -13,6 +14,7 @@ from spvdbg.comparison.judge import DeviceJudge, Judge
 from spvdbg.comparison.minimise import Answer
 from spvdbg.comparison.oracle import expecting
 from spvdbg.comparison.run import run_on
+from spvdbg.comparison.stage_oracle import Results
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.evidence import Evidence, Examination, Proof, Result, Unmodelled, Unsteady
@@ -21,7 +23,7 @@ from spvdbg.diagnose.examine.differential import Comparer
 from spvdbg.diagnose.examine.open_choices import failing_subgroup_sizes, fragment_findings
 from spvdbg.diagnose.examine.proof import Prover, fix_by_good_shader
 from spvdbg.diagnose.examine.short_launch import short_launches
-from spvdbg.diagnose.examine.stages.search import first_wrong_stage
+from spvdbg.diagnose.examine.stages.search import StageSearch, first_wrong_stage
 from spvdbg.diagnose.examine.suspects import Inspection, upstream_suspects
 from spvdbg.rules.lint import lint_case
 from spvdbg.rules.modelled import unmodelled
@@ -45,14 +47,35 @@ class CaseExaminer:
     repeats: int | None = None
     numbers: Sequence[int] | None = None
     """Of the launches, if the case is cut from a longer program."""
+    got: Results | None = None
+    """What the device left of the results in that program."""
 
     def examine(self, given: Case, survey: Survey | None = None) -> Examination:
         """A `survey` is given the case's Run on the device, as soon as it is known how long to wait for that."""
         stages = first_wrong_stage(given, self.reference) if given.stages else None
         if survey and stages and stages.result == "unchecked":
             survey.leave_out(range(len(given.launches)), f"the oracle can't run {stages.obstacle}")
+        if stages and (found := self._of_wrong_graph(given, stages)):
+            return found
         examiner = replace(self, good=self.good or (stages.good if stages else None))
         return replace(examiner._examine(given, survey), stages=stages)
+
+    def _of_wrong_graph(self, case: Case, search: StageSearch) -> Examination | None:
+        """A pass that is caught changing a graph's values is the cause, and its launches have been surveyed.
+
+        To run a whole model on the device again, and search it for another, would cost more than all the rest.
+        """
+        if not (self.got and search.stages.is_graph and search.difference and not search.fault):
+            return None
+        outcome = self.reference.run(case, kept=list(self.got))
+        if not outcome.ok:
+            return None
+        comparison = compare(self.got, case.expected, case.rtol, case.atol) if case.expected else None
+        result = Result("fails", comparison=None if comparison and comparison.passed else comparison)
+        inspection = Inspection(tuple(lint_case(case, self.device.info)), outcome, suspects=())
+        return Examination(
+            case, self.device.info, result, inspection, has_own_expectation=bool(case.expected), stages=search
+        )
 
     def _examine(self, given: Case, survey: Survey | None) -> Examination:
         began, inspection = time.monotonic(), self._inspect(given)

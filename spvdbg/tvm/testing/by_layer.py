@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from spvdbg.tvm.ir.lineage import GraphBinding, GraphOutline
 from spvdbg.tvm.ir.places import PLANS_MEMORY
 from spvdbg.tvm.testing.intermediates import is_jump, relative_error, unit_of
 
+_MOST_LAYERS = 30  # A larger model is shown by its blocks.
 _BLOCK = re.compile(r".*?\.\d+(?=\.)|.*")  # encoder.layer.3, of encoder.layer.3.attention.self
 
 
@@ -47,20 +49,23 @@ class LayerComparison:
         self._passes = [each.name for each in history.graph_versions(self._entry)]
 
     def rounding_errors(self) -> tuple[Intermediate, ...]:
-        """What the passes that lose precision on purpose do to each block's output."""
+        """What the passes that lose precision on purpose do to each layer's output."""
         definition, *_, rounded = self._call.stages.stages
         index = max(at for at, name in enumerate(self._passes) if name == rounded.name)
         before, after = (
             _OutlinedStage(self._layers.outline(0), definition),
             _OutlinedStage(self._layers.outline(index), rounded),
         )
-        blocks = {_block_of(each.layer): each for each in self._outputs(before, after)}
-        errors = [relative_error(*each) for each in self._values(before, after, list(blocks.values()))]
+        outputs = self._outputs(before, after)
+        if len(outputs) > _MOST_LAYERS:
+            blocks = groupby(outputs, lambda each: _block_of(each.layer))
+            outputs = [list(within)[-1]._replace(layer=block) for block, within in blocks]
+        errors = [relative_error(*each) for each in self._values(before, after, outputs)]
         growths = [now - was for was, now in zip([0.0, *errors], errors, strict=False)]
         steepest = int(np.argmax(growths)) if any(errors) else None
         return tuple(
-            Intermediate(name, error, grows_most=at == steepest)
-            for at, (name, error) in enumerate(zip(blocks, errors, strict=True))
+            Intermediate(output.layer, error, grows_most=at == steepest)
+            for at, (output, error) in enumerate(zip(outputs, errors, strict=True))
         )
 
     def place_of(self, source: Source) -> Place | None:
