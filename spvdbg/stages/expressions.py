@@ -95,6 +95,13 @@ class Expressions:
         if name == "ramp":
             base, stride = map(self.scalar, operands[:2])
             return tuple(s.apply("add", base, s.apply("mul", s.cast(stride, dtype), lane)) for lane in range(count))
+        if name == "get_active_lane_mask":
+            base, limit = (self.scalar(each, "int64") for each in operands)
+            return tuple(s.apply("lt", s.apply("add", base, lane), limit) for lane in range(count))
+        if name == "predicated":
+            return self._load_where(expect(operands[0], BufferLoad), self.lanes(operands[1]))
+        if name == "tvm_warp_activemask":  # Only shuffles take it, and they read every lane here.
+            return (s.constant(dtype, -1),)
         if name == "broadcast":
             return self.lanes(operands[0]) * count
         function: Callable[..., Value]
@@ -111,6 +118,16 @@ class Expressions:
             raise CannotRun(f"T.{name}{detail}")
         columns = (each * count if len(each) == 1 else each for each in map(self.lanes, operands))
         return tuple(s.cast(function(*row), dtype) for row in zip(*columns, strict=True))
+
+    def _load_where(self, load: BufferLoad, predicate: Lanes) -> Lanes:
+        """The other lanes are 0."""
+        s, values = self.shader, []
+        for (allocation, dtype, index), holds in zip(self.elements(load.buffer, load.indices), predicate, strict=True):
+            variable = s.variable(s.constant(dtype, 0))
+            with s.only_if(holds):
+                s.code.do("OpStore", variable, self.load(allocation, dtype, index).id)
+            values.append(s.op("OpLoad", dtype, variable))
+        return tuple(values)
 
     def _is_lazy(self, call: PrimCall) -> bool:
         if self._is_lowered or call.name not in ("select", "and", "or"):

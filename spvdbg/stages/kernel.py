@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from spvdbg.case.steps import Launch
-from spvdbg.stages.dtypes import is_float
+from spvdbg.stages.dtypes import is_float, lanes_of
 from spvdbg.stages.expressions import Expressions
 from spvdbg.stages.independence import accumulators, independent_loops
 from spvdbg.stages.nodes import (
@@ -23,6 +23,7 @@ from spvdbg.stages.nodes import (
     BufferStore,
     BufferVar,
     CannotRun,
+    Const,
     DeclBuffer,
     For,
     If,
@@ -41,13 +42,13 @@ from spvdbg.stages.nodes import (
     is_call,
     is_constant,
     thread_loops,
-    unwrapped,
 )
 from spvdbg.stages.scope import Allocation, HostScope
 from spvdbg.stages.shader import Value
 from spvdbg.stages.text import as_text
 
 _ALLREDUCE, _SYNC = "tvm_thread_allreduce", "tvm_storage_sync"
+_SHUFFLES = ("tvm_warp_shuffle", "tvm_warp_shuffle_up", "tvm_warp_shuffle_down", "tvm_warp_shuffle_xor")
 _SUBGROUP = 3
 _MOST_ARRAY_BYTES = 4 << 20
 _SPREAD_THREADS = 64
@@ -79,7 +80,7 @@ def can_run_serially(body: TvmNode) -> bool:
     """Whether it still has the blocks of a schedule, which keeps the meaning of its loops in order."""
     if not body.all_of(SBlock) or any(loop.is_launched for loop in thread_loops(body)):
         return False
-    return not any(is_call(each, _ALLREDUCE, _SYNC) for each in body.within)
+    return not any(is_call(each, _ALLREDUCE, _SYNC, *_SHUFFLES) for each in body.within)
 
 
 def must_run_serially(body: TvmNode) -> bool:
@@ -112,6 +113,7 @@ class KernelTranslator(Expressions):
         self._guards: tuple[TvmNode, ...] = ()
         self._bound: dict[TvmNode, TvmNode] = {}
         self._loops: list[For] = []
+        self._matched_sizes: list[Var] = []
         self._reducer: ReduceScope | None = None
         self.statements: dict[int, Statement] = {}
         """By the first id after the code of each."""
@@ -157,6 +159,11 @@ class KernelTranslator(Expressions):
         if self._mask is not None and not defines_names and not self._waits(node):
             with self.shader.only_if(self._mask), self._masked(None):
                 self._run(node)
+        elif isinstance(node, BufferStore | Bind):
+            with self._shuffled(node):
+                _STATEMENTS[type(node)](self, node)
+        elif is_call(node, "predicated"):
+            self._store(expect(node.operands[0], BufferStore), node.operands[1])
         elif type(node) in _STATEMENTS:
             _STATEMENTS[type(node)](self, node)
         elif is_call(node, _ALLREDUCE):
@@ -171,7 +178,8 @@ class KernelTranslator(Expressions):
     def _waits(self, node: TvmNode) -> bool:
         """Whether it holds a barrier of the oracle's own, which every thread has to reach."""
         return not self._is_serial and any(
-            is_call(each, _ALLREDUCE) or (self._in_lockstep and (is_call(each, _SYNC) or _stores_shared(each)))
+            is_call(each, _ALLREDUCE, *_SHUFFLES)
+            or (self._in_lockstep and (is_call(each, _SYNC) or _stores_shared(each)))
             for each in node.within
         )
 
@@ -207,8 +215,6 @@ class KernelTranslator(Expressions):
         self.scope.allocations[buffer] = self._allocate(buffer) if self._allocate else on_chip(buffer, self.scope)
 
     def _declare_buffer(self, declaration: DeclBuffer) -> None:
-        if unwrapped(declaration.data, "buffer_data") in self.matches:
-            raise CannotRun("a declared buffer inside a matched one")
         self.scope.allocations[declaration.buffer] = self.scope.allocation(declaration.data)
 
     def _if(self, branch: If) -> None:
@@ -261,6 +267,7 @@ class KernelTranslator(Expressions):
                 self.values[axis.variable] = (value,)
                 if axis.is_reduction:
                     is_first = s.both(is_first, s.apply("eq", value, self.scalar(axis.start, axis.variable.dtype)))
+            inside.callback(self._forget_matched_sizes, len(self._matched_sizes))
             self._sequence(block.buffers)
             if block.init.items:
                 with self._under(is_first, block.init):
@@ -269,12 +276,37 @@ class KernelTranslator(Expressions):
 
     def _match(self, match: MatchBuffer) -> None:
         self.matches[match.buffer] = match.source, [self.scalar(each, "int64") for each in match.corner]
+        self.scope.allocations[match.buffer] = self.scope.allocation(match.source)
         for size, extent in zip(reversed(match.buffer.shape), reversed(match.extents), strict=False):
-            if isinstance(size, Var) and size not in self.values and size not in self.scope.numbers:
-                self.values[size] = (self.scalar(extent, size.dtype),)
+            self._define(size, partial(self.scalar, extent))
 
-    def _store(self, store: BufferStore) -> None:
-        s, waits = self.shader, self._waits(store)
+        def index_after(axis: int | None = None) -> Value:
+            """Of the region's corner, or of the next element along an axis, in all of the memory."""
+            corner = list(match.corner)
+            if axis is not None:
+                corner[axis] = PrimCall("add", (corner[axis], Const(1, dtype_of(corner[axis]))), dtype_of(corner[axis]))
+            first = self.elements(match.source, corner)[0][2]
+            return self.shader.apply("div", first, lanes_of(match.source.dtype)[1])
+
+        def stride_of(axis: int) -> Value:
+            return self.shader.apply("sub", index_after(axis), index_after())
+
+        self._define(match.buffer.offset, index_after)
+        for axis, stride in enumerate(match.buffer.strides, -len(match.buffer.strides)):
+            self._define(stride, partial(stride_of, axis))
+
+    def _define(self, size: TvmNode, value: Callable[[], Value]) -> None:
+        if isinstance(size, Var) and size not in self.values and size not in self.scope.numbers:
+            self.values[size] = (self.shader.cast(value(), size.dtype),)
+            self._matched_sizes.append(size)
+
+    def _forget_matched_sizes(self, kept: int) -> None:
+        """Another block may give the same variables other values."""
+        while len(self._matched_sizes) > kept:
+            del self.values[self._matched_sizes.pop()]
+
+    def _store(self, store: BufferStore, predicate: TvmNode | None = None) -> None:
+        s, waits = self.shader, self._in_lockstep and _stores_shared(store)
         if waits:
             s.barrier()
         with s.only_if(self._mask):
@@ -282,8 +314,11 @@ class KernelTranslator(Expressions):
             if store.buffer in self.held:
                 s.code.do("OpStore", self.held[store.buffer], values[0].id)
             else:
-                for element, each in zip(self.elements(store.buffer, store.indices), values, strict=True):
-                    self.store(*element, each)
+                elements = self.elements(store.buffer, store.indices)
+                masks = self.lanes(predicate) if predicate else [None for _ in values]
+                for element, each, mask in zip(elements, values, masks, strict=True):
+                    with s.only_if(mask):
+                        self.store(*element, each)
             for each in values:
                 self._add_to_log(each)
         self.statements[s.editor.new_id()] = Statement(store, self._guards, self._bound, tuple(self._loops))
@@ -300,6 +335,38 @@ class KernelTranslator(Expressions):
         if len(self.statements) < log.length:
             pointer, _ = self._pointer(log, "float64", s.constant("int64", len(self.statements)))
             s.op("OpAtomicFAddEXT", "float64", pointer, s.editor.uint(1), s.editor.uint(0), number)
+
+    @contextmanager
+    def _shuffled(self, statement: TvmNode) -> Iterator[None]:
+        """Every thread takes part in a statement's shuffles first, whether or not the statement applies to it."""
+        shuffles = [] if self._is_serial else [each for each in statement.within if is_call(each, *_SHUFFLES)]
+        for shuffle in shuffles:
+            self.values[shuffle] = self._shuffle(shuffle)
+        yield
+        for shuffle in shuffles:
+            del self.values[shuffle]
+
+    def _shuffle(self, call: PrimCall) -> tuple[Value, ...]:
+        """Through shared memory. A thread whose source lies outside its part of the warp keeps its own value."""
+        s, (_, value, operand, width, _) = self.shader, call.operands
+        own, count = s.constant("int32", 0), 1
+        for axis in (f"threadIdx.{each}" for each in "xyz"):
+            own = s.apply("add", own, s.apply("mul", s.cast(self._thread(axis), "int32"), count))
+            count *= self._extents[axis]
+        size, by = (s.cast(self.guarded(self._mask, each)[0], "int32") for each in (width, operand))
+        lane = s.apply("bitwise_and", own, last := s.apply("sub", size, 1))
+        operator = {"up": "sub", "down": "add", "xor": "bitwise_xor"}.get(call.name.rpartition("_")[2])
+        other = s.apply(operator, lane, by) if operator else s.apply("bitwise_and", by, last)
+        source = s.apply("add", s.apply("sub", own, lane), other)
+        is_within = s.both(s.both(s.apply("ge", other, 0), s.apply("lt", other, size)), s.apply("lt", source, count))
+        source, results = s.select(is_within, source, own), []
+        for each in self.guarded(self._mask, value):
+            slots = Allocation("shuffle", "shared", each.dtype, count)
+            s.barrier()
+            self.store(slots, each.dtype, own, each)
+            s.barrier()
+            results.append(self.load(slots, each.dtype, source))
+        return tuple(results)
 
     def _with_reducer(self, reducer: ReduceScope) -> None:
         self._reducer = reducer
@@ -347,7 +414,7 @@ class KernelTranslator(Expressions):
 
 def on_chip(buffer: BufferVar, scope: HostScope) -> Allocation:
     """Inside a kernel, all memory that is not shared is a thread's own."""
-    if buffer.scope.startswith(("warp", "wmma")):
+    if buffer.scope.startswith("warp"):
         raise CannotRun(f"memory of scope {buffer.scope}")
     return Allocation(
         buffer.name, "shared" if _is_shared(buffer) else "local", buffer.dtype, scope.declared_length(buffer)

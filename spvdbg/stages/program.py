@@ -39,6 +39,7 @@ from spvdbg.stages.nodes import (
 )
 from spvdbg.stages.saved import Argument, Stage, Tensor
 from spvdbg.stages.scope import Allocation, HostScope
+from spvdbg.stages.tensor_cores import without_intrinsics
 from spvdbg.stages.transposes import Transposed, as_transposed, can_read_source
 
 _LAUNCHING = ("tvm_call_packed", "call_ffi_kernel")
@@ -207,7 +208,7 @@ class Program:
         self, body: TvmNode, scope: HostScope, outside: Sequence[BufferVar] = (), groups: Triple | None = None
     ) -> None:
         """`outside` has the shared and local buffers declared around it. `groups` are those that a host asks for."""
-        log = None
+        body, log = without_intrinsics(body), None
         if self._logged:
             log = Allocation(
                 self.add("log", Buffer.of(np.zeros(_LOGGED_STATEMENTS))), "global", "float64", _LOGGED_STATEMENTS

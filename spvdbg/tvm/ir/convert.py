@@ -56,7 +56,8 @@ class IrConverter:
             name, *fields = _CALLS[kind]
             return nodes.PrimCall(name, self._all(getattr(thing, each) for each in fields), _dtype(thing.ty))
         if kind in ("BufferLoad", "BufferStore") and getattr(thing, "predicate", None) is not None:
-            return nodes.Unknown("a load or store with a predicate")
+            access = _CONVERSIONS[kind](self, thing)
+            return nodes.PrimCall("predicated", (access, self(thing.predicate)), nodes.dtype_of(access))
         return _CONVERSIONS[kind](self, thing) if kind in _CONVERSIONS else nodes.Unknown(kind)
 
     def _all(self, things: Iterable[Any] | None) -> tuple[TvmNode, ...]:
