@@ -167,7 +167,10 @@ def _packed_functions(library: Any) -> list[str]:
     module = library.mod if isinstance(library, runtime.Executable) else library
     if not isinstance(module, runtime.Module) or module.kind == "rpc" or not module.implements_function("stats"):
         return []
-    listed = re.search(r"^  Globals \(#\d+\): \[(.*)\]$", module["stats"](), re.MULTILINE)
+    try:
+        listed = re.search(r"^  Globals \(#\d+\): \[(.*)\]$", module["stats"](), re.MULTILINE)
+    except registry.UNKNOWN_LAYOUT:  # Then a graph that makes packed calls is unchecked.
+        return []
     return [name for name in (listed[1].split(", ") if listed else ()) if not _HOUSEKEEPING.fullmatch(name)]
 
 
