@@ -6,6 +6,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 import spvdbg
+from spvdbg.tvm.ir.importers import imported_as
 from spvdbg.tvm.ir.layers import Layers
 from spvdbg.tvm.testing import decorator
 from tests.test_tvm_decorator import failure_of, in_an_empty_folder  # noqa: F401
@@ -38,6 +39,23 @@ def test_with_no_scopes_a_binding_goes_by_the_next_named_weight():
     outline = Layers(history_of(in_float16()(module)), "main").outline(1)
     means = [outline.layer_of(each.variable) for each in outline.bindings if each.operator == "relax.mean"]
     assert means == [f"encoder.layer.{at}.norm" for at in range(LAYERS)]
+
+
+@pytest.mark.parametrize(
+    ("name", "scopes", "layer"),
+    [
+        ("/layer2/layer2.1/conv1/Conv", None, "layer2.1.conv1"),
+        ("model/block1/conv/Conv2D", None, "model.block1.conv"),
+        ("node_mean", "['', 'layer2', 'layer2.1', 'mean']", "layer2.1"),
+    ],
+)
+def test_the_ways_in_which_exporters_name_a_node(name, scopes, layer):
+    source = onnx_model.model()
+    source.graph.node[0].name = name
+    if scopes:
+        source.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    outline = imported_as(from_onnx(source)["main"])
+    assert outline.layer_of(outline.bindings[0].variable) == layer
 
 
 def test_the_definition_is_the_graph_with_its_weights_bound():
