@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import tvm
 from tvm import relax, s_tir, te
-from tvm.s_tir import meta_schedule
+from tvm.s_tir import dlight, meta_schedule
 from tvm.script import tirx as T
 
 import spvdbg
@@ -237,6 +237,17 @@ def test_a_wrong_schedule_is_bisected_to_its_primitive(reference):
     source = source_in(history_of(truncating(two_steps()).mod), "main", reference)
     assert (source.pass_name, source.record) == ("the schedule", "")
     assert source.primitive.startswith("sch.unsafe_set_dtype(") and "int32" in source.statement
+
+
+def test_so_is_one_that_a_rule_of_dlight_makes(reference):
+    class Truncating(dlight.ScheduleRule):
+        def apply(self, function, _target, _tunable):
+            return truncating(function)
+
+    with tvm.target.Target(TARGET):
+        module = dlight.ApplyDefaultSchedule(Truncating())(tvm.IRModule({"main": two_steps()}))
+    source = source_in(history_of(module), "main", reference)
+    assert source.pass_name == "ApplyDefaultSchedule" and source.primitive.startswith("sch.unsafe_set_dtype(")
 
 
 def test_the_record_of_a_database_is_named(reference):

@@ -161,4 +161,9 @@ def _opens_a_scope(node: ast.stmt) -> bool:
 
 
 def _does_something(body: Sequence[ast.stmt]) -> bool:
-    return any(not (edits.is_declaration(each) or _opens_a_scope(each)) for each in body)
+    def only_declares(node: ast.stmt) -> bool:
+        is_let = isinstance(node, ast.AnnAssign) and ast.unparse(node.annotation).startswith("T.let")
+        allocates = edits.callee(node).startswith(("T.alloc_", "T.sblock_alloc_"))
+        return is_let or allocates or edits.is_declaration(node) or _opens_a_scope(node)
+
+    return not all(map(only_declares, body))
