@@ -73,13 +73,13 @@ def length() -> Case:
 
 
 VERDICTS = {
-    launches: "definition-mismatch",
+    launches: "wrong-codegen",
     rounding: "permitted-difference",
     overrun: "undefined-behaviour",
-    shaders: "definition-mismatch",
-    weights: "definition-mismatch",
+    shaders: "wrong-codegen",
+    weights: "wrong-codegen",
     cache: "undefined-behaviour",
-    length: "definition-mismatch",
+    length: "wrong-codegen",
 }
 
 
@@ -94,7 +94,8 @@ def main(names: list[str]) -> None:
                 cost_of(spvdbg(*command, case, "--device", "llvmpipe", "--json"), status=None)
                 for command in (["run"], ["bisect", "--out", Path(folder, "out")])
             )
-        assert json.loads(bisect.output)["verdict"] == verdict, bisect.output
+        answer = json.loads(bisect.output)
+        assert answer["verdict"] == verdict, answer["summary"]
         times = f"{run.cpu_seconds:.1f} s | {bisect.cpu_seconds / run.cpu_seconds:.1f}×"
         memory = f"{run.peak_bytes / 1e6:,.0f} MB | {bisect.peak_bytes / 1e6:,.0f} MB"
         print(f"| {shape.__doc__} | {times} | {memory} |", flush=True)
