@@ -78,7 +78,7 @@ def test_the_next_command_works_and_so_does_bisecting_the_zip(original, recordin
         ("export", PLAIN, "--amber", "-o", "{}/recording.json"),
         ("export", PLAIN, "--amber", "-o", "{}.zip"),
         ("diff", SHADER, SHADER, "--html", "{}/case.json"),
-        ("roundtrip", SHADER, "-o", "{}/main.spv"),
+        ("roundtrip", SHADER, "-o", "{}/add_one.spv"),
     ],
     ids=lambda words: f"{words[0]}-{words[-1][-8:]}",
 )
@@ -119,10 +119,10 @@ def test_a_shader_in_the_way_is_noticed_before_the_run(tmp_path):
 
 def test_a_save_that_fails_can_be_made_later(tmp_path):
     with waiting_program(tmp_path) as run:
-        (tmp_path / "main.spv").write_bytes(b"mine")
+        (tmp_path / "add_one.spv").write_bytes(b"mine")
         run.terminate()
         assert run.wait() == 2
-    (tmp_path / "main.spv").unlink()
+    (tmp_path / "add_one.spv").unlink()
     spvdbg("lint", tmp_path)
     case = load_case(tmp_path)
     assert numbers(case) == [0, 1] and "signal 15" in " ".join(case.recording.remarks)

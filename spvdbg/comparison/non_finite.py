@@ -59,6 +59,8 @@ class NonFiniteWatch:
         """For each memory that holds infinities, the launch whose overflow they come from."""
 
     def take(self, each: LaunchRun) -> None:
+        if not each.ended:  # It may not even fit its shader.
+            return
         self._look_for_makers(each)
         makers = self._makers.get(each.launch.shader, [])
         has_overflowed = bool(makers) and (makers[-1].launch, makers[-1].made_by) == (each.index, "overflow")
@@ -79,7 +81,7 @@ class NonFiniteWatch:
         return min(given, default=None)
 
     def _look_for_makers(self, each: LaunchRun) -> None:
-        if not each.ended or each.on_oracle.faults:
+        if each.on_oracle.faults:
             return
         with np.errstate(invalid="ignore"):
             odd = [one[~np.isfinite(one) & ~is_poison(one)] for one in each.new_floats]

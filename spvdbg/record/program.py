@@ -53,7 +53,7 @@ def record(command: Sequence[str], folder: Path, selection: Selection, *, replac
 def _check_folder(folder: Path, replace: bool) -> None:
     if holds_recording(folder) and not replace:
         raise SpvdbgError(f"{folder} holds a recording, which would be lost. Name another folder, or give --replace.")
-    # Shaders are named after their entry points, so any may turn out to be in the way.
+    # Shaders are named after their kernels, so any may turn out to be in the way.
     shaders = [each.name for each in folder.glob("*.[sS][pP][vV]")]
     check_free(folder, [*CASE_FILES, *shaders], over_recording=True)
 

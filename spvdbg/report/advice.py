@@ -89,6 +89,8 @@ def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...])
     if diagnosis.verdict == "compile-error":
         if diagnosis.saving.has_reproducer:
             yield Advice("Run the reproducer. If TVM should compile it, attach it to a report.", ("python", "repro.py"))
+        else:
+            yield Advice("Check that this TVM can compile and run a small kernel at all.", spvdbg("doctor"))
         return
     if not diagnosis.case.launches:
         if not diagnosis.coverage.launches:
