@@ -33,8 +33,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     best = best or next((each for each in everything if each.standing is Standing.FAULTLESS and not each.places), None)
     best = best or Placed(_faultless(survey, evidence), Standing.FAULTLESS, evidence.case, evidence.device)
     found, test = _within_coverage(best.conclusion, marks, survey, evidence), evidence.test
-    is_whole_but_for_faults = not ({"unchecked", "unexplained"} & set(marks.values()) or survey.is_cut_short)
-    is_accepted = best.acceptance is not None and is_whole_but_for_faults and not evidence.stopped
+    is_accepted = best.acceptance is not None and _all_judged(marks) and not (survey.is_cut_short or evidence.stopped)
     if best.acceptance and not is_accepted:
         found = Conclusion("unknown", "Only accepted findings were seen, but not every launch could be checked.")
     has_no_launch = not (marks or survey.is_cut_short or evidence.stopped or (test and test.search))
@@ -93,11 +92,15 @@ def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:
     return Conclusion("pass", summary, (*facts, _UNWRITTEN_READS))
 
 
+def _all_judged(marks: Mapping[int, Mark]) -> bool:
+    return {"unchecked", "unexplained"}.isdisjoint(marks.values())
+
+
 def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Survey, evidence: Evidence) -> Conclusion:
     """To pass a program, or to blame its test, every launch has to be right or permitted."""
     is_whole = set(marks.values()) <= {"right", "permitted"} and not (survey.is_cut_short or evidence.stopped)
     is_whole &= evidence.as_recorded is None or evidence.as_recorded.passed
-    is_harmless = found.verdict == "permitted-difference" and not {"unchecked", "unexplained"} & set(marks.values())
+    is_harmless = found.verdict == "permitted-difference" and _all_judged(marks)
     if found.is_fault or found.verdict == "unknown" or (is_whole and marks) or is_harmless:
         return found
     summary = "No fault was found, but not every launch could be checked."
