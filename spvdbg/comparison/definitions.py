@@ -11,8 +11,8 @@ from spvdbg.comparison.run import Call
 from spvdbg.comparison.stage_oracle import Difference, StageOracle
 from spvdbg.devices.device import Reference
 from spvdbg.precision.judgement import Grade
+from spvdbg.stages.host.program import Program
 from spvdbg.stages.nodes import CannotRun
-from spvdbg.stages.program import Program
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
 

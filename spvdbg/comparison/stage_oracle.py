@@ -13,8 +13,8 @@ from spvdbg.comparison.permitted_error import PermittedError, Undecided
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.precision.judgement import Grade
+from spvdbg.stages.host.program import Program
 from spvdbg.stages.nodes import CannotRun
-from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stage, Stages
 from spvdbg.stages.translate import translate
 from spvdbg.stages.widen import float_constants, widened_call

@@ -14,7 +14,7 @@ from spvdbg.spirv.analysis.flow import flow_of
 from spvdbg.spirv.analysis.pointers import root_of
 from spvdbg.spirv.analysis.slicer import Slicer, Via
 from spvdbg.spirv.module import Module
-from spvdbg.stages.kernel import Statement
+from spvdbg.stages.kernels.statements import Statement
 from spvdbg.stages.nodes import (
     Bind,
     BufferStore,

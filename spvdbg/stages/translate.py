@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from spvdbg.case.buffers import Buffer
 from spvdbg.errors import SpvdbgError
-from spvdbg.stages.graph import Graph, passed
+from spvdbg.stages.host.graph import Graph, passed
+from spvdbg.stages.host.program import Program
 from spvdbg.stages.nodes import CannotRun, PrimFunc, RelaxFunction, expect
-from spvdbg.stages.program import Program
 from spvdbg.stages.saved import Stage, Stages
 
 # What follows from a call that lacks an operand or has one of the wrong type, as one in a stranger's case may.

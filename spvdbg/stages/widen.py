@@ -9,6 +9,7 @@ import numpy as np
 
 from spvdbg.case.buffers import Buffer
 from spvdbg.stages.dtypes import lanes_of
+from spvdbg.stages.host.program import typed
 from spvdbg.stages.nodes import (
     CannotRun,
     Const,
@@ -23,7 +24,6 @@ from spvdbg.stages.nodes import (
     is_call,
     walk,
 )
-from spvdbg.stages.program import typed
 from spvdbg.stages.saved import Stage, Stages, Tensor
 
 _WIDER = {"bfloat16": "float32", "float16": "float32", "float32": "float64"}

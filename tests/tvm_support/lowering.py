@@ -9,7 +9,7 @@ from tvm import relax, tirx
 from tvm.relax.backend import gpu_generic
 
 from spvdbg.case.buffers import Buffer
-from spvdbg.stages.program import typed
+from spvdbg.stages.host.program import typed
 from spvdbg.stages.saved import Stages, Tensor, decode, encode
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes

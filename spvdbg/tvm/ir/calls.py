@@ -16,6 +16,8 @@ from spvdbg.case.model import Case
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.stages.dtypes import bytes_of
+from spvdbg.stages.host.packed import function_called, numbers_in, output_count
+from spvdbg.stages.host.program import called_kernel, typed
 from spvdbg.stages.nodes import (
     Bind,
     BufferStore,
@@ -32,8 +34,6 @@ from spvdbg.stages.nodes import (
     unwrapped,
     walk,
 )
-from spvdbg.stages.packed import function_called, numbers_in, output_count
-from spvdbg.stages.program import called_kernel, typed
 from spvdbg.stages.saved import Argument, PackedCall, Stage, Stages, Tensor
 from spvdbg.stages.scope import HostScope
 from spvdbg.tvm import registry

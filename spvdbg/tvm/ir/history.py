@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from spvdbg.stages.host.program import kernel_calls
 from spvdbg.stages.nodes import GlobalVar, PrimCall, TvmNode
-from spvdbg.stages.program import kernel_calls
 from spvdbg.stages.saved import Primitive, Stage
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes

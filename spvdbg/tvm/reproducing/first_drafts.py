@@ -8,7 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.buffers import Buffer
-from spvdbg.stages.program import typed
+from spvdbg.stages.host.program import typed
 from spvdbg.stages.saved import Stages, Tensor
 from spvdbg.tvm.ir.history import Version, module_of
 from spvdbg.tvm.reproducing.draft import Input, ScriptDraft

@@ -9,8 +9,8 @@ from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer
 from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.devices.device import Reference
+from spvdbg.stages.host.program import typed
 from spvdbg.stages.nodes import CannotRun
-from spvdbg.stages.program import typed
 from spvdbg.stages.saved import Argument, Stage, Stages, Tensor
 from spvdbg.stages.translate import translate
 from spvdbg.tvm import registry

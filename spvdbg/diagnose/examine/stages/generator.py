@@ -10,7 +10,7 @@ from spvdbg.diagnose.diagnosis import Source
 from spvdbg.diagnose.examine.stages.statement import showing
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.module import Module
-from spvdbg.stages.program import Program, Translated
+from spvdbg.stages.host.program import Program, Translated
 
 # Operations that could be mistaken for each other. Each family is aligned by itself.
 _FAMILIES = (

@@ -14,8 +14,8 @@ from spvdbg.diagnose.examine.stages.generator import wrong_instruction
 from spvdbg.diagnose.examine.stages.halving import narrow
 from spvdbg.diagnose.examine.stages.statement import changed_binding, changed_statement, faulty_statement
 from spvdbg.spirv.module import Module
+from spvdbg.stages.host.program import Clobber
 from spvdbg.stages.nodes import CannotRun
-from spvdbg.stages.program import Clobber
 from spvdbg.stages.saved import Stage, Stages, decode
 
 

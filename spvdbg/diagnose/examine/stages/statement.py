@@ -11,9 +11,9 @@ from itertools import chain
 
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Source
-from spvdbg.stages.kernel import Statement
+from spvdbg.stages.host.program import Program, kernel_calls
+from spvdbg.stages.kernels.statements import Statement
 from spvdbg.stages.nodes import BufferLoad, For, PrimFunc, expect
-from spvdbg.stages.program import Program, kernel_calls
 from spvdbg.stages.text import as_text
 
 Totals = Sequence[tuple[Statement, float]]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from spvdbg.spirv.instruction import quote
-from spvdbg.stages.arithmetic import TirArithmetic
 from spvdbg.stages.dtypes import bytes_of, lanes_of, stored_as
-from spvdbg.stages.intrinsics import INTRINSICS
+from spvdbg.stages.kernels.arithmetic import TirArithmetic
+from spvdbg.stages.kernels.intrinsics import INTRINSICS
+from spvdbg.stages.kernels.shader import Value
 from spvdbg.stages.nodes import (
     BufferLoad,
     BufferVar,
@@ -25,7 +26,6 @@ from spvdbg.stages.nodes import (
     is_constant,
 )
 from spvdbg.stages.scope import Allocation, HostScope
-from spvdbg.stages.shader import Value
 from spvdbg.stages.text import glsl_name
 
 Lanes = tuple[Value, ...]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from spvdbg.stages.arithmetic import OPERATORS, TirArithmetic
 from spvdbg.stages.dtypes import bytes_of, is_float
-from spvdbg.stages.shader import Value
+from spvdbg.stages.kernels.arithmetic import OPERATORS, TirArithmetic
+from spvdbg.stages.kernels.shader import Value
 
 Intrinsic = Callable[..., Value]
 # Of t in erfc(z) = t * exp(-z * z + P(t)), from Numerical Recipes. The relative error is under 1.2e-7.

@@ -16,8 +16,17 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.spirv.reflect import Triple
 from spvdbg.stages.dtypes import lanes_of, stored_as
-from spvdbg.stages.independence import holds_large_nest
-from spvdbg.stages.kernel import KernelTranslator, Statement, TooLarge, can_run_serially, must_run_serially, on_chip
+from spvdbg.stages.host.transposes import Transposed, as_transposed, can_read_source
+from spvdbg.stages.kernels.independence import holds_large_nest
+from spvdbg.stages.kernels.statements import (
+    KernelTranslator,
+    Statement,
+    TooLarge,
+    can_run_serially,
+    must_run_serially,
+    on_chip,
+)
+from spvdbg.stages.kernels.tensor_cores import without_intrinsics
 from spvdbg.stages.nodes import (
     AllocBuffer,
     Bind,
@@ -39,8 +48,6 @@ from spvdbg.stages.nodes import (
 )
 from spvdbg.stages.saved import Argument, Stage, Tensor
 from spvdbg.stages.scope import Allocation, HostScope
-from spvdbg.stages.tensor_cores import without_intrinsics
-from spvdbg.stages.transposes import Transposed, as_transposed, can_read_source
 
 _LAUNCHING = ("tvm_call_packed", "call_ffi_kernel")
 _MOST_HOST_STEPS = 1_000_000

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from spvdbg.case.steps import Launch
 from spvdbg.stages.dtypes import is_float, lanes_of
-from spvdbg.stages.expressions import Expressions
-from spvdbg.stages.independence import accumulators, independent_loops
+from spvdbg.stages.kernels.expressions import Expressions
+from spvdbg.stages.kernels.independence import accumulators, independent_loops
+from spvdbg.stages.kernels.shader import Value
 from spvdbg.stages.nodes import (
     AllocBuffer,
     Bind,
@@ -44,7 +45,6 @@ from spvdbg.stages.nodes import (
     thread_loops,
 )
 from spvdbg.stages.scope import Allocation, HostScope
-from spvdbg.stages.shader import Value
 from spvdbg.stages.text import as_text
 
 _ALLREDUCE, _SYNC = "tvm_thread_allreduce", "tvm_storage_sync"

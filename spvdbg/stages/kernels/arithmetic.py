@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from spvdbg.spirv.types import ENCODINGS
 from spvdbg.stages.dtypes import NarrowFloat, bytes_of, is_float, narrow_float
+from spvdbg.stages.kernels.shader import Shader, Value
 from spvdbg.stages.nodes import CannotRun
-from spvdbg.stages.shader import Shader, Value
 
 # For floats, signed integers, unsigned integers and booleans.
 OPERATORS = {

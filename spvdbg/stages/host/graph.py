@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from spvdbg.case.buffers import Buffer
+from spvdbg.stages.host.packed import OPERATORS, READ_CONDITION, RecordedCalls, copying
+from spvdbg.stages.host.program import Clobber, Program, typed
 from spvdbg.stages.nodes import (
     Bind,
     BufferVar,
@@ -30,8 +32,6 @@ from spvdbg.stages.nodes import (
     expect,
     is_call,
 )
-from spvdbg.stages.packed import OPERATORS, READ_CONDITION, RecordedCalls, copying
-from spvdbg.stages.program import Clobber, Program, typed
 from spvdbg.stages.saved import PackedCall, Tensor
 from spvdbg.stages.scope import HostScope
 
