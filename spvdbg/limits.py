@@ -26,6 +26,7 @@ BUFFER_BYTES = Limit(
     "bytes of buffers",
     "Keep only the launches around the fault, use smaller shapes, or put contents in blobs.",
 )
+IMAGE_BYTES = Limit(2**31 - 1, "bytes of texels", "Use a smaller image.")
 DIMENSIONS = Limit(32, "dimensions", "Merge some of its axes.")
 LAUNCHES = Limit(250_000, "launches", "Keep only the launches around the fault.")
 STEPS = Limit(1_000_000, "steps", "Keep only the steps around the fault.")

@@ -109,7 +109,7 @@ def test_a_case_as_people_save_it_reads_like_the_clean_one(folder, save):
         (lambda each: each["launches"][0].update(shader="gone.spv"), "does not exist"),
         (lambda each: each["launches"][0].update(push_constants="0x05"), "in hex"),
         (lambda each: each["launches"][0].update(groups=[1]), "length 3"),
-        (lambda each: each.update(format=3, novelty=1), "Upgrade"),
+        (lambda each: each.update(format=4, novelty=1), "Upgrade"),
         (lambda each: each["buffers"]["y"].update(shape=[2**20, 2**20]), "limit is 8,589,934,592"),
         (lambda each: each["launches"][0].update(groups=[2**16] * 3), "workgroups, and the limit"),
         (lambda each: each.update(launches=each["launches"] * 250_001), "250,001 launches"),

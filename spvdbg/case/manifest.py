@@ -1,4 +1,4 @@
-"""case.json, in formats 1 and 2."""
+"""case.json, in formats 1 to 3."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from spvdbg.case.images.model import AddressMode, Border, Filter, Sampler, ViewKind
 from spvdbg.case.recording import CutShort, HostAccess, InvalidTransfer
 from spvdbg.case.steps import Barrier
 from spvdbg.errors import SpvdbgError, did_you_mean
@@ -13,6 +14,9 @@ from spvdbg.errors import SpvdbgError, did_you_mean
 _Count = Annotated[int, Meta(ge=0)]
 _Word = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 _Tolerance = Annotated[float, Meta(ge=0)]
+_Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+_Level = Annotated[float, Meta(ge=-1e30, le=1e30)]
+_Layout = Annotated[str, Meta(pattern=r"^[A-Z0-9_]*\Z")]
 _Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 _Flags = tuple[Annotated[str, Meta(pattern=r"^[A-Z0-9_]+\Z")], ...]
 
@@ -49,6 +53,13 @@ class AddressEntry(_Entry):
     offset: _Count = 0
 
 
+class ImageEntry(_Entry):
+    format: str
+    extent: Annotated[tuple[_Positive, ...], Meta(min_length=1, max_length=3)]
+    layers: _Positive = 1
+    levels: _Positive = 1
+
+
 class BufferEntry2(BufferEntry):
     memory: str | None = None
     offset: _Count = 0
@@ -56,6 +67,7 @@ class BufferEntry2(BufferEntry):
     expected_blob: _Digest | None = None
     unwritten: tuple[tuple[_Count, _Count], ...] = ()
     addresses: tuple[AddressEntry, ...] = ()
+    image: ImageEntry | None = None
 
 
 class ViewEntry(_Entry):
@@ -65,6 +77,33 @@ class ViewEntry(_Entry):
     element: _Word = 0
     offset: _Count = 0
     size: _Count | None = None
+    format: str | None = None
+    kind: ViewKind | None = None
+    levels: tuple[_Count, _Count] | None = None
+    layers: tuple[_Count, _Count] | None = None
+    swizzle: Annotated[str, Meta(pattern=r"^[RGBA01]{4}\Z")] = "RGBA"
+    layout: _Layout = ""
+
+
+class SamplerEntry(_Entry):
+    binding: _Word
+    set: _Word = 0
+    element: _Word = 0
+    mag_filter: Filter = Sampler.mag_filter
+    min_filter: Filter = Sampler.min_filter
+    mipmap_mode: Filter = Sampler.mipmap_mode
+    address_modes: tuple[AddressMode, AddressMode, AddressMode] = Sampler.address_modes
+    border: Border = Sampler.border
+    unnormalized: bool = Sampler.unnormalized
+    lod_bias: _Level = Sampler.lod_bias
+    min_lod: _Level = Sampler.min_lod
+    max_lod: _Level = Sampler.max_lod
+
+
+class TransitionEntry(_Entry):
+    buffer: str
+    old_layout: _Layout
+    new_layout: _Layout
 
 
 class HexValue(_Entry):
@@ -89,6 +128,7 @@ class LaunchStep(_TaggedStep, tag="launch"):
     varying_subgroups: bool = False
     first_group: tuple[_Word, _Word, _Word] | None = None
     disabled: tuple[Annotated[str, Meta(pattern=r"^\w+\Z")], ...] = ()
+    samplers: tuple[SamplerEntry, ...] = ()
 
 
 class CopyStep(_TaggedStep, tag="copy"):
@@ -97,6 +137,9 @@ class CopyStep(_TaggedStep, tag="copy"):
     size: _Count | None = None
     source_offset: _Count = 0
     target_offset: _Count = 0
+    repeats: Annotated[tuple[tuple[_Positive, _Count, _Count], ...], Meta(max_length=2)] = ()
+    source_layout: _Layout = ""
+    target_layout: _Layout = ""
 
 
 class FillStep(_TaggedStep, tag="fill"):
@@ -105,6 +148,8 @@ class FillStep(_TaggedStep, tag="fill"):
     size: _Count | None = None
     value: int | float | None = None
     word: _Word | None = None
+    texel: str | None = None
+    layout: _Layout = ""
 
 
 class HostWriteStep(_TaggedStep, tag="host-write"):
@@ -123,6 +168,7 @@ class BarrierStep(_TaggedStep, tag="barrier"):
     target_stages: _Flags = Barrier.target_stages
     target_access: _Flags = Barrier.target_access
     buffers: tuple[str, ...] = ()
+    transitions: tuple[TransitionEntry, ...] = ()
 
 
 class EnabledEntry(_Entry):
@@ -134,7 +180,7 @@ StepEntry = LaunchStep | CopyStep | FillStep | HostWriteStep | BarrierStep
 
 
 class Manifest(msgspec.Struct, forbid_unknown_fields=True):
-    """Format 2, which can say all that format 1 can."""
+    """Format 2, which can say all that format 1 can, or format 3, which adds images."""
 
     format: int
     buffers: dict[str, BufferEntry2]
@@ -185,7 +231,10 @@ _CONTENTS: dict[int, dict[str, tuple[type[msgspec.Struct], ...]]] = {
         "enabled": (EnabledEntry,),
     },
 }
+_CONTENTS[3] = _CONTENTS[2] | {"image": (ImageEntry,), "samplers": (SamplerEntry,), "transitions": (TransitionEntry,)}
 _SPELLINGS = {
+    "swizzle": "Give four of R, G, B, A, 0 and 1: BGR1.",
+    "layout": "Spell a layout as GENERAL or SHADER_READ_ONLY_OPTIMAL.",
     "blob": "A blob goes by the SHA-256 of its bytes, in lower-case hex.",
     "features": "Spell a feature as Vulkan does: robustBufferAccess.",
     "extensions": "Name Vulkan's extension, not SPIR-V's: VK_KHR_16bit_storage.",
@@ -200,10 +249,13 @@ def parse_manifest(data: bytes, source: object) -> Manifest:
     try:
         text = data.decode("utf-8-sig")
         if (stated := msgspec.json.decode(text, type=_AnyFormat).format) not in _CONTENTS:
-            raise SpvdbgError(f"{source} is in format {stated}, and this spvdbg reads formats 1 and 2. Upgrade spvdbg.")
+            raise SpvdbgError(f"{source} is in format {stated}, and this spvdbg reads formats 1 to 3. Upgrade spvdbg.")
         if stated == 1:
             return _from_format_1(msgspec.json.decode(text, type=Format1))
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
+        if stated == 2 and _has_images(manifest):
+            raise SpvdbgError(f'{source} has images, which belong to format 3. Write "format": 3.')
+        return manifest
     except UnicodeDecodeError:
         raise SpvdbgError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except msgspec.ValidationError as error:
@@ -219,7 +271,7 @@ def parse_manifest(data: bytes, source: object) -> Manifest:
 
 
 def format_manifest(manifest: Manifest) -> bytes:
-    """JSON with a line for each buffer and each step, in format 1 if that can say it all."""
+    """JSON with a line for each buffer and each step, in the oldest format that can say it all."""
 
     def line(value: object) -> str:
         return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
@@ -232,8 +284,27 @@ def format_manifest(manifest: Manifest) -> bytes:
         return line(value)
 
     fields = msgspec.structs.asdict(to_format_1(manifest) or manifest)
+    if _has_images(manifest):
+        fields["format"] = 3
     body = ",\n".join(f'  "{key}": {lines(value)}' for key, value in fields.items() if value is not None)
     return f"{{\n{body}\n}}\n".encode()
+
+
+def _has_images(manifest: Manifest) -> bool:
+    return any(each.image for each in manifest.buffers.values()) or any(map(_speaks_of_images, manifest.steps))
+
+
+def _speaks_of_images(step: StepEntry) -> bool:
+    match step:
+        case LaunchStep():
+            return bool(step.samplers) or any(each.format for each in step.views)
+        case CopyStep():
+            return bool(step.repeats or step.source_layout or step.target_layout)
+        case FillStep():
+            return bool(step.texel or step.layout)
+        case BarrierStep():
+            return bool(step.transitions)
+    return False
 
 
 def to_format_1(manifest: Manifest) -> Format1 | None:
@@ -267,13 +338,19 @@ def _advice(problem: str, stated: int) -> str:
         return _SPELLINGS[key.rpartition("_")[2]]
     if not (unknown := re.search(r"unknown field `(.*?)`(?: - at |$)", problem)):
         return "See docs/case-format.md."
+    if stated == 1 and unknown[1] in ("image", "samplers"):
+        return 'It belongs to format 3: write "format": 3, and "steps" in place of "launches".'
     if stated == 1 and unknown[1] in _keys(2, "steps" if key == "launches" else key):
         return 'It belongs to format 2: write "format": 2, and "steps" in place of "launches".'
-    if (stated, key, unknown[1]) == (2, "", "launches"):
-        return 'Format 2 lists them under "steps", each with "step": "launch".'
+    if stated > 1 and (key, unknown[1]) == ("", "launches"):
+        return f'Format {stated} lists them under "steps", each with "step": "launch".'
     others = [each for each in _keys(stated, key) if each != unknown[1]]
     return did_you_mean(unknown[1], others) if others else "See docs/case-format.md."
 
 
 def _keys(stated: int, under: str) -> list[str]:
-    return list(dict.fromkeys(name for each in _CONTENTS[stated].get(under, ()) for name in each.__struct_fields__))
+    return list(
+        dict.fromkeys(
+            name for each in _CONTENTS[1 if stated == 1 else 3].get(under, ()) for name in each.__struct_fields__
+        )
+    )

@@ -8,8 +8,9 @@ from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, Span, span_of, with_contents
+from spvdbg.case.images.model import Image
 from spvdbg.case.recording import Recording
-from spvdbg.case.steps import Command, HostWrite, Launch, Step
+from spvdbg.case.steps import Command, HostWrite, Launch, Step, View
 from spvdbg.spirv.module import Module
 
 
@@ -58,6 +59,12 @@ class Case:
     def memories(self) -> dict[str, Buffer]:
         """The buffers that are no range of another."""
         return {name: each for name, each in self.buffers.items() if each.memory is None}
+
+    @cached_property
+    def images(self) -> dict[str, Image]:
+        """The buffers that some launch is given as an image."""
+        views = (view for launch in self.launches for view in launch.bindings if isinstance(view, View))
+        return {each.buffer: each.texels.image for each in views if each.texels and each.texels.kind != "buffer"}
 
     def enabled_for(self, launch: Launch) -> Enabled | None:
         if self.enabled is None or not launch.disabled:

@@ -12,6 +12,8 @@ from spvdbg import limits
 from spvdbg.case.arrays import DTYPES, Array, random_fill, raw
 from spvdbg.case.buffers import Address, Buffer, Buffers, any_or_none, linked, with_contents
 from spvdbg.case.folder import EXPECTED, INPUTS, CaseFolder
+from spvdbg.case.images.entries import read_image
+from spvdbg.case.images.model import Image
 from spvdbg.case.manifest import AddressEntry, BufferEntry2
 from spvdbg.case.steps import HostWrite, Step
 from spvdbg.case.values import typed
@@ -43,6 +45,11 @@ def declared_buffers(entries: Entries, source: object) -> dict[str, Buffer]:
         found = read_addresses(addresses, buffers[name].nbytes, buffers, f"{source}: buffer {name!r}")
         buffers[name] = replace(buffers[name], addresses=found)
     return buffers
+
+
+def declared_images(entries: Entries, source: object) -> dict[str, Image]:
+    found = {name: read_image(each, f"{source}: buffer {name!r}") for name, each in entries.items() if each.image}
+    return {name: each for name, each in found.items() if each}
 
 
 def check_total_size(buffers: Buffers, entries: Entries, steps: Iterable[Step], source: object) -> None:

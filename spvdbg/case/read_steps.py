@@ -1,7 +1,7 @@
 """Reads a case's steps, and refuses those that no device could be asked to take."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from spvdbg import limits
 from spvdbg.case.arrays import raw
 from spvdbg.case.buffers import Buffer, Span
 from spvdbg.case.folder import CaseFolder
+from spvdbg.case.images.entries import read_image_view, read_sampler
+from spvdbg.case.images.model import BoundSampler, Image, ImageView
 from spvdbg.case.manifest import BarrierStep, CopyStep, FillStep, HostWriteStep, LaunchStep, StepEntry, ViewEntry
 from spvdbg.case.read_buffers import named, read_addresses, size_within
-from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Step, View
+from spvdbg.case.steps import Barrier, Copy, Fill, HostWrite, Launch, Repeat, Step, Transition, View
 from spvdbg.case.values import from_hex, specialization_bytes, typed
 from spvdbg.errors import SpvdbgError
 
@@ -22,7 +24,8 @@ _SUBGROUP_SIZES = [1 << power for power in range(8)]
 class StepReader:
     """A view with an offset or a size adds a range to `buffers`."""
 
-    def __init__(self, buffers: dict[str, Buffer], folder: CaseFolder) -> None:
+    def __init__(self, buffers: dict[str, Buffer], images: Mapping[str, Image], folder: CaseFolder) -> None:
+        self._images = images
         self._buffers = buffers
         self._folder = folder
         self._launches: dict[Launch, Launch] = {}
@@ -48,10 +51,18 @@ class StepReader:
             case HostWriteStep():
                 return self.host_write(entry, subject)
             case BarrierStep():
-                self._check_names(entry.buffers, subject)
-                return Barrier(
-                    entry.source_stages, entry.source_access, entry.target_stages, entry.target_access, entry.buffers
-                )
+                return self._barrier(entry, subject)
+
+    def _barrier(self, entry: BarrierStep, subject: str) -> Barrier:
+        self._check_names([*entry.buffers, *(each.buffer for each in entry.transitions)], subject)
+        return Barrier(
+            entry.source_stages,
+            entry.source_access,
+            entry.target_stages,
+            entry.target_access,
+            entry.buffers,
+            tuple(Transition(each.buffer, each.old_layout, each.new_layout) for each in entry.transitions),
+        )
 
     def _launch(self, entry: LaunchStep, subject: str) -> Launch:
         limits.WORKGROUPS.check(math.prod(filter(None, entry.groups)), subject)
@@ -67,7 +78,7 @@ class StepReader:
             shader,
             entry.entry,
             entry.groups,
-            (*entry.bindings, *self._views(entry, subject)),
+            (*self._bindings(entry.bindings), *self._views(entry, subject)),
             pushed,
             read_addresses(entry.addresses, len(pushed), self._buffers, f"{subject}: push_constants"),
             tuple(
@@ -78,7 +89,15 @@ class StepReader:
             entry.varying_subgroups,
             entry.first_group or (0, 0, 0),
             frozenset(entry.disabled),
+            _samplers(entry, subject),
         )
+
+    def _bindings(self, names: tuple[str, ...]) -> list[str | View]:
+        """An image's name alone is short for a view of all of it."""
+        return [
+            View(name, at, texels=ImageView.whole(self._images[name])) if name in self._images else name
+            for at, name in enumerate(names)
+        ]
 
     def _views(self, entry: LaunchStep, subject: str) -> tuple[View, ...]:
         views, taken = [], {(0, binding, 0) for binding in range(len(entry.bindings))}
@@ -88,9 +107,10 @@ class StepReader:
                 raise SpvdbgError(f"{subject} gives {place} twice. Keep one: `bindings` takes set 0 from binding 0 up.")
             taken.add((each.set, each.binding, each.element))
             limits.DESCRIPTOR_INDEX.check(max(each.set, each.binding, each.element), f"{subject}: {place}")
-            views.append(
-                View(self._viewed(each, f"{subject}: the view at {place}"), each.binding, each.set, each.element)
-            )
+            about = f"{subject}: the view at {place}"
+            name = self._viewed(each, about)
+            texels = read_image_view(each, self._images.get(each.buffer), self._buffers[name].nbytes, about)
+            views.append(View(name, each.binding, each.set, each.element, texels))
         return tuple(views)
 
     def _viewed(self, view: ViewEntry, subject: str) -> str:
@@ -108,17 +128,25 @@ class StepReader:
 
     def _copy(self, entry: CopyStep, subject: str) -> Copy:
         size = size_within(self._buffers, entry.source, entry.source_offset, entry.size, subject)
-        size_within(self._buffers, entry.target, entry.target_offset, size, subject)
+        repeats = tuple(Repeat(*each) for each in entry.repeats)
+        offsets, layouts = (entry.source_offset, entry.target_offset), (entry.source_layout, entry.target_layout)
+        copy = Copy(entry.source, entry.target, size, *offsets, repeats, *layouts)
+        size_within(self._buffers, entry.source, entry.source_offset, copy.source_size, subject)
+        size_within(self._buffers, entry.target, entry.target_offset, copy.target_size, subject)
+        if repeats and max(size, 1) * math.prod(each.times for each in repeats) > copy.target_size:
+            raise SpvdbgError(f"{subject} writes some bytes twice. Give each repeat a larger stride in the target.")
         source = self._span(entry.source, entry.source_offset, size)
         if source.overlaps(self._span(entry.target, entry.target_offset, size)):
             raise SpvdbgError(
                 f"{subject} copies between overlapping bytes of {source.memory!r}, which Vulkan forbids. "
                 "Copy by way of another buffer."
             )
-        return Copy(entry.source, entry.target, size, entry.source_offset, entry.target_offset)
+        return copy
 
     def _fill(self, entry: FillStep, subject: str) -> Fill:
         size = size_within(self._buffers, entry.target, entry.offset, entry.size, subject)
+        if entry.texel is not None:
+            return _clear(entry, size, subject)
         memory, start, _ = self._span(entry.target, entry.offset, size)
         if start % _WORD_BYTES or size % _WORD_BYTES:
             raise SpvdbgError(
@@ -127,12 +155,12 @@ class StepReader:
             )
         _check_one_of(subject, value=entry.value, word=entry.word)
         if entry.value is None:
-            return Fill(entry.target, size, entry.word or 0, entry.offset)
+            return Fill(entry.target, size, entry.word or 0, entry.offset, layout=entry.layout)
         element = typed([entry.value], self._buffers[entry.target].dtype, f"{subject}: {entry.target!r}")
         low, high = np.frombuffer(element.tobytes() * (8 // element.itemsize), "<u4").tolist()
         if low != high:
             raise SpvdbgError(f"{subject}: a fill repeats 4 bytes, and {entry.value} takes 8. Use a host-write.")
-        return Fill(entry.target, size, low, entry.offset)
+        return Fill(entry.target, size, low, entry.offset, layout=entry.layout)
 
     def host_write(self, entry: HostWriteStep, subject: str) -> HostWrite:
         target = named(self._buffers, entry.target, subject)
@@ -158,6 +186,21 @@ class StepReader:
     def _check_names(self, names: Iterable[str], subject: str) -> None:
         for name in names:
             named(self._buffers, name, subject)
+
+
+def _samplers(entry: LaunchStep, subject: str) -> tuple[BoundSampler, ...]:
+    samplers = tuple(read_sampler(each, f"{subject}: the sampler at binding {each.binding}") for each in entry.samplers)
+    if len({each.place for each in samplers}) < len(samplers):
+        raise SpvdbgError(f"{subject} gives two samplers at one place. Keep one.")
+    return samplers
+
+
+def _clear(entry: FillStep, size: int, subject: str) -> Fill:
+    _check_one_of(subject, value=entry.value, word=entry.word, texel=entry.texel)
+    texel = from_hex(entry.texel or "", f"{subject}: texel")
+    if not texel or size % len(texel):
+        raise SpvdbgError(f"{subject} fills {size:,} bytes with a texel of {len(texel)}. Fill whole texels.")
+    return Fill(entry.target, size, 0, entry.offset, texel, entry.layout)
 
 
 def _check_one_of(subject: str, **choices: object) -> None:

@@ -13,7 +13,13 @@ from spvdbg import limits
 from spvdbg.case.folder import MANIFEST, ORIGINS, RECORDING, STAGES, CaseFolder, Unpacked
 from spvdbg.case.manifest import RecordingFile, parse_manifest
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.read_buffers import check_total_size, declared_buffers, expected_values, filled_buffers
+from spvdbg.case.read_buffers import (
+    check_total_size,
+    declared_buffers,
+    declared_images,
+    expected_values,
+    filled_buffers,
+)
 from spvdbg.case.read_steps import StepReader
 from spvdbg.case.recording import CutShort, Recorded, Recording
 from spvdbg.case.steps import Launch
@@ -84,7 +90,8 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
     buffers = declared_buffers(manifest.buffers, source)
     recorded = folder.read(RECORDING, limits.MANIFEST_BYTES)
     # A recording may have no launch, if the layer could follow none. It still says what the program did.
-    steps = StepReader(buffers, folder).read(manifest.steps, source, needs_launch=recorded is None)
+    reader = StepReader(buffers, declared_images(manifest.buffers, source), folder)
+    steps = reader.read(manifest.steps, source, needs_launch=recorded is None)
     enabled = manifest.enabled
     _check_spelling(enabled.features if enabled else (), source)
     check_total_size(buffers, manifest.buffers, steps, source)
@@ -99,11 +106,7 @@ def _read_folder(folder: CaseFolder, manifest_name: str) -> Case:
     ).with_steps(steps)
     case = replace(case, launches=_with_origins(case.launches, folder))
     _check_disabled(case, source)
-    return (
-        case
-        if recorded is None
-        else case.with_recording(_recording(recorded, case, StepReader(buffers, folder), folder))
-    )
+    return case if recorded is None else case.with_recording(_recording(recorded, case, reader, folder))
 
 
 def _recording(text: bytes, case: Case, reader: StepReader, folder: CaseFolder) -> Recording:

@@ -1,12 +1,17 @@
 """What a program asks of a device, one step at a time. Offsets count bytes from the start of the buffer named."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
+
+import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Address
+from spvdbg.case.images.model import BoundSampler, ImageView
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Binding, Interface, Triple, reflect
 from spvdbg.spirv.specialise import specialise
@@ -20,6 +25,12 @@ class View(NamedTuple):
     set: int = 0
     element: int = 0
     """In an array of descriptors."""
+    texels: ImageView | None = None
+    """For an image or a texel buffer."""
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        return self.binding, self.set, self.element
 
 
 def bindings_of(views: Iterable[View]) -> tuple[str | View, ...]:
@@ -50,6 +61,7 @@ class Launch:
     """The WorkgroupId that it counts from, as vkCmdDispatchBase gives it."""
     disabled: frozenset[str] = frozenset()
     """Features and extensions that the case enables, and that this launch's own device or pipeline doesn't."""
+    samplers: tuple[BoundSampler, ...] = ()
     origin: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """Facts by name about where in its program it comes from. No device looks at them."""
 
@@ -94,7 +106,8 @@ class Launch:
     def free_binding(self) -> int:
         """In set 0, past all that the launch supplies and the shader uses."""
         used = [each.binding or 0 for each in self.interface.bindings if not each.set]
-        return 1 + max([*used, *(each.binding for each in self.views if not each.set)], default=-1)
+        supplied: list[View | BoundSampler] = [*self.views, *self.samplers]
+        return 1 + max([*used, *(each.binding for each in supplied if not each.set)], default=-1)
 
     def with_view(self, buffer: str, binding: int) -> "Launch":
         """With a buffer at a binding of set 0, in place of any that is there."""
@@ -111,6 +124,14 @@ class Launch:
         return [each.buffer for each in self.addresses]
 
 
+class Repeat(NamedTuple):
+    """A copy is made so many times, each a stride further on."""
+
+    times: int
+    source_stride: int
+    target_stride: int
+
+
 @dataclass(frozen=True)
 class Copy:
     source: str
@@ -118,6 +139,31 @@ class Copy:
     size: int
     source_offset: int = 0
     target_offset: int = 0
+    repeats: tuple[Repeat, ...] = ()
+    """For part of an image: its rows, then its planes."""
+    source_layout: str = ""
+    target_layout: str = ""
+    """Those that the command states for an image. Empty if the case doesn't say."""
+
+    @property
+    def pieces(self) -> Iterator["Copy"]:
+        """The same, as copies that have no repeats."""
+        outermost_first = self.repeats[::-1]
+        for turns in product(*(range(each.times) for each in outermost_first)):
+            source, target = self.source_offset, self.target_offset
+            for turn, each in zip(turns, outermost_first, strict=True):
+                source += turn * each.source_stride
+                target += turn * each.target_stride
+            yield Copy(self.source, self.target, self.size, source, target, (), self.source_layout, self.target_layout)
+
+    @property
+    def source_size(self) -> int:
+        """From the first byte that it reads to the last."""
+        return self.size + sum((each.times - 1) * each.source_stride for each in self.repeats)
+
+    @property
+    def target_size(self) -> int:
+        return self.size + sum((each.times - 1) * each.target_stride for each in self.repeats)
 
     @property
     def reads(self) -> list[str]:
@@ -155,6 +201,16 @@ class Fill(_WritesTarget):
     word: int
     """32 bits, repeated."""
     offset: int = 0
+    texel: bytes = b""
+    """What a clear of an image repeats, in place of `word`."""
+    layout: str = ""
+    """The one that such a clear states."""
+
+    @property
+    def data(self) -> Array:
+        """The bytes that it writes."""
+        unit = self.texel or self.word.to_bytes(4, "little")
+        return np.frombuffer(unit * math.ceil(self.size / len(unit)), np.uint8, self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +231,14 @@ SIGNAL = "SIGNAL_"
 """With a number, a stage that joins two barriers: where an event or semaphore is signalled, and where awaited."""
 
 
+class Transition(NamedTuple):
+    """A change of layout, of an image or of a range of one."""
+
+    buffer: str
+    old_layout: str
+    new_layout: str
+
+
 @dataclass(frozen=True)
 class Barrier:
     """What the program said, in Vulkan's names without their prefix and suffix. Steps are run in order regardless."""
@@ -185,6 +249,7 @@ class Barrier:
     target_access: tuple[str, ...] = ("MEMORY_READ", "MEMORY_WRITE")
     buffers: tuple[str, ...] = ()
     """Those that it covers. With none, it covers all memory."""
+    transitions: tuple[Transition, ...] = ()
 
     @property
     def reads(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Writes a case: in format 1 if it is small and that can express it, else in format 2."""
+"""Writes a case: in format 1 if it is small and that can express it, else in format 2, or with images 3."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from spvdbg.case.arrays import Array, random_fill
 from spvdbg.case.blobs import SMALLEST_MAPPED, store, store_whole_file
 from spvdbg.case.buffers import Address, Buffer
 from spvdbg.case.folder import EXPECTED, INPUTS, MANIFEST, ORIGINS, RECORDING, STAGES
+from spvdbg.case.images.entries import image_entry, sampler_entry, view_entry
 from spvdbg.case.manifest import (
     AddressEntry,
     BarrierStep,
@@ -25,7 +26,7 @@ from spvdbg.case.manifest import (
     RecordedEntry,
     RecordingFile,
     StepEntry,
-    ViewEntry,
+    TransitionEntry,
     format_manifest,
     to_format_1,
 )
@@ -57,6 +58,8 @@ def write_case(case: Case, folder: Path, *, prefer_format_1: bool = False) -> No
     for shader, name in files.items():
         (folder / name).write_bytes(shader.binary)
     buffers = {name: _buffer_entry(each, seed) for seed, (name, each) in enumerate(case.buffers.items())}
+    for name, image in case.images.items():
+        buffers[name].image = image_entry(image)
     steps = [_step_entry(each, files, folder, bool(case.recording)) for each in case.steps]
     enabled = None
     if case.enabled:
@@ -142,7 +145,7 @@ def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording
                 step.groups,
                 names,
                 step.push_constants.hex(),
-                tuple(ViewEntry(*each) for each in step.views[len(names) :]),
+                tuple(map(view_entry, step.views[len(names) :])),
                 _address_entries(step.addresses),
                 {key: specialization_value(step.shader, key, data) for key, data in step.specialization},
                 step.subgroup_size,
@@ -150,16 +153,25 @@ def _step_entry(step: Step, files: dict[Module, str], folder: Path, in_recording
                 step.varying_subgroups,
                 step.first_group if any(step.first_group) else None,
                 tuple(sorted(step.disabled)),
+                tuple(map(sampler_entry, step.samplers)),
             )
         case Copy():
-            return CopyStep(step.source, step.target, step.size, step.source_offset, step.target_offset)
+            offsets, layouts = (step.source_offset, step.target_offset), (step.source_layout, step.target_layout)
+            return CopyStep(step.source, step.target, step.size, *offsets, step.repeats, *layouts)
+        case Fill() if step.texel:
+            return FillStep(step.target, step.offset, step.size, texel=step.texel.hex(), layout=step.layout)
         case Fill():
-            return FillStep(step.target, step.offset, step.size, word=step.word)
+            return FillStep(step.target, step.offset, step.size, word=step.word, layout=step.layout)
         case HostWrite():
             return _write_entry(step, folder, in_recording)
         case Barrier():
             return BarrierStep(
-                step.source_stages, step.source_access, step.target_stages, step.target_access, step.buffers
+                step.source_stages,
+                step.source_access,
+                step.target_stages,
+                step.target_access,
+                step.buffers,
+                tuple(TransitionEntry(*each) for each in step.transitions),
             )
 
 

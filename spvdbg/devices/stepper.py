@@ -226,20 +226,26 @@ class _Stepper:
         step, machine = self._case.steps[index], self.machine
         if isinstance(step, Launch):
             return machine.launch(self._launch_at[index], step)
+        if isinstance(step, Copy):
+            for piece in step.pieces:
+                self._copy(piece)
+            return Report()
         for target in self._targets(step):
-            source_record = None
-            if isinstance(step, Copy):
-                source = self._part(step.source, step.source_offset, step.size)
-                source_record = self._record(source)
-                machine.copy(source, target)
-            elif isinstance(step, Fill):
-                words = np.full(-(-step.size // 4), step.word, "<u4")
-                machine.write(HostWrite(target.memory, words.view(np.uint8)[: step.size], target.start))
+            if isinstance(step, Fill):
+                machine.write(HostWrite(target.memory, step.data, target.start))
             elif isinstance(step, HostWrite):
                 machine.write(in_memory(self._case, step))
             if (record := self._record(target)) is not None:
-                record[:] = 0xFF if source_record is None else source_record
+                record[:] = 0xFF
         return Report()
+
+    def _copy(self, piece: Copy) -> None:
+        source = self._part(piece.source, piece.source_offset, piece.size)
+        target = self._part(piece.target, piece.target_offset, piece.size)
+        source_record = self._record(source)
+        self.machine.copy(source, target)
+        if (record := self._record(target)) is not None:
+            record[:] = 0xFF if source_record is None else source_record
 
     def leap(self, steps: range) -> Iterator[Report]:
         targets = set[Span]()
@@ -319,7 +325,7 @@ class _Stepper:
                     names = [*names, *self._case.held_addresses]
                 return joined([self._case.span(name) for name in names])
             case Copy():
-                return [self._part(step.target, step.target_offset, step.size)]
+                return [self._part(step.target, step.target_offset, step.target_size)]
             case Fill():
                 return [self._part(step.target, step.offset, step.size)]
             case HostWrite():

@@ -14,7 +14,7 @@ from spvdbg.display import Displayed
 from spvdbg.errors import MalformedModule
 from spvdbg.spirv.folding import folded
 from spvdbg.spirv.instruction import Instruction, Operand, parse_listing, unquote
-from spvdbg.spirv.types import ENCODINGS, Kind, TileShape, Type
+from spvdbg.spirv.types import ENCODINGS, ImageType, Kind, TileShape, Type
 from spvdbg.toolchain import spirv_tools
 from spvdbg.toolchain.spirv_tools import Version
 
@@ -301,6 +301,14 @@ class Module(Displayed):
                 return holding("array", [element], self._count(count, depth))
             case "OpTypeRuntimeArray", (int(element),):
                 return holding("runtime-array", [element])
+            case "OpTypeImage", (int(sampled), str(dim), _, arrayed, multisampled, use, str(format_), *_):
+                dtype = self.type(sampled, depth).dtype
+                image = ImageType(dim, arrayed == "1", multisampled == "1", use == "2", format_, dtype)
+                return Type(id_, "image", image=image)
+            case "OpTypeSampledImage", (int(image_id),):
+                return Type(id_, "sampled-image", image=self.type(image_id, depth).image)
+            case "OpTypeSampler", _:
+                return Type(id_, "sampler")
             case "OpTypeStruct", _:
                 return holding("struct", declared.ids)
             case "OpTypePointer", ("PhysicalStorageBuffer", _):  # may point to itself

@@ -7,11 +7,22 @@ from typing import Literal
 
 from spvdbg.errors import MalformedModule, SpvdbgError, did_you_mean
 from spvdbg.spirv.analysis.flow import flow_of
+from spvdbg.spirv.analysis.images import SIZE_QUERIES, image_users
 from spvdbg.spirv.analysis.pointers import accesses, escapes, parts_used
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.types import Type
+from spvdbg.spirv.types import ImageType, Type
 
 Triple = tuple[int, int, int]
+DescriptorKind = Literal[
+    "storage",
+    "uniform",
+    "storage-image",
+    "sampled-image",
+    "combined-image-sampler",
+    "sampler",
+    "storage-texel-buffer",
+    "uniform-texel-buffer",
+]
 
 
 @dataclass(frozen=True)
@@ -20,9 +31,20 @@ class Binding:
     set: int | None
     binding: int | None
     """None when the decoration is missing."""
-    kind: Literal["storage", "uniform"]
+    kind: DescriptorKind
     read: bool
     written: bool
+    image: ImageType | None = None
+    """For all but buffers and samplers."""
+
+    @property
+    def is_block(self) -> bool:
+        """Whether it is a storage or a uniform buffer."""
+        return self.kind in ("storage", "uniform")
+
+    @property
+    def needs_sampler(self) -> bool:
+        return self.kind in ("sampler", "combined-image-sampler")
 
 
 @dataclass(frozen=True)
@@ -76,11 +98,13 @@ def reflect(module: Module, entry: str | None = None) -> Interface:
     def stored_in(*classes: str) -> list[int]:
         return [variable for variable, storage in variables.items() if storage in classes]
 
+    blocks = [_binding(module, each, variables[each]) for each in stored_in("StorageBuffer", "Uniform")]
+    opaque = [found for each in stored_in("UniformConstant") if (found := _image_binding(module, each))]
     return Interface(
         name,
         function,
         _workgroup_size(module, function),
-        tuple(_binding(module, each, variables[each]) for each in stored_in("StorageBuffer", "Uniform")),
+        (*blocks, *opaque),
         tuple(member for each in stored_in("PushConstant") for member in block_members(module, each)),
         variables,
         _shared_bytes(module, stored_in("Workgroup")),
@@ -116,7 +140,7 @@ def laid_out_bytes(module: Module, type_: Type, member: tuple[int, int] | None =
 
 
 def _binding(module: Module, variable: int, storage: str) -> Binding:
-    block = type_.element if (type_ := module.pointee(variable)).kind in ("array", "runtime-array") else type_
+    block = module.pointee(variable).descriptor
     is_storage = storage == "StorageBuffer" or module.decoration(block.id, "BufferBlock") is not None
     opcodes = {module.instructions[position].opcode for position in accesses(module, variable)} - {"OpArrayLength"}
     is_anything = "OpStore" in opcodes and escapes(module, variable)
@@ -127,6 +151,30 @@ def _binding(module: Module, variable: int, storage: str) -> Binding:
         "storage" if is_storage else "uniform",
         read=is_anything or any("Store" not in each for each in opcodes),
         written=is_storage and any("Load" not in each for each in opcodes),
+    )
+
+
+def _image_binding(module: Module, variable: int) -> Binding | None:
+    """None for what is neither an image nor a sampler."""
+    type_ = module.pointee(variable).descriptor
+    place = module.decoration_number(variable, "DescriptorSet"), module.decoration_number(variable, "Binding")
+    if (image := type_.image) is None:
+        return Binding(variable, *place, "sampler", read=False, written=False) if type_.kind == "sampler" else None
+    kind: DescriptorKind
+    if image.dim == "Buffer":
+        kind = "storage-texel-buffer" if image.is_storage else "uniform-texel-buffer"
+    elif type_.kind == "sampled-image":
+        kind = "combined-image-sampler"
+    else:
+        kind = "storage-image" if image.is_storage else "sampled-image"
+    opcodes = {module.instructions[position].opcode for position in image_users(module, variable)} - SIZE_QUERIES
+    return Binding(
+        variable,
+        *place,
+        kind,
+        read=bool(opcodes - {"OpImageWrite", "OpAtomicStore"}),
+        written=any(each.startswith(("OpImageWrite", "OpAtomic")) for each in opcodes - {"OpAtomicLoad"}),
+        image=image,
     )
 
 

@@ -18,6 +18,9 @@ Kind = Literal[
     "struct",
     "pointer",
     "address",  # a pointer to PhysicalStorageBuffer
+    "image",
+    "sampled-image",
+    "sampler",
     "other",
 ]
 ENCODINGS = {"BFloat16KHR": "bfloat16", "Float8E4M3EXT": "float8_e4m3fn", "Float8E5M2EXT": "float8_e5m2"}
@@ -31,6 +34,29 @@ class TileShape(NamedTuple):
     scope: int
     use: int | None
     """0, 1 and 2 for A, B and the accumulator. SPV_NV_cooperative_matrix has none."""
+
+
+class ImageType(NamedTuple):
+    """What OpTypeImage says."""
+
+    dim: str
+    """`1D`, `2D`, `3D`, `Cube` or `Buffer`."""
+    is_arrayed: bool
+    is_multisampled: bool
+    is_storage: bool
+    format: str
+    """SPIR-V's name, which may be `Unknown`."""
+    sampled_dtype: str
+    """Of the values that are read and written."""
+
+    @property
+    def view_kind(self) -> str:
+        return self.dim.lower() + ("-array" if self.is_arrayed else "")
+
+    @property
+    def dimensions(self) -> int:
+        """Of one layer or face."""
+        return {"3D": 3, "2D": 2, "Cube": 2}.get(self.dim, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +78,18 @@ class Type:
     encoding: str = ""
     """NumPy's name for an encoded float."""
     tile: TileShape | None = None
+    image: ImageType | None = None
+    """Of an image or a sampled image."""
+
+    @property
+    def descriptor(self) -> "Type":
+        """What an array of descriptors holds, else this type."""
+        return self.element if self.kind in ("array", "runtime-array") else self
+
+    @property
+    def image_type(self) -> ImageType | None:
+        """Of an image, a sampled image or an array of either."""
+        return self.descriptor.image
 
     @property
     def element(self) -> "Type":

@@ -55,7 +55,7 @@ def _ports_of(launch: Launch, is_by_name: bool) -> dict[Hashable, Port]:
         name = _binding_name(launch.shader, binding.variable) or f"binding {binding.binding or 0}"
         for view in launch.views:
             if (view.set, view.binding) == (binding.set or 0, binding.binding or 0):
-                key = (name, view.element) if is_by_name else view[1:]
+                key = (name, view.element) if is_by_name else view.place
                 found[key] = Port(view.buffer, "", name, binding.read, binding.written, binding.kind == "uniform")
     for address in launch.addresses:
         found[address.at] = Port(address.buffer, "", f"the address at byte {address.at}", True, True)
@@ -72,7 +72,7 @@ def rebound(launch: Launch, buffers: Sequence[str]) -> Launch:
     """With these buffers at its ports, in their order. Any that it is given and doesn't use are left out."""
     places = _ports_of(launch, False)
     given = dict(zip(places, buffers, strict=True))
-    views = tuple(each._replace(buffer=given[each[1:]]) for each in launch.views if each[1:] in given)
+    views = tuple(each._replace(buffer=given[each.place]) for each in launch.views if each.place in given)
     addresses = tuple(each._replace(buffer=given[each.at]) for each in launch.addresses)
     return replace(launch, bindings=views, addresses=addresses)
 

@@ -39,7 +39,7 @@ def _readbacks(case: Case) -> list[tuple[int, _Readback]]:
                 writers[span.memory][span] = index
         elif isinstance(step, Copy) and (target := case.span(step.target)).memory not in read:
             memory, start, _ = case.span(step.source)
-            copied = Span(memory, start + step.source_offset, start + step.source_offset + step.size)
+            copied = Span(memory, start + step.source_offset, start + step.source_offset + step.source_size)
             written = [(launch, span.start) for span, launch in writers[memory].items() if span.overlaps(copied)]
             if written:
                 launch, start = max(written)

@@ -49,8 +49,9 @@ class LastWriters:
             case Fill():
                 self._part(step.target, step.offset, step.size)[:] = BY_FILL - BY_HOST
             case Copy() if any(self._case.span(name).memory in self._words for name in step.buffers):
-                source = self._part(step.source, step.source_offset, step.size)
-                self._part(step.target, step.target_offset, step.size)[:] = source
+                for piece in step.pieces:
+                    source = self._part(piece.source, piece.source_offset, piece.size)
+                    self._part(piece.target, piece.target_offset, piece.size)[:] = source
 
     def _part(self, name: str, offset: int, size: int) -> Array:
         memory, start, _ = self._case.span(name)

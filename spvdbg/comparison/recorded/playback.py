@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
-import numpy as np
 
 from spvdbg.case.arrays import raw
 from spvdbg.case.model import Case
@@ -73,7 +72,9 @@ def writes_of(step: Step, state: State) -> tuple[HostWrite, ...]:
         case HostWrite():
             return (step,)
         case Fill():
-            return (HostWrite(step.target, raw(np.full(step.size // 4, step.word, "<u4")), step.offset),)
+            return (HostWrite(step.target, step.data, step.offset),)
+        case Copy() if step.repeats:
+            return tuple(write for piece in step.pieces for write in writes_of(piece, state))
         case Copy():
             memory, start, _ = state.case.span(step.source)
             moved = (each._replace(at=each.at - start - step.source_offset) for each in state.addresses(memory))

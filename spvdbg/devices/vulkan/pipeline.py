@@ -25,7 +25,7 @@ class NotCompiled(Exception):
 
 def pipeline_key(launch: Launch) -> Hashable:
     """All of a launch that its pipeline depends on."""
-    elements = tuple(sorted(each[1:] for each in launch.views if each.element))
+    elements = tuple(sorted(each.place for each in launch.views if each.element))
     options = launch.subgroup_size, _stage_flags(launch), any(launch.first_group), _robustness(launch)
     return launch.shader, launch.entry, launch.specialization, options, elements
 

@@ -100,8 +100,9 @@ def _host_use(writes: bool) -> AccessKind:
 def _transfer_uses(step: Copy | Fill | HostWrite) -> Iterator[tuple[str, str, int, int]]:
     """Each buffer, with a kind of access, an offset and a size."""
     if isinstance(step, Copy):
-        yield step.source, "TRANSFER_READ", step.source_offset, step.size
-        yield step.target, "TRANSFER_WRITE", step.target_offset, step.size
+        for piece in step.pieces:
+            yield piece.source, "TRANSFER_READ", piece.source_offset, piece.size
+            yield piece.target, "TRANSFER_WRITE", piece.target_offset, piece.size
     else:
         yield step.target, "TRANSFER_WRITE", step.offset, step.size if isinstance(step, Fill) else step.data.size
 

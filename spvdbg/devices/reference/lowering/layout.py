@@ -75,6 +75,6 @@ class Layout:
             return self.stride(type_) * (self._length(type_) - 1) + self.size(type_.element)
         if type_.kind == "pointer":
             return 8
-        if type_.kind in ("void", "other"):
+        if type_.kind in ("void", "other", "image", "sampled-image", "sampler"):
             raise Unsupported(f"the reference executor has no memory of type `{self._module.definition(type_.id)}`")
         return type_.packed_bytes

@@ -1,0 +1,1 @@
+"""Images: buffers whose bytes are texels."""
