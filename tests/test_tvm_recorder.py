@@ -2,6 +2,7 @@ import inspect
 import json
 import random
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from spvdbg.tvm.watching.launch_log import DEFAULT_BUDGET
 from tests.test_tvm_capture import SHIFT
 from tests.tvm_support import kernels
 from tests.tvm_support.kernels import WIDTH, build, on_device
-from tests.tvm_support.stand_in import ensure_vulkan
+from tests.tvm_support.stand_in import allocation_size, ensure_vulkan, has_real_vulkan
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,19 @@ def test_a_view_at_an_offset(repeatable, lavapipe):
     case, _ = test.replays.alone(launch)
     assert case.buffers["x"].size == 2 * WIDTH
     np.testing.assert_array_equal(lavapipe.run(case).buffers["out"], X[1])
+
+
+def test_a_view_at_a_constant_offset_is_not_cut_short_by_its_declaration(repeatable, lavapipe, monkeypatch):
+    if not has_real_vulkan():
+        monkeypatch.setattr("spvdbg.tvm.watching.memory.allocated_size", allocation_size)
+    held = SimpleNamespace(
+        view=on_device(X)._create_view((WIDTH,), relative_byte_offset=4 * WIDTH), out=on_device(X[0])
+    )
+    # Called like this, neither tensor is ever in a variable.
+    test = repeatable(lambda: build(kernels.from_second_row()).jit()["second_row"](held.view, held.out))
+    case, _ = test.replays.alone(recorded(test).launches[0])
+    assert case.buffers["x"].size >= 2 * WIDTH
+    np.testing.assert_array_equal(lavapipe.run(case).buffers["out"][:WIDTH], X[1])
 
 
 def test_scalars_past_the_push_constants_go_in_a_uniform_buffer(repeatable, lavapipe):

@@ -156,6 +156,16 @@ def from_view():
     return view
 
 
+def from_second_row():
+    @T.prim_func(s_tir=True)
+    def second_row(x_handle: T.handle, out: T.Buffer((WIDTH,), "float32")):
+        x = T.match_buffer(x_handle, (WIDTH,), "float32", elem_offset=WIDTH)
+        for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
+            out[lane] = x[lane]
+
+    return second_row
+
+
 def many_scalars():
     """More scalars than push constants hold. Each element of `out` is their sum, weighted by position."""
     scalars = [tvm.tirx.Var(f"s{index:02}", "int32") for index in range(MANY_SCALARS)]
@@ -197,7 +207,8 @@ def record_saved_module():
 if __name__ == "__main__":
     record_saved_module()
     with spvdbg.capture() as captured:
-        for source in (scale, half_launched, overrun, masked, looped, from_view, many_scalars, gemm, model):
+        views = from_view, from_second_row
+        for source in (scale, half_launched, overrun, masked, looped, *views, many_scalars, gemm, model):
             build(source())
     for entry, shader in captured.shaders.items():
         (RECORDED / f"{entry}.spv").write_bytes(shader.binary)

@@ -18,6 +18,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.devices.driver import open_device
 from spvdbg.spirv.module import Module
+from spvdbg.tvm.ir import passes
 from tests.tvm_support.kernels import RECORDED, recorded_file
 
 _SLOTS = {"int32": "i4x", "int64": "q", "float32": "f4x"}
@@ -53,7 +54,8 @@ def _build(functions, target):
         name = f"stand_in.{next(_numbers)}"
         tvm.register_global_func(name, partial(_launch, function, Module.from_binary(shader)))
         forwarders[entry] = _forwarder(function, name).with_attr("global_symbol", entry)
-    return tvm.tirx.build(tvm.IRModule(forwarders), target="llvm")
+    with passes.paused():  # The real back end runs no pass.
+        return tvm.tirx.build(tvm.IRModule(forwarders), target="llvm")
 
 
 def _forwarder(function, name):

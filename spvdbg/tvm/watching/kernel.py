@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -30,10 +30,21 @@ class Build:
         from spvdbg.stages.overrun import certain_overruns
         from spvdbg.tvm.ir.convert import IrConverter
 
-        ends = (each for each in reversed(self.events) if each.name == "tirx.BindTarget" and each.start)
-        given = next((each.start.functions.values() for each in ends if each.start), ())
-        written = (each for each in given if len(each.params) and (each.span or each.params[0].span) is not None)
+        written = (each for each in self._given if len(each.params) and (each.span or each.params[0].span) is not None)
         return [overrun for each in written for overrun in certain_overruns(IrConverter()(each))]
+
+    @cached_property
+    def has_constant_offset(self) -> bool:
+        """Whether a function takes a view that starts at a fixed element. Lowering adds that to the indices."""
+        parameters = (parameter for function in self._given for parameter in function.params)
+        offsets = (getattr(each.ty, "elem_offset", None) for each in parameters)
+        return any(isinstance(each, registry.import_tvm().tirx.IntImm) and each.value for each in offsets)
+
+    @property
+    def _given(self) -> Iterable[Any]:
+        """The functions as they were before TIR's lowering."""
+        ends = (each for each in reversed(self.events) if each.name == "tirx.BindTarget" and each.start)
+        return next((each.start.functions.values() for each in ends if each.start), ())
 
     @cached_property
     def history(self) -> "History":
@@ -128,7 +139,8 @@ class CompiledKernel:
     @cached_property
     def _takes_an_offset(self) -> bool:
         """A declaration leaves out the offset of a view, so then it is too small."""
-        return any("elem_offset" in str(parameter.name) for parameter in self.prim_func.params)
+        is_given_one = any("elem_offset" in str(parameter.name) for parameter in self.prim_func.params)
+        return is_given_one or bool(self.build and self.build.has_constant_offset)
 
     def _size(self, data: Any, scalars: tuple[float, ...]) -> int | None:
         tvm = registry.import_tvm()
