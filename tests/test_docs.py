@@ -18,7 +18,8 @@ from tests.support import ROOT
 from tests.support import spvdbg as command
 from tests.tvm_support.stand_in import has_real_vulkan
 
-PAGES = {page.name: page.read_text(encoding="utf-8") for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
+FILES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+PAGES = {each.relative_to(ROOT).as_posix().removeprefix("docs/"): each.read_text(encoding="utf-8") for each in FILES}
 _NEEDS_TVM = [pytest.mark.tvm_vulkan, pytest.mark.skipif(not has_real_vulkan(), reason="needs a TVM built with Vulkan")]
 SESSIONS = [
     pytest.param(block, id=f"{name}-{block.split()[2]}", marks=_NEEDS_TVM * (block.split()[2] in ("--spvdbg", "check")))
@@ -84,7 +85,14 @@ def test_each_example_in_the_help_is_well_formed(name):
     assert parser.parse_args(COMMANDS[name].example.split())
 
 
-def test_links_lead_somewhere():
-    for name, text in PAGES.items():
-        folder = ROOT if (ROOT / name).exists() else ROOT / "docs"
-        assert [link for link in re.findall(r"[\w`]\]\((?!http|#)([^)#]+)", text) if not (folder / link).exists()] == []
+def anchors_in(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", FILES, ids=PAGES)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_in(target), f"{name}#{anchor}"
