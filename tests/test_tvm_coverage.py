@@ -3,7 +3,10 @@
 Each broken pass leaves a kernel that the stand-in has recorded, so these need no TVM with Vulkan.
 """
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +125,28 @@ def test_a_graph_that_is_wrong_only_in_a_late_call():
     _, diagnosis = failure_of(calls)
     assert blame(diagnosis) == ("wrong-codegen", None, "Swap")
     assert (diagnosis["coverage"]["right"], diagnosis["coverage"]["faulty"]) == (SOUND_CALLS, 1)
+
+
+def test_launches_of_two_threads_at_once_are_unchecked():
+    def launcher():
+        return partial(build(kernels.scale()), on_device(random_rows()), on_device(random_rows()), 2.0)
+
+    def together():
+        (launch := launcher())()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(launch).result()
+
+    def in_turn():
+        launch = launcher()
+        for _ in range(2):
+            with ThreadPoolExecutor() as pool:
+                pool.submit(launch).result()
+
+    with pytest.warns(UserWarning, match=r"more\s+than\s+one\s+thread"):
+        spvdbg.debug(check=True)(together)()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "spvdbg")
+        spvdbg.debug(check=True)(in_turn)()
 
 
 @pytest.fixture

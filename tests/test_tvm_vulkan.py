@@ -115,6 +115,23 @@ main()
     assert ended.returncode == 1 and "launch 0, overrun_kernel" in ended.stderr
 
 
+def test_a_library_that_ran_before_the_decorator_rules_out_a_pass(tmp_path):
+    script = """
+import numpy, spvdbg
+from tests.tvm_support.kernels import build, on_device, scale
+x, out = (on_device(numpy.ones((3, 32), "float32")) for _ in range(2))
+earlier = build(scale())
+earlier(x, out, 2.0)
+@spvdbg.debug(check=True)
+def main():
+    earlier(x, out, 2.0)
+    build(scale())(x, out, 2.0)
+main()
+"""
+    ended = run_script(tmp_path, script)
+    assert ended.returncode == 0 and "before spvdbg began to watch" in " ".join(ended.stderr.split())
+
+
 def test_the_hazard_on_the_uniform_buffer_of_scalars_is_named(tmp_path):
     @spvdbg.debug(out=tmp_path)
     def twice():

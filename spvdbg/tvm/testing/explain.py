@@ -52,7 +52,8 @@ class Explainer:
         self._seen.compile_error = first_sight(first.stopped_build) if first.stopped_build else None
         self._repro: str | None = None
         self._seen.remarks += map(Note, assertions.lines if assertions else ())
-        self._seen.remarks += (Note(f"Some launches may have gone unseen: {each}.") for each in hooks.unwatched)
+        self._blind_spots = hooks.blind_spots()
+        self._seen.remarks += (Note(f"Some launches may have gone unseen: {each}.") for each in self._blind_spots)
         reference = shared_reference()  # Both workers start while the test runs again.
         device = test.device_of(first.log.launches[-1]) if first.log.launches else None
         evidence = Evidence(Case({}, ()), device.info if device else _UNSEEN_DEVICE, test=self._seen)
@@ -98,7 +99,7 @@ class Explainer:
         if first.stopped_build and self._seen.compile_error:
             self._repro = examine_stop(first.stopped_build, self._seen.compile_error, test.deadline)
         if not first.log.launches:
-            self._inquiry.survey.is_cut_short = bool(hooks.unwatched)
+            self._inquiry.survey.is_cut_short = bool(self._blind_spots)
             if first.interrupt:
                 raise first.interrupt
             return
@@ -114,6 +115,7 @@ class Explainer:
         handover = self._handover = recorded.handover
         handover.stopped_by, self._inquiry.survey = recorded.interrupt or handover.stopped_by, handover.survey
         handover.assertion = failed_assertion(recorded.error) if recorded.error else None
+        handover.survey.is_cut_short |= bool(self._blind_spots)
         handover.finish(recorded.log, first.log.launch_count)
         self._seen.function = handover.last_function
         examine_test(self._inquiry, self._judge, handover)

@@ -21,7 +21,6 @@ from spvdbg.tvm.ir.calls import CallBuilder, NoDefinition
 from spvdbg.tvm.ir.places import Places
 from spvdbg.tvm.testing.expectation import Assertion, expectation_of, result_in
 from spvdbg.tvm.testing.overview import Measures
-from spvdbg.tvm.watching import hooks
 from spvdbg.tvm.watching.callsite import CallSite
 from spvdbg.tvm.watching.kernel import CompiledKernel
 from spvdbg.tvm.watching.launch_log import LaunchLog, RecordedLaunch
@@ -93,7 +92,6 @@ class Handover:
         finally:
             counted = {each.place.launch for each in self.survey.launches}
             self.survey.leave_out([each for each in range(max(total, log.launch_count)) if each not in counted], why)
-            self.survey.is_cut_short |= bool(hooks.unwatched)
 
     def _take(self, launches: Sequence[RecordedLaunch]) -> None:
         for launch in launches:

@@ -4,6 +4,7 @@ The hooks stay once installed, because a fixture may compile a kernel long befor
 launches it. With no observer they only pass calls on.
 """
 
+import gc
 import importlib
 import re
 from collections import deque
@@ -12,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Protocol
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import importers, passes
@@ -59,8 +60,13 @@ _installed: dict[object, Any] = {}
 _orphans: deque[tuple[Any, list[CompiledKernel]]] = deque(maxlen=16)
 # By its address, a kernel of each Vulkan module whose launches are seen. The kernel keeps the module alive.
 _adopted: WeakValueDictionary[int, CompiledKernel] = WeakValueDictionary()
+_adopted_late: WeakSet[CompiledKernel] = WeakSet()
 unwatched: dict[str, None] = {}
 """Why the launches of some Vulkan modules can't be seen."""
+_LOADED_EARLIER = (
+    "a Vulkan library was built or loaded before spvdbg began to watch. To have it watched, run the tests with "
+    "pytest --spvdbg, or the script with spvdbg check"
+)
 
 
 def install() -> None:
@@ -278,8 +284,23 @@ def adopt_earlier(values: Iterable[object]) -> None:
     for parent, module in (each for root in roots for each in _imports(root)):
         if module.kind == "vulkan" and module.__chandle__() not in _adopted:
             with _or_unwatched():
-                _orphans.append((module, _saved_kernels(module, archive.saved_form(module), load)))
+                kernels = _saved_kernels(module, archive.saved_form(module), load)
+                _orphans.append((module, kernels))
+                _adopted_late.update(kernels)
             _adopt(parent, module, is_immortal=True)
+
+
+def blind_spots() -> list[str]:
+    """Why a test may have made launches that no observer saw."""
+    return [*unwatched, _LOADED_EARLIER] if host.can_redirect() and _has_earlier_library() else list(unwatched)
+
+
+def _has_earlier_library() -> bool:
+    """Adopting one is not enough: if it has run before, it goes on calling the kernels that it looked up then."""
+    module_type = registry.import_tvm().runtime.Module
+    roots = (each for each in gc.get_objects() if issubclass(type(each), module_type) and each.__chandle__())
+    handles = (module.__chandle__() for root in roots for _, module in _imports(root) if module.kind == "vulkan")
+    return any(each not in _adopted or _adopted[each] in _adopted_late for each in handles)
 
 
 def _adopt(parent: Any, module: Any, is_immortal: bool = False) -> None:

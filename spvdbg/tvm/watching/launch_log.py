@@ -131,6 +131,7 @@ class LaunchLog:
         self.held_bytes = 0
         self.waiting: list[RecordedLaunch] = []
         """Those with contents that have not been handed over."""
+        self._is_closed = False
         self._descriptions: dict[object, str] = {}
 
     @property
@@ -153,7 +154,15 @@ class LaunchLog:
         if launch.vm_call:
             launch.vm_call.size += 1
 
+    def drop_contents(self, why: str) -> None:
+        """Those that have not been handed over, and those of any launch that is still running."""
+        self.gaps[why], self._is_closed = None, True
+        for each in self.hand_over():
+            each.buffers = None
+
     def keep(self, launch: RecordedLaunch, buffers: dict[int, Snapshot]) -> None:
+        if self._is_closed:
+            return
         launch.buffers = buffers
         self.held_bytes += launch.changed_bytes
         self.waiting.append(launch)

@@ -1,5 +1,6 @@
 """Carries out a test's launches, and writes them into a LaunchLog."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -59,6 +60,7 @@ class Recorder:
     _call_count: int = 0
     _kernels: dict[CompiledKernel, CompiledKernel] = field(default_factory=dict)
     _allocations: dict[int, memory.TensorExtent] = field(default_factory=dict)
+    _launcher: threading.Thread | None = None
 
     def __post_init__(self) -> None:
         self._is_thorough = self.copying is Copying.ALL
@@ -134,6 +136,7 @@ class Recorder:
         return value if isinstance(value, float) else None
 
     def launch(self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool) -> None:
+        self._note_thread()
         launch = self._log(self._kernels.get(kernel) or self._meet(kernel), arguments, device_id, starts_call)
         if self.copying is Copying.QUICK:  # Waiting would hide a hazard on the uniform buffer.
             self.cut_short |= launch.generation >= QUICK_LAUNCHES or kernel.scalars_in_uniform_buffer
@@ -145,6 +148,13 @@ class Recorder:
         launch.kernel.function(*arguments)
         if self.copying is Copying.SCALARS and kernel.scalars_in_uniform_buffer:
             registry.import_tvm().vulkan(device_id).sync()
+
+    def _note_thread(self) -> None:
+        """TVM gives each thread its own command buffer, so what one reads may lack the other's launches."""
+        previous, self._launcher = self._launcher, threading.current_thread()
+        if previous and previous is not self._launcher and previous.is_alive():
+            self.cut_short = True
+            self.log.drop_contents("more than one thread was launching kernels, so their order is not known")
 
     def _log(
         self, kernel: CompiledKernel, arguments: Sequence[Any], device_id: int, starts_call: bool
