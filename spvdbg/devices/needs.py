@@ -27,7 +27,7 @@ OFF_UNLESS_ASKED_FOR = frozenset(
         *("robustBufferAccess", "robustBufferAccess2", "robustImageAccess2", "nullDescriptor", "maintenance8"),
         *("scalarBlockLayout", "uniformBufferStandardLayout", "workgroupMemoryExplicitLayoutScalarBlockLayout"),
         *("cooperativeMatrixRobustBufferAccess", "bufferDeviceAddressCaptureReplay", "bufferDeviceAddressMultiDevice"),
-        "pipelineRobustness",
+        *("pipelineRobustness", "robustImageAccess"),
     }
 )
 """As in TVM. Most would excuse a fault that the user's own program suffers from."""
@@ -125,6 +125,7 @@ IN_CORE_SINCE = {
     **dict.fromkeys(("VK_KHR_shader_subgroup_extended_types", "VK_KHR_uniform_buffer_standard_layout"), (1, 2)),
     **dict.fromkeys(("VK_KHR_shader_integer_dot_product", "VK_KHR_shader_non_semantic_info"), (1, 3)),
     **dict.fromkeys(("VK_KHR_zero_initialize_workgroup_memory", "VK_KHR_maintenance4"), (1, 3)),
+    "VK_EXT_image_robustness": (1, 3),
     **dict.fromkeys(("VK_EXT_subgroup_size_control", "VK_KHR_shader_terminate_invocation"), (1, 3)),
 }
 _NEEDS_NO_ENABLING = frozenset(

@@ -20,8 +20,9 @@ from spvdbg.devices.stepper import Machine, Report
 from spvdbg.devices.vulkan import memory
 from spvdbg.devices.vulkan.calls import doing
 from spvdbg.devices.vulkan.features import Features, api_version
-from spvdbg.devices.vulkan.memory import PIECE_BYTES, DeviceMemories, Staging
-from spvdbg.devices.vulkan.pipeline import NotCompiled, Pipeline, Range, pipeline_key
+from spvdbg.devices.vulkan.formats import NotOffered
+from spvdbg.devices.vulkan.memory import PIECE_BYTES, DeviceMemories, Range, Staging
+from spvdbg.devices.vulkan.pipeline import NotCompiled, Pipeline, pipeline_key
 from spvdbg.devices.vulkan.queue import Queue
 
 _SPARE_PIPELINES = 64
@@ -119,13 +120,20 @@ class _OnDriver(Machine):
                 return Report(seconds=pipeline.dispatch(launch, constants, self._ranges.__getitem__))
             except NotCompiled as error:
                 return Report("crash", str(error))
+            except NotOffered as error:
+                return Report("unsupported", str(error))
             except vk.VkErrorDeviceLost:
                 return Report("crash", "the driver answered VkErrorDeviceLost", device_lost=True)
 
     def _misaligned(self, launch: Launch) -> set[Span]:
         limits = self._device.queue.limits
-        storage, uniform = limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment
-        spans = ((self._case.span(name), storage if each.kind == "storage" else uniform) for each, name in launch.bound)
+        alignments = {
+            "storage": limits.minStorageBufferOffsetAlignment,
+            "uniform": limits.minUniformBufferOffsetAlignment,
+            "storage-texel-buffer": limits.minTexelBufferOffsetAlignment,
+            "uniform-texel-buffer": limits.minTexelBufferOffsetAlignment,
+        }
+        spans = ((self._case.span(name), alignments.get(each.kind, 1)) for each, name in launch.bound)
         return {span for span, alignment in spans if span.start % alignment}
 
     def _launch_on_copies(self, pipeline: Pipeline, launch: Launch, constants: bytes, spans: set[Span]) -> Report:

@@ -50,6 +50,9 @@ _FEATURE_STRUCTS = (
     _bound("VK_KHR_uniform_buffer_standard_layout", "UniformBufferStandardLayoutFeatures"),
     _bound("VK_EXT_robustness2", "Robustness2FeaturesEXT"),
     _bound("VK_EXT_pipeline_robustness", "PipelineRobustnessFeaturesEXT"),
+    _bound("VK_EXT_image_robustness", "ImageRobustnessFeatures"),
+    _bound("VK_EXT_shader_image_atomic_int64", "ShaderImageAtomicInt64FeaturesEXT"),
+    _bound("VK_EXT_image_2d_view_of_3d", "Image2DViewOf3DFeaturesEXT"),
     _bound("VK_KHR_shader_clock", "ShaderClockFeaturesKHR"),
     # Newer than the binding.
     _FeatureStruct("VK_KHR_maintenance8", 1000574000, ("maintenance8",)),
@@ -84,15 +87,19 @@ _VULKAN_14 = _FeatureStruct(
 _CORE_FEATURES = (
     *("robustBufferAccess", "shaderInt16", "shaderInt64", "shaderFloat64"),
     *("shaderStorageBufferArrayDynamicIndexing", "shaderUniformBufferArrayDynamicIndexing"),
+    *("shaderStorageImageArrayDynamicIndexing", "shaderSampledImageArrayDynamicIndexing"),
+    *("shaderStorageImageReadWithoutFormat", "shaderStorageImageWriteWithoutFormat"),
+    *("shaderStorageImageExtendedFormats", "shaderImageGatherExtended", "imageCubeArray"),
 )
-_PORTABILITY = "VK_KHR_portability_subset"  # a device that has it must enable it
-_KNOWN_EXTENSIONS = {*EXTENSIONS.values(), *IN_CORE_SINCE, *(each.extension for each in _FEATURE_STRUCTS), _PORTABILITY}
+# A device that has the first must enable it. The second only allows one more address mode.
+_ALWAYS = "VK_KHR_portability_subset", "VK_KHR_sampler_mirror_clamp_to_edge"
+_KNOWN_EXTENSIONS = {*EXTENSIONS.values(), *IN_CORE_SINCE, *(each.extension for each in _FEATURE_STRUCTS), *_ALWAYS}
 _NEWEST_SPIRV = {(1, 0): (1, 0), (1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 _HEADER_WORDS = ffi.sizeof("VkBaseOutStructure") // 4
 
 
 class Features:
-    """`chain`, `core` and `extensions` are for creating the device."""
+    """`chain`, `core` and `extensions` are for creating the device, which then has the features in `wanted`."""
 
     def __init__(self, physical: Any, instance_version: tuple[int, int], enabled: Enabled | None = None) -> None:
         self._physical = physical
@@ -114,14 +121,13 @@ class Features:
             name for row in rows for at, name in enumerate(row.names) if self._structs[row][_HEADER_WORDS + at]
         }
 
-        wanted = self._offered & enabled.features if enabled else self._offered - OFF_UNLESS_ASKED_FOR
-        self.has_pipeline_robustness = "pipelineRobustness" in wanted
+        self.wanted = wanted = self._offered & enabled.features if enabled else self._offered - OFF_UNLESS_ASKED_FOR
         for row in rows:
             self._structs[row][_HEADER_WORDS : _HEADER_WORDS + len(row.names)] = [each in wanted for each in row.names]
         rows = [row for row in rows if not wanted.isdisjoint(row.names)]
         self.chain = self._linked(rows)
         self.core = vk.VkPhysicalDeviceFeatures(**{name: name in wanted for name in _CORE_FEATURES})
-        asked = {*enabled.extensions, *IN_CORE_SINCE, _PORTABILITY} if enabled else _KNOWN_EXTENSIONS
+        asked = {*enabled.extensions, *IN_CORE_SINCE, *_ALWAYS} if enabled else _KNOWN_EXTENSIONS
         self.extensions = sorted(listed & _KNOWN_EXTENSIONS & {*asked, *(row.extension for row in rows)})
 
     def _linked(self, rows: list[_FeatureStruct]) -> Any:

@@ -18,6 +18,8 @@ _ALLOCATION_BYTES = 256 << 20
 _USAGE = (
     vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
+    | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
@@ -26,7 +28,28 @@ _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_
 _CACHED = _MAPPABLE | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # The kinds of memory to try, best first.
 FOR_SHADERS = (_LOCAL | _CACHED, _LOCAL, _CACHED, 0)
+FOR_IMAGES = (_LOCAL, 0)
 _FOR_STAGING = (_CACHED, _MAPPABLE)
+
+Range = tuple[Any, int, int]
+"""A VkBuffer, an offset and a size."""
+
+
+def allocate(
+    queue: Queue, size: int, allowed: int, kinds: tuple[int, ...], *, addressed: bool = False
+) -> tuple[Any, int]:
+    """An allocation, and its type's properties. The program under test may have filled the device's own memory."""
+    types = queue.memory
+    offered = {at: types.memoryTypes[at].propertyFlags for at in range(types.memoryTypeCount) if allowed >> at & 1}
+    usable = {at: properties for at, properties in offered.items() if not properties & ~(_LOCAL | _CACHED)}
+    flags = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+    for index in dict.fromkeys(at for kind in kinds for at in usable if usable[at] & kind == kind):
+        request = vk.VkMemoryAllocateInfo(
+            pNext=flags if addressed else None, allocationSize=size, memoryTypeIndex=index
+        )
+        with suppress(vk.VkErrorOutOfDeviceMemory):
+            return vk.vkAllocateMemory(queue.device, request, None), usable[index]
+    raise vk.VkErrorOutOfDeviceMemory
 
 
 class _PlacedBuffer(NamedTuple):
@@ -67,27 +90,13 @@ class DeviceMemories:
 
     def _allocate(self, placed: list[_PlacedBuffer], size: int, allowed: int, kinds: tuple[int, ...]) -> None:
         device = self._queue.device
-        memory, properties = self._first_with_room(size, allowed, kinds)
+        memory, properties = allocate(self._queue, size, allowed, kinds, addressed=self._addressed)
         self._made.callback(vk.vkFreeMemory, device, memory, None)
         for each in placed:
             check(lib.vkBindBufferMemory(device, self.handles[each.name], memory, each.offset))
         if any(kind & _MAPPABLE and properties & kind == kind for kind in kinds):
             whole = np.frombuffer(vk.vkMapMemory(device, memory, 0, size, 0), np.uint8)
             self.mapped |= {each.name: whole[each.offset : each.offset + each.size] for each in placed}
-
-    def _first_with_room(self, size: int, allowed: int, kinds: tuple[int, ...]) -> tuple[Any, int]:
-        """An allocation, and its type's properties. The program under test may have filled the device's own memory."""
-        types = self._queue.memory
-        offered = {at: types.memoryTypes[at].propertyFlags for at in range(types.memoryTypeCount) if allowed >> at & 1}
-        usable = {at: properties for at, properties in offered.items() if not properties & ~(_LOCAL | _CACHED)}
-        flags = vk.VkMemoryAllocateFlagsInfo(flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        for index in dict.fromkeys(at for kind in kinds for at in usable if usable[at] & kind == kind):
-            request = vk.VkMemoryAllocateInfo(
-                pNext=flags if self._addressed else None, allocationSize=size, memoryTypeIndex=index
-            )
-            with suppress(vk.VkErrorOutOfDeviceMemory):
-                return vk.vkAllocateMemory(self._queue.device, request, None), usable[index]
-        raise vk.VkErrorOutOfDeviceMemory
 
     def address(self, name: str) -> int:
         device, request = self._queue.device, vk.VkBufferDeviceAddressInfo(buffer=self.handles[name])

@@ -9,14 +9,15 @@ import vulkan as vk
 
 from spvdbg.case.steps import Launch
 from spvdbg.devices.vulkan.calls import EXHAUSTED, ffi, lib, name_of
+from spvdbg.devices.vulkan.descriptor_types import STORAGE, UNIFORM, descriptor_types
+from spvdbg.devices.vulkan.images import LaunchImages, Place
+from spvdbg.devices.vulkan.memory import Range
 from spvdbg.devices.vulkan.queue import Queue
 from spvdbg.spirv.reflect import whole_words
 
 _COMPUTE, _BIND_POINT = vk.VK_SHADER_STAGE_COMPUTE_BIT, vk.VK_PIPELINE_BIND_POINT_COMPUTE
-_STORAGE, _UNIFORM = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
-
-Range = tuple[Any, int, int]
-"""A VkBuffer, an offset and a size."""
+_NOT_ROBUST, _ROBUST = 1, 2  # a pipeline's behaviour for buffers, and for images
+_TEXEL_BUFFERS = vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER, vk.VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER
 
 
 class NotCompiled(Exception):
@@ -25,18 +26,21 @@ class NotCompiled(Exception):
 
 def pipeline_key(launch: Launch) -> Hashable:
     """All of a launch that its pipeline depends on."""
-    elements = tuple(sorted(each.place for each in launch.views if each.element))
-    options = launch.subgroup_size, _stage_flags(launch), any(launch.first_group), _robustness(launch)
+    elements = frozenset((binding, set_, element) for binding, set_, element in _places(launch) if element)
+    robustness = _robustness(launch, "robustBufferAccess"), _robustness(launch, "robustImageAccess")
+    options = launch.subgroup_size, _stage_flags(launch), any(launch.first_group), robustness
     return launch.shader, launch.entry, launch.specialization, options, elements
 
 
-def _robustness(launch: Launch) -> int:
+def _places(launch: Launch) -> list[Place]:
+    return [*(each.place for each in launch.views), *(each.place for each in launch.samplers)]
+
+
+def _robustness(launch: Launch, feature: str) -> int:
     """Where the launch has less than its device. A driver that can't be told gives it more, which is allowed."""
-    if "robustBufferAccess" in launch.disabled:
-        return int(lib.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT)
-    if "robustBufferAccess2" in launch.disabled:
-        return int(lib.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS_EXT)
-    return 0
+    if feature in launch.disabled:
+        return _NOT_ROBUST
+    return _ROBUST if f"{feature}2" in launch.disabled else 0
 
 
 def _stage_flags(launch: Launch) -> int:
@@ -50,16 +54,14 @@ class Pipeline:
         self._queue = queue
         self._made = ExitStack()
         self._push_bytes = whole_words(launch.interface.push_constant_bytes)
-        kinds = {
-            (each.set or 0, each.binding or 0): _STORAGE if each.kind == "storage" else _UNIFORM
-            for each in launch.interface.bindings
-        }
+        kinds = descriptor_types(launch.interface)
         # The place of each descriptor, and its type.
         self._descriptors = {
-            (each.set, each.binding, each.element): kinds[each.set, each.binding]
-            for each in launch.views
-            if (each.set, each.binding) in kinds
+            (set_, binding, element): kinds[set_, binding]
+            for binding, set_, element in _places(launch)
+            if (set_, binding) in kinds
         }
+        self._has_images = not {STORAGE, UNIFORM}.issuperset(kinds.values())
         self._lay_out(kinds)
         self._compile(launch)
 
@@ -77,13 +79,15 @@ class Pipeline:
             layouts.append(self._make("DescriptorSetLayout", pBindings=slots))
         ranges = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=self._push_bytes)] if self._push_bytes else []
         self._layout = self._make("PipelineLayout", pSetLayouts=layouts, pPushConstantRanges=ranges)
-        totals = Counter([_STORAGE, *self._descriptors.values()])  # a pool may not be empty
+        totals = Counter([STORAGE, *self._descriptors.values()])  # a pool may not be empty
         sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in totals.items()]
         pool = self._make("DescriptorPool", maxSets=len(layouts), pPoolSizes=sizes)
         request = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=layouts)
         self._sets = vk.vkAllocateDescriptorSets(self._queue.device, request)
 
         self._ranges = ffi.new("VkDescriptorBufferInfo[]", len(self._descriptors))
+        self._images = ffi.new("VkDescriptorImageInfo[]", len(self._descriptors))
+        self._buffer_views = ffi.new("VkBufferView[]", len(self._descriptors))
         self._writes = ffi.new("VkWriteDescriptorSet[]", len(self._descriptors))
         for index, ((number, binding, element), kind) in enumerate(self._descriptors.items()):
             self._writes[index] = {
@@ -94,6 +98,8 @@ class Pipeline:
                 "descriptorCount": 1,
                 "descriptorType": kind,
                 "pBufferInfo": self._ranges + index,
+                "pImageInfo": self._images + index,
+                "pTexelBufferView": self._buffer_views + index,
             }
 
     def _compile(self, launch: Launch) -> None:
@@ -114,10 +120,12 @@ class Pipeline:
                 pName=name,
                 pSpecializationInfo=constants if values else None,
             )
-            level = _robustness(launch) if self._queue.has_pipeline_robustness else 0
-            robustness = vk.VkPipelineRobustnessCreateInfoEXT(storageBuffers=level, uniformBuffers=level)
+            buffers, images = _robustness(launch, "robustBufferAccess"), _robustness(launch, "robustImageAccess")
+            robustness = vk.VkPipelineRobustnessCreateInfoEXT(
+                storageBuffers=buffers, uniformBuffers=buffers, images=images
+            )
             recipe = vk.VkComputePipelineCreateInfo(
-                pNext=robustness if level else None,
+                pNext=robustness if (buffers or images) and "pipelineRobustness" in self._queue.enabled else None,
                 flags=lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if any(launch.first_group) else 0,
                 stage=stage,
                 layout=self._layout,
@@ -130,21 +138,43 @@ class Pipeline:
         self._made.callback(vk.vkDestroyPipeline, self._queue.device, self._pipeline, None)
 
     def _make(self, kind: str, **fields: Any) -> Any:
-        handle = getattr(vk, f"vkCreate{kind}")(self._queue.device, getattr(vk, f"Vk{kind}CreateInfo")(**fields), None)
-        self._made.callback(getattr(vk, f"vkDestroy{kind}"), self._queue.device, handle, None)
-        return handle
+        return self._queue.make(kind, self._made, **fields)
 
     def free(self) -> None:
         self._made.close()
 
     def dispatch(self, launch: Launch, constants: bytes, range_of: Callable[[str], Range]) -> float | None:
         """Gives the device's time for it, if the device has a clock."""
-        queue = self._queue
+        self._describe_buffers(launch, range_of)
+        if not self._has_images:
+            return self._run(launch, constants)
+        with ExitStack() as made:
+            images = LaunchImages(self._queue, launch, range_of, made)
+            self._describe_images(images)
+            images.fill()
+            seconds = self._run(launch, constants)
+            images.copy_back()
+        return seconds
+
+    def _describe_buffers(self, launch: Launch, range_of: Callable[[str], Range]) -> None:
         buffers = {(each.set, each.binding, each.element): each.buffer for each in launch.views}
         for index, (place, kind) in enumerate(self._descriptors.items()):
-            handle, offset, size = range_of(buffers[place])
-            size = min(size, queue.limits.maxUniformBufferRange) if kind == _UNIFORM else size
-            self._ranges[index] = handle, offset, size or 1  # no range may be empty
+            if kind in (STORAGE, UNIFORM):
+                handle, offset, size = range_of(buffers[place])
+                size = min(size, self._queue.limits.maxUniformBufferRange) if kind == UNIFORM else size
+                self._ranges[index] = handle, offset, size or 1  # no range may be empty
+
+    def _describe_images(self, images: LaunchImages) -> None:
+        for index, ((set_, binding, element), kind) in enumerate(self._descriptors.items()):
+            view = images.views.get((binding, set_, element), ffi.NULL)
+            if kind in _TEXEL_BUFFERS:
+                self._buffer_views[index] = view
+            else:
+                sampler = images.samplers.get((binding, set_, element), ffi.NULL)
+                self._images[index] = sampler, view, vk.VK_IMAGE_LAYOUT_GENERAL
+
+    def _run(self, launch: Launch, constants: bytes) -> float | None:
+        queue = self._queue
         lib.vkUpdateDescriptorSets(queue.device, len(self._writes), self._writes, 0, ffi.NULL)
         commands = queue.begin(timed=True)
         lib.vkCmdBindPipeline(commands, _BIND_POINT, self._pipeline)

@@ -1,5 +1,6 @@
 """A logical device and its compute queue."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import vulkan as vk
@@ -13,7 +14,7 @@ _ALL_COMMANDS = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT
 
 class Queue:
     def __init__(self, physical: Any, features: Features) -> None:
-        self.has_pipeline_robustness = features.has_pipeline_robustness
+        self.physical, self.enabled = physical, features.wanted
         families = vk.vkGetPhysicalDeviceQueueFamilyProperties(physical)
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         # One that does no graphics, if there is one: that is TVM's choice.
@@ -28,7 +29,7 @@ class Queue:
         self.device = vk.vkCreateDevice(physical, request, None)
         self.memory = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self._properties = vk.vkGetPhysicalDeviceProperties(physical)
-        self.limits = self._properties.limits
+        self.name, self.limits = self._properties.deviceName, self._properties.limits
         self._queue = vk.vkGetDeviceQueue(self.device, family, 0)
         self._pool = vk.vkCreateCommandPool(self.device, vk.VkCommandPoolCreateInfo(queueFamilyIndex=family), None)
         one = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
@@ -44,6 +45,12 @@ class Queue:
             srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
             dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT | vk.VK_ACCESS_HOST_READ_BIT,
         )
+
+    def make(self, kind: str, made: ExitStack, **fields: Any) -> Any:
+        """An object, such as a `Sampler`, that lasts until `made` is closed."""
+        handle = getattr(vk, f"vkCreate{kind}")(self.device, getattr(vk, f"Vk{kind}CreateInfo")(**fields), None)
+        made.callback(getattr(vk, f"vkDestroy{kind}"), self.device, handle, None)
+        return handle
 
     def begin(self, timed: bool = False) -> Any:
         """A command buffer to record into."""
