@@ -128,6 +128,7 @@ def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
         yield f"The shader has no compute entry point {launch.entry!r}.{hint}", None
         return
     supplied = {(each.set, each.binding, each.element) for each in launch.views}
+    supplied |= {(each.set, each.binding, each.element) for each in launch.samplers}
     for each in launch.interface.bindings:
         name, number, binding = launch.shader.label(each.variable), each.set or 0, each.binding or 0
         elements = {place[2] for place in supplied if place[:2] == (number, binding)}
