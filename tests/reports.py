@@ -9,8 +9,8 @@ from spvdbg.case.buffers import Buffer
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
-from spvdbg.comparison.judge import Try
-from spvdbg.comparison.marks import Coverage, MarkedLaunch
+from spvdbg.comparison.judge import Conditions, Try
+from spvdbg.comparison.marks import Coverage, MarkedLaunch, NewFloats
 from spvdbg.comparison.run import Place
 from spvdbg.devices.outcome import DeviceInfo, Finding
 from spvdbg.diagnose.diagnosis import (
@@ -66,7 +66,7 @@ def gemm_diagnosis(name="gemm_kernel"):
             (Note(f"With {name} zeroed, every one of the 16,384 elements is right, in each of the three runs."),),
             compare({name: got}, case.expected, case.rtol, case.atol),
             Probing((Probe(f"{name}=0", "wrong", "1024", "0", 5, 10),), (f"{name} has no effect.",), name, name),
-            (Try(0, f"zero {name}", "passes"),),
+            (Try(Conditions((0,), f"on {name}"), ((0, f"zero {name}"),), "passes"),),
         ),
         repair=Repair(tuple((0, edit) for edit in edits), case.with_shader(shader, apply_edits(shader, edits))),
         also_seen=AlsoSeen(
@@ -86,7 +86,14 @@ def long_timeline(count):
     errors, sizes = 10 ** np.random.default_rng(0).uniform((-8, -2), (-5, 3), (count, 2)).T
     errors[4321:4322] = 0.5
     return tuple(
-        MarkedLaunch(Place(at, layer=f"layers.{at * 12 // count}"), f"kernel_{at % 17}", "permitted", "", error, size)
+        MarkedLaunch(
+            Place(at, layer=f"layers.{at * 12 // count}"),
+            f"kernel_{at % 17}",
+            "permitted",
+            "",
+            error,
+            (NewFloats("float32", size),),
+        )
         for at, (error, size) in enumerate(zip(errors, sizes, strict=True))
     )
 

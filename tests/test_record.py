@@ -166,7 +166,7 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
     assert record(tmp_path, command).stdout == plain_output(command)
     assert run_case(load_case(tmp_path), system_lavapipe).is_as_recorded
     found = bisect(case := load_case(tmp_path), system_lavapipe)
-    assert found.verdict == verdict and len({each.entry for each in found.overview.timeline}) == len(
+    assert found.verdict == verdict and len({each.kernel for each in found.overview.timeline}) == len(
         case.first_launches
     )
     if verdict == "driver-bug":

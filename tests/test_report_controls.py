@@ -12,7 +12,7 @@ import pytest
 import spvdbg
 from spvdbg.case.compare import compare
 from spvdbg.comparison.marks import Coverage
-from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Repair, Verdict
+from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Magnitude, Repair, Verdict
 from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
@@ -43,6 +43,11 @@ _CONTRAST = """() => {
     }).sort((a, b) => a[0] - b[0])[0];
 }"""
 
+_HAS_SCROLLED = """(element) => new Promise((resolve, reject) => {
+  setInterval(() => element.scrollLeft > 0 && resolve(), 20);
+  setTimeout(() => reject(new Error("It did not scroll.")), 20000);
+})"""
+
 
 @pytest.fixture(scope="module")
 def model_page():
@@ -57,13 +62,13 @@ def point_at(page, selector, across, down):
 
 def test_the_timeline_has_every_launch_and_every_faulty_kernel(visit, model_page):
     with visit(model_page) as page:
-        assert "launch 4321, kernel_3, layers.5, error 0.5" in page.inner_text("#timeline output")
+        assert "launch 4321, kernel_3, layers.5; wrong-codegen; error: 0.5" in page.inner_text("#timeline output")
         page.focus("#timeline input")
         page.keyboard.press("ArrowRight")
         assert page.inner_text("#timeline output").startswith("launch 4322, kernel_4")
         point_at(page, "#timeline svg", 0.9, 0.5)
         assert abs(int(re.search(r"\d+", page.inner_text("#timeline output"))[0]) - 9000) < 30
-        assert page.locator("#timeline svg").first.locator(".fault").count() == 2
+        assert page.locator("#timeline svg").last.locator(".fault").count() == 2
         assert page.locator("#faulty li").count() == 1  # The other is the answer.
         assert page.locator(".bands span").count() == 12
 
@@ -98,6 +103,31 @@ def test_a_heat_map_reads_out_its_elements(shape, dtype, visit):
         assert last in page.inner_text("table.elements") and "+67" in page.inner_text("table.elements")
 
 
+def test_a_tap_reads_what_is_under_the_finger(visit, model_page):
+    with visit(model_page, has_touch=True, viewport={"width": 400, "height": 700}) as page:
+        for selector in (".picture", "#timeline svg"):
+            box = page.locator(selector).first.bounding_box()
+            page.locator(selector).first.tap(position={"x": 0.75 * box["width"], "y": 0.75 * box["height"]})
+        row, column = map(int, re.search(r"\[(\d+), (\d+)\]", page.inner_text("#wrong output")).groups())
+        assert abs(row - 96) <= 1 and abs(column - 96) <= 1
+        assert abs(int(re.search(r"\d+", page.inner_text("#timeline output"))[0]) - 7500) < 60
+
+
+def test_at_400_pixels_each_fault_is_in_sight_and_keys_reach_the_rest(visit):
+    found = long_model()
+    marked = [replace(each, kernel=f"fused_{'reshape_' * 8}{each.kernel}") for each in found.overview.timeline]
+    layers = (Magnitude("model.decoder.layers.11.self_attention.output", 9, "float16", 65504, overflows=True),)
+    found = replace(found, verdict="overflow", overview=replace(found.overview, timeline=marked, magnitudes=layers))
+    with visit(report_page(found), viewport={"width": 400, "height": 700}) as page:
+        page.click("#unfold")
+        edges = page.eval_on_selector_all("td.bad, .bad td", "all => all.map(td => td.getBoundingClientRect().right)")
+        assert len(edges) > 6 and max(edges) <= 400
+        for scroller in ("#timeline details:last-of-type .wide[tabindex='0']", "#culprit .listing >> nth=2"):
+            page.locator(scroller).focus()
+            page.keyboard.press("ArrowRight")
+            page.locator(scroller).evaluate(_HAS_SCROLLED)
+
+
 def test_everything_works_by_keyboard(visit, model_page):
     with visit(model_page) as page:
         page.keyboard.press("Tab")
@@ -112,7 +142,7 @@ def test_everything_works_by_keyboard(visit, model_page):
             page.evaluate("getSelection().toString()").strip()
             == "spvdbg trace case --device reference:fuse --element 'gemm_kernel[0,0]'"
         )
-        page.focus("#culprit .listing")
+        page.locator("#culprit .listing").nth(1).focus()
         for key in ["ArrowDown"] * 3 + ["ArrowUp"]:
             page.keyboard.press(key)
         assert page.inner_text(":focus").strip().startswith(str(long_model().shader.instructions[1]))

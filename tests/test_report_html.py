@@ -27,15 +27,25 @@ def diagnosis():
 def test_report_has_its_parts_in_order(visit, diagnosis):
     with visit(report_page(diagnosis)) as page:
         assert page.inner_text("h1").split()[0] == "driver-bug"
-        assert "(simulated)" in page.inner_text("h1")
+        assert "(simulated)" in page.inner_text("header .content")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
-        assert sections == ["next", "culprit", "wrong", "probes", "search", "fix", "also", "replay"]
-        assert page.locator("#culprit h3").all_inner_texts()[:3] == ["SPIR-V", "GLSL", "TIR"]
+        assert sections == ["next", "culprit", "wrong", "probes", "fix", "also", "search", "replay"]
+        assert [each.split()[0] for each in page.locator("#culprit h3").all_inner_texts()] == ["TIR", "SPIR-V", "GLSL"]
         spirv, source = page.locator("#culprit mark").all_inner_texts()
         assert "OpFMul" in spirv
         assert "B_tile" in source
         assert page.eval_on_selector("img", "image => image.naturalWidth") > 100
         assert page.inner_text("#replay .command") == "spvdbg bisect gemm_kernel"
+
+
+def test_a_stranger_is_told_what_made_it_and_what_its_terms_mean(visit):
+    with visit(report_page(long_model())) as page:
+        assert page.inner_text("main").startswith("Made by spvdbg")
+        explained = page.locator(".terms b").all_inner_texts()
+        assert {"wrong-codegen", "launch", "simulated", "case", "stage", "reference executor"} <= set(explained)
+        assert len(explained) == len(set(explained))
+        for part in page.locator("header, section").all():
+            assert part.locator("dfn").count() == part.locator(".terms p:visible").count()
 
 
 def test_unchanged_lines_fold(visit, diagnosis):
@@ -44,9 +54,9 @@ def test_unchanged_lines_fold(visit, diagnosis):
         assert page.locator("#fix del").is_visible()
         assert page.locator("#fix ins").is_visible()
         assert not start.is_visible()
-        page.locator("#fix summary").first.click()
+        page.locator("#fix .listing summary").first.click()
         assert start.is_visible()
-        page.locator("#fix summary").first.click()
+        page.locator("#fix .listing summary").first.click()
         assert not start.is_visible()
 
 

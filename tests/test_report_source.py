@@ -78,7 +78,10 @@ def test_the_report_and_the_notebook_show_the_real_source(race, visit):
     for html in (race._repr_html_(), report_page(race)):
         with visit(html) as page:
             assert READ in page.inner_text("header .lines")
-            assert page.locator("#culprit h3").all_inner_texts() == ["kernel.comp", "SPIR-V"]
+            assert [each.split()[0] for each in page.locator("#culprit h3").all_inner_texts()] == [
+                "kernel.comp",
+                "SPIR-V",
+            ]
             marked = page.locator("#culprit .views > div").first.locator("mark").all_inner_texts()
             assert [" ".join(each.split()) for each in marked] == [f"> 7 {READ}", f"> 11 {WRITE}"]
     with visit(report_page(race)) as page:

@@ -29,7 +29,7 @@ def test_each_launch_lies_in_the_layer_that_onnx_names(binds_weights, monkeypatc
     spvdbg.debug(check=True)(matches_onnx)(onnx_model.model(), binds_weights=binds_weights)
     (diagnosis,) = diagnoses
     assert diagnosis.verdict == "pass"
-    layers = {each.place.layer: each.entry for each in reversed(diagnosis.overview.timeline)}
+    layers = {each.place.layer: each.kernel for each in reversed(diagnosis.overview.timeline)}
     assert list(layers)[::-1] == [f"encoder.layer.{at}.{part}" for at in range(LAYERS) for part in ("norm", "dense")]
     assert "mean" in layers["encoder.layer.1.norm"]  # It reads no weight, and the last before it is layer 0's.
 

@@ -1,6 +1,7 @@
 """What a person calls a kernel. Most engines call every entry point `main`."""
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 from pathlib import PureWindowsPath
 
@@ -18,6 +19,19 @@ def kernel_name(launch: Launch) -> str:
     if name := dict(launch.origin).get("name"):
         return made_up[1] if (made_up := _MADE_UP_BY_SLANG.fullmatch(name)) else name
     return launch.entry if launch.entry != "main" else source_stem(launch.shader) or launch.entry
+
+
+class KernelNames:
+    """Give it a program's launches in order. Where shaders share a name, the later ones get a number: `main-3`."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, dict[Module, str]] = defaultdict(dict)
+
+    def of(self, launch: Launch, number: int) -> str:
+        """`number` is the launch's in the program."""
+        name = kernel_name(launch)
+        by_shader = self._given[name]
+        return by_shader.setdefault(launch.shader, f"{name}-{number}" if by_shader else name)
 
 
 def label_of(launch: Launch) -> str:

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
@@ -20,7 +20,6 @@ _RUNS_TO_CLEAR = 31
 _FEWEST_TO_CALL_STEADY, _RUNS_TO_CALL_STEADY = 3, 5
 _SECONDS_FOR_REPEATS = 2.0
 _RISK, _MOST_REPEATS = 0.001, 200
-_EDITS_NAMED = 4
 _PAST_GENERATOR = 12  # bytes into a module's header
 
 log = logging.getLogger(__name__)
@@ -31,19 +30,31 @@ def compare_with_expected(case: Case, outcome: Outcome) -> Comparison:
 
 
 @dataclass(frozen=True)
+class Conditions:
+    """What a judge runs, and how it tells a right result. The same edits may pass in one and fail in another."""
+
+    launches: tuple[int, ...] | None
+    """Their numbers in the program. None for the user's whole case."""
+    standard: str
+    """For the reader, as in `on llvmpipe, against the expected values`."""
+
+
+@dataclass(frozen=True)
 class Try:
     """One question to a judge, for the report."""
 
-    launch: int | None
-    """Its number in the program. None for the whole case as it is."""
-    tried: str
+    conditions: Conditions
+    edits: tuple[tuple[int, str], ...]
+    """Each as its launch's number and its description. There is none for the case as it is."""
     result: Answer
+    is_control: bool = False
 
 
 class Judge:
     """Of edits to one failing case. A subclass gives `once`, which is repeated if the fault comes and goes."""
 
     is_deterministic = False
+    standard = "judged by the test"
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -64,24 +75,29 @@ class Judge:
         answer = self._count(self.once(self.case))
         if answer != "can't tell" and (runs or (answer == "passes" and repeats_right)):
             self._sample(runs)
-        launch = self.numbers[0] if self.numbers and len(self.numbers) == 1 else None
-        tried = "the case as it is" if launch is None else "the launch as it is"
-        self.tries.append(Try(launch, tried, "fails" if self.failures else answer))
+        self.tries.append(Try(self.conditions, (), "fails" if self.failures else answer))
         return self.tries[-1].result
+
+    def revise_first(self, answer: Answer) -> None:
+        """For when what the case had been expecting turns out to be the faulty shader's own result."""
+        first = max(at for at, each in enumerate(self.tries) if each.conditions == self.conditions and not each.edits)
+        self.tries[first] = replace(self.tries[first], result=answer)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(None if self.numbers is None else tuple(self.numbers), self.standard)
 
     def ask(self, fixed: Case, edits: Sequence[tuple[int, Edit]]) -> Answer:
         self.deadline.check()
-        named = "; ".join(edit.description for _, edit in edits[:_EDITS_NAMED])
-        more = "; ..." if len(edits) > _EDITS_NAMED else ""
-        tried = named if len(edits) == 1 else f"{len(edits)} edits: {named}{more}"
-        launch = self.numbers[edits[0][0]] if self.numbers else edits[0][0]
-        log.info("launch %d, try %d: %s", launch, len(self.tries), tried)
+        tried = tuple((self.numbers[index] if self.numbers else index, edit.description) for index, edit in edits)
+        (launch, first), more = tried[0], f", and {len(tried) - 1} more edits" if tried[1:] else ""
+        log.info("launch %d, try %d: %s%s", launch, len(self.tries), first, more)
         if (answer := self.once(fixed)) == "passes" and self.failures:
             if not self._is_sampled:  # no edit is credited before it is known that the case fails without it
                 self._sample(None)
             again = (self.once(fixed) for _ in range(self.repeats - 1))
             answer = next((each for each in again if each != "passes"), answer)
-        self.tries.append(Try(launch, tried, answer))
+        self.tries.append(Try(self.conditions, tried, answer, is_control=all(edit is REASSEMBLE for _, edit in edits)))
         return answer
 
     def control(self, launches: Iterable[int]) -> Answer:
@@ -143,6 +159,8 @@ class DeviceJudge(Judge):
         super().__init__(case)
         self.device, self.timeout, self.is_deterministic = device, device.timeout, device.info.simulated
         self._reference = reference
+        against = "the reference executor" if reference else "the expected values"
+        self.standard = f"on {device.info}, against {against}"
         self._permitted: tuple[object, PermittedError] | None = None
         self._symptom: tuple[Answer, Outcome] | None = None
 

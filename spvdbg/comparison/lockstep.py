@@ -4,7 +4,7 @@ Both go on from the device's values, so a launch that only passes an earlier err
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from spvdbg.case.arrays import Array, bits, is_float, largest_of, raw
 from spvdbg.case.compare import Comparison, compare
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
+from spvdbg.comparison.marks import NewFloats, largest_among
 from spvdbg.comparison.oracle import DeviceOracle
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Device, Reference
@@ -69,22 +70,22 @@ class LaunchRun:
         return found
 
     @cached_property
-    def magnitude(self) -> float:
-        """Of the largest new value, short of its type's very largest, which is a mask's or stands for an infinity."""
-        with np.errstate(invalid="ignore"):
-            sizes = ((np.abs(each), largest_of(each.dtype)) for each in self.new_floats)
-            return max((float(each[each < limit].max(initial=0)) for each, limit in sizes), default=0.0)
+    def floats(self) -> tuple[NewFloats, ...]:
+        by_type: dict[str, list[Array]] = defaultdict(list)
+        for values in self.new_floats:
+            by_type[values.dtype.name].append(values)
+        return tuple(_measured(dtype, pieces) for dtype, pieces in by_type.items())
 
     @property
     def error(self) -> float | None:
-        """How far the element that is furthest out differs, over the magnitude."""
+        """How far the element that is furthest out differs, over the largest new value."""
         if self.is_identical:
             return 0.0
         if not (self.on_oracle.judgement and (furthest := self.on_oracle.judgement.furthest)):
             return 0.0 if self.grade is Grade.EXACT else None
-        difference = abs(float(furthest.got) - float(furthest.right))
-        size = max(self.magnitude, abs(float(furthest.right)))
-        return difference / size if size and math.isfinite(difference) else math.inf
+        got, right = float(furthest.got), float(furthest.right)
+        difference, size = abs(got - right), max(largest_among(self.floats) or 0, abs(got), abs(right))
+        return difference / (size or 1) if math.isfinite(difference) else math.inf
 
     @property
     def agrees(self) -> bool:
@@ -121,6 +122,20 @@ class LaunchRun:
         if self.grade is Grade.FORBIDDEN and self.agrees and judgement and (furthest := judgement.furthest):
             return replace(alone, rtol=0, atol=furthest.worst_error if "float" in furthest.dtype else 0)
         return alone
+
+
+def _measured(dtype: str, pieces: Iterable[Array]) -> NewFloats:
+    largest, infinities, nans = [], 0, 0
+    with np.errstate(invalid="ignore"):
+        for values in pieces:
+            sizes = np.abs(values)
+            ordinary = sizes[sizes < largest_of(values.dtype)]
+            if ordinary.size:
+                largest.append(float(ordinary.max()))
+            if ordinary.size < values.size:
+                infinities += int(np.isinf(values).sum())
+                nans += int(np.isnan(values).sum())
+    return NewFloats(dtype, max(largest, default=None), infinities, nans)
 
 
 class Lockstep:

@@ -43,17 +43,34 @@ class Coverage(NamedTuple):
         return f"{checked}: {counts}." if counts else f"{checked}."
 
 
+class NewFloats(NamedTuple):
+    """The values of one type that a launch changed."""
+
+    dtype: str
+    largest: float | None
+    """In size, short of the type's very largest, which is a mask's or stands for an infinity. None if there is none."""
+    infinities: int = 0
+    nans: int = 0
+
+
+def largest_among(floats: Iterable[NewFloats]) -> float | None:
+    return max((each.largest for each in floats if each.largest is not None), default=None)
+
+
 @dataclass(slots=True)
 class MarkedLaunch:
     place: Place
-    entry: str
+    kernel: str
+    """No other shader of the program has this name."""
     mark: Mark
     reason: str = ""
     """Why it is unchecked."""
     error: float | None = None
-    """The difference of the element that is furthest out, over `magnitude`. None if there is nothing to compare."""
-    magnitude: float = 0.0
-    """Of the largest finite value that it writes."""
+    """The difference of the element that is furthest out, over the largest value. None if nothing was compared."""
+    floats: tuple[NewFloats, ...] | None = None
+    """None if the device's result was not looked at."""
+    overflows: bool = False
+    """A value becomes infinite in it, and clamping that changes what it writes. The program may not mind."""
 
 
 class Doubt(Enum):

@@ -62,9 +62,7 @@ class NonFiniteWatch:
         if not each.ended:  # It may not even fit its shader.
             return
         self._look_for_makers(each)
-        makers = self._makers.get(each.launch.shader, [])
-        has_overflowed = bool(makers) and (makers[-1].launch, makers[-1].made_by) == (each.index, "overflow")
-        if (overflow := self._overflow_behind(each)) is None and has_overflowed:
+        if (overflow := self._overflow_behind(each)) is None and self.has_overflowed(each):
             overflow = each.index
         for name in each.launch.writes:
             memory = self._run.case.span(name).memory
@@ -72,6 +70,11 @@ class NonFiniteWatch:
                 self._overflows[memory] = overflow
             else:
                 self._overflows.pop(memory, None)
+
+    def has_overflowed(self, each: LaunchRun) -> bool:
+        """Of the launch that was taken last."""
+        makers = self._makers.get(each.launch.shader, [])
+        return bool(makers) and (makers[-1].launch, makers[-1].made_by) == (each.index, "overflow")
 
     def _overflow_behind(self, each: LaunchRun) -> int | None:
         if not self._overflows:

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.model import Case
-from spvdbg.case.writer import shader_files
 from spvdbg.comparison.recorded.playback import Playback, recorded_device
 from spvdbg.devices.device import Device
 from spvdbg.devices.outcome import DeviceInfo, Outcome, StepOutcome
-from spvdbg.spirv.module import Module
 from spvdbg.stages.nodes import TvmNode
 from spvdbg.stages.saved import Stage, Stages
 
@@ -67,8 +64,6 @@ class Run:
     """What each step changed. They are drawn once, and end early if the device stopped."""
     places: Sequence[Place]
     """One for each launch of the case."""
-    kernel_names: Mapping[Module, str] = field(default_factory=dict)
-    """For shaders that have a better name than their entry point's."""
     results: Collection[tuple[int, str]] | None = None
     """What the program gets back: a launch's index and a buffer that it writes. By default, all that none reads."""
     calls: Sequence[Call] = ()
@@ -86,9 +81,7 @@ def places_in(case: Case) -> list[Place]:
 
 def recorded_run(case: Case) -> Run:
     assert case.recording
-    # Most engines call every entry point `main`.
-    names = {shader: Path(file).stem for shader, file in shader_files(case).items()}
-    return Run(case, recorded_device(case.recording), Playback(case), places_in(case), names)
+    return Run(case, recorded_device(case.recording), Playback(case), places_in(case))
 
 
 def run_on(device: Device, case: Case, timeout: float | None = None, known: Outcome | None = None) -> Run:

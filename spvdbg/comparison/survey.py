@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from spvdbg.case.model import Case
+from spvdbg.case.names import KernelNames
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.definitions import Definitions
 from spvdbg.comparison.flagging import deviating, flawed, writes_astray
@@ -23,7 +24,6 @@ from spvdbg.precision.judgement import Grade
 from spvdbg.rules.launch import recorded_violations
 from spvdbg.rules.lint import lint_case, lint_module
 from spvdbg.rules.violation import Violation
-from spvdbg.spirv.module import Module
 
 _Kind = TypeVar("_Kind", bound=Flagged)
 # Only a trace can settle a doubtful launch. Those that there is no room to keep for one stay unexplained.
@@ -44,6 +44,7 @@ class Survey:
         self.good = good
         self._reference, self._deadline = reference, deadline or Deadline()
         self._launches: dict[int, MarkedLaunch] = {}
+        self._names = KernelNames()
         self._left_out: dict[str, list[int]] = defaultdict(list)
         self._kept: set[object] = set()
         self._room = _BYTES_FOR_DOUBTFUL
@@ -97,15 +98,15 @@ class Survey:
         if numbers:
             self._left_out[reason] += numbers
 
-    def announce(self, places: Sequence[Place], case: Case, names: Mapping[Module, str] | None = None) -> None:
+    def announce(self, places: Sequence[Place], case: Case) -> None:
         """Counts a case's launches, as unchecked until a Run has them."""
         for launch, place in zip(case.launches, places, strict=True):
-            name = place.name or (names or {}).get(launch.shader, launch.entry)
+            name = self._names.of(launch, place.launch)
             self._launches[place.launch] = MarkedLaunch(place, name, "unchecked", _NOT_REACHED)
 
     def add(self, run: Run) -> None:
         """If this is interrupted or runs out of time, the launches that it had not reached stay unchecked."""
-        self.announce(run.places, run.case, run.kernel_names)
+        self.announce(run.places, run.case)
         self._waiting |= dict.fromkeys(run.calls)
         self._not_beside_good = dict.fromkeys(each.launch for each in run.places) if self.good else {}
         if recording := run.case.recording:
@@ -119,6 +120,7 @@ class Survey:
                 log.info("checking launch %s of %s", f"{each.index:,}", f"{len(run.places):,}")
                 self._mark(run, each, violations[each.index], reference)
                 non_finite.take(each)
+                self._launches[run.places[each.index].launch].overflows = non_finite.has_overflowed(each)
                 reached = each.index + 1
                 self._deadline.check()
         for place in run.places[reached:]:
@@ -178,7 +180,8 @@ class Survey:
         marked, own, shader = self._launches[run.places[each.index].launch], each.on_oracle, each.launch.shader
         marked.reason = ""
         if each.on_device.ok:
-            marked.magnitude, marked.error = each.magnitude, each.error
+            marked.floats = each.floats
+            marked.error = None if run.device == reference.info else each.error  # It always agrees with itself.
         for finding in (one for one in own.findings if one.is_note):
             self.notes.setdefault((shader, finding.kind), (marked.place, finding))
         for violation in (one for one in violations if one.is_note):

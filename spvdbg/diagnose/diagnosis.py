@@ -125,10 +125,15 @@ class Magnitude:
 
     layer: str
     largest: float
+    """0 if it writes no finite value."""
     dtype: str
     limit: float
     overflows: bool = False
+    """And that changes the program's result."""
     has_nan: bool = False
+    has_infinity: bool = False
+    also_overflows: bool = False
+    """That is not shown to change the result."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,8 @@ class Intermediate:
     is_jump: bool = False
     grows_most: bool = False
     """Of the second kind: no layer adds more to the error than this."""
+    non_finite: int = 0
+    """How many elements are NaN or infinite where a number is expected. The error counts them as 0."""
 
 
 class Fact(Protocol):

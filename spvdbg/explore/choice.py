@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from spvdbg.case.model import Case
-from spvdbg.case.names import kernel_name, label_of, shortened
+from spvdbg.case.names import KernelNames, label_of, shortened
 from spvdbg.case.steps import Launch
 from spvdbg.errors import SpvdbgError, did_you_mean
-from spvdbg.spirv.module import Module
 
 Numbers = int | range | None
 """One launch's number, a range of them, or all."""
@@ -20,14 +19,9 @@ def numbers_of(case: Case) -> Sequence[int]:
 
 
 def kernel_names(case: Case) -> list[str]:
-    """One for each launch. Where shaders share a name, the later ones get their first launch's number: `main-3`."""
-    given: dict[tuple[str, Module], str] = {}
-    taken: set[str] = set()
-    kernels = [(kernel_name(each), each.shader) for each in case.launches]
-    for index, (name, shader) in enumerate(kernels):
-        given.setdefault((name, shader), f"{name}-{case.number_of(index)}" if name in taken else name)
-        taken.add(name)
-    return [given[each] for each in kernels]
+    """One for each launch."""
+    names = KernelNames()
+    return [names.of(each, case.number_of(index)) for index, each in enumerate(case.launches)]
 
 
 def chosen(case: Case, launches: Numbers = None, kernel: str | None = None) -> list[int]:

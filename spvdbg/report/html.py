@@ -6,14 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemBytecodeCache, FunctionLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from spvdbg import __version__
 from spvdbg.case.compare import Comparison, Mismatch
 from spvdbg.case.model import Case
-from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.diagnosis import Diagnosis, StageState
 from spvdbg.report import wording
 from spvdbg.report.advice import next_steps, portable_replay
 from spvdbg.report.environment import environment
@@ -22,8 +25,10 @@ from spvdbg.report.listing import Line, decompiled_listings, diff_listings, scri
 from spvdbg.report.page.elements import ShownElement, notable_elements, read_out
 from spvdbg.report.page.heatmap import HeatMap, heat_map
 from spvdbg.report.page.markup import Lister
+from spvdbg.report.page.search import MOST_TRIES, try_groups
+from spvdbg.report.page.terms import Glossary
 from spvdbg.report.page.tiles import workgroup_starts
-from spvdbg.report.page.timeline import shown_error, timeline
+from spvdbg.report.page.timeline import timeline
 from spvdbg.report.plain import one_line, without_paths
 from spvdbg.report.source import compile_hints, quotations, shown_text
 from spvdbg.spirv.diff.changes import Diff
@@ -33,6 +38,7 @@ _SPIRV_BYTES, _GLSL_BYTES, _TIR_BYTES, _DIFF_BYTES, _READ_OUT_BYTES = 190_000, 9
 _DIFF_PAGE_BYTES = 1_800_000
 _MOST_MAPS = 3
 _MOST_DIFFS = 8
+_MOST_STAGES = 300
 
 
 class Picture(NamedTuple):
@@ -40,6 +46,16 @@ class Picture(NamedTuple):
     map: HeatMap
     elements: list[ShownElement]
     read_out: Markup
+
+
+class CodeView(NamedTuple):
+    title: str
+    remark: str
+    listing: Markup
+    is_marked: bool
+    """Some of its lines are at fault."""
+    is_wide: bool = False
+    """Source has long lines, and gets a row to itself."""
 
 
 def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
@@ -50,23 +66,41 @@ def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
 
 
 def diff_page(difference: Diff, first: str, second: str) -> str:
-    body = fill("diff.html", sections=diff_sections(difference, Lister(_DIFF_PAGE_BYTES)), difference=difference)
-    return _page(f"{first} → {second}", Markup("<h1>{} → {}</h1>").format(one_line(first), one_line(second)) + body)
+    """`first` and `second` are the shaders' files."""
+    title = " → ".join(_told_apart(first, second))
+    sections = diff_sections(difference, Lister(_DIFF_PAGE_BYTES))
+    return _page(title, fill("diff_page.html", title=title, sections=sections, difference=difference))
+
+
+def _told_apart(first: str, second: str) -> tuple[str, str]:
+    """An absolute path is cut down to its last part, or its last two if that is what tells them apart."""
+
+    def tail(file: str, count: int) -> str:
+        path = PureWindowsPath(file)  # which takes either kind of slash
+        return "/".join(path.parts[1:][-count:]) if path.root else file
+
+    count = 2 if tail(first, 1) == tail(second, 1) else 1
+    return tail(first, count), tail(second, count)
 
 
 def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1) -> Markup:
-    """`share` scales down the room for folded lines. Under 1 there is no script, and so no data for one."""
+    """`share` scales down the room for folded lines. Under 1 it is for a notebook, with no script and no terms."""
     diffs = wording.fixed_diffs(diagnosis, _MOST_DIFFS)
     allowance = int(_DIFF_BYTES * share) // max(len(diffs), 1)
-    launches = timeline(diagnosis)
+    launches, views = timeline(diagnosis), list(_views(diagnosis, share))
     return fill(
         "diagnosis.html",
         diagnosis=diagnosis,
+        glossary=Glossary() if share == 1 else Glossary(()),
         replay=replay,
+        searches=try_groups(diagnosis.grounds.tries),
+        tries_left_out=max(len(diagnosis.grounds.tries) - MOST_TRIES, 0),
         steps=next_steps(diagnosis),
         quoted=[each for each in quotations(diagnosis.shader, diagnosis.positions) if each.line],
         hints=compile_hints([(diagnosis.shader, diagnosis.positions)]),
-        views=list(_views(diagnosis, share)),
+        views=views,
+        is_marked=any(each.is_marked for each in views),
+        stage_runs=_stage_runs(diagnosis.grounds.stages),
         timeline=launches,
         timeline_data=_attribute(launches.data if launches and share == 1 else ""),
         maps=pictures(diagnosis.grounds.comparison, diagnosis.case, _READ_OUT_BYTES if share == 1 else 0),
@@ -79,13 +113,13 @@ def pictures(comparison: Comparison | None, case: Case | None = None, read_out_b
     for each in shown:
         map_ = heat_map(each, workgroup_starts(case, each.buffer) if case else None)
         data = read_out(each, map_, read_out_bytes // len(shown)) if read_out_bytes else ""
-        found.append(Picture(each, map_, notable_elements(each), _attribute(data)))
+        found.append(Picture(each, map_, notable_elements(each, map_), _attribute(data)))
     return found
 
 
 def _attribute(data: str) -> Markup:
     """For single quotes, which spare JSON's own."""
-    return Markup(data.replace("&", "&amp;").replace("'", "&#39;").replace("<", "&lt;"))
+    return Markup(data.replace("&", "&amp;").replace("'", "&#39;").replace("<", "&lt;").replace(">", "&gt;"))
 
 
 def _with_ids(sentence: str) -> Markup:
@@ -105,28 +139,44 @@ def diff_sections(difference: Diff, lister: Lister) -> list[tuple[str, Markup]]:
     return list(zip([name for name, _ in sections], lister.several([lines for _, lines in sections]), strict=True))
 
 
-def _views(diagnosis: Diagnosis, share: float) -> Iterator[tuple[str, Markup]]:
+def _stage_runs(stages: Sequence[StageState]) -> list[tuple[str, list[tuple[int, str]]]]:
+    """Stages in a row that have one state, each with its index."""
+    runs = groupby(enumerate(stages[:_MOST_STAGES]), lambda pair: pair[1].state)
+    return [(state, [(index, stage.name[:80]) for index, stage in run]) for state, run in runs]
+
+
+def _views(diagnosis: Diagnosis, share: float) -> Iterator[CodeView]:
+    """The nearest to the author comes first."""
+
+    def view(title: str, remark: str, lines: Sequence[Line], room: float, language: str) -> CodeView:
+        is_marked = any(each.sign != " " for each in lines)
+        return CodeView(title, remark, Lister(int(room * share), language)(lines), is_marked)
+
+    if script := script_listing(diagnosis):
+        is_diff = any(each.sign in "+-" for each in script)
+        remark = "before (-) and after (+) the pass" if is_diff else "as TVM had it"
+        yield view("TVMScript" if is_diff else "TIR", remark, script, _TIR_BYTES, "python")._replace(is_wide=True)
     if shader := diagnosis.shader:
         spirv, files = source_listings(shader, diagnosis.positions)
         for file, lines in files.items():
             language = "hlsl" if file.endswith((".hlsl", ".hlsli", ".slang")) else "glsl"
-            yield file, Lister(int(_GLSL_BYTES * share) // len(files), language)(lines)
+            source = view(file, "from the shader's debug information", lines, _GLSL_BYTES / len(files), language)
+            yield source._replace(is_wide=True)
         glsl: list[Line] = []
         if not files:
             spirv, glsl = decompiled_listings(shader, diagnosis.entry or "", diagnosis.positions)
-        yield "SPIR-V", Lister(int(_SPIRV_BYTES * share))(spirv)
+        yield view("SPIR-V", "as the driver is given it", spirv, _SPIRV_BYTES, "spirv")
         if glsl:
-            yield "GLSL", Lister(int(_GLSL_BYTES * share), "glsl")(glsl)
-    if script := script_listing(diagnosis):
-        is_diff = any(each.sign in "+-" for each in script)
-        yield "TVMScript" if is_diff else "TIR", Lister(int(_TIR_BYTES * share), "python")(script)
+            yield view("GLSL", "decompiled from that SPIR-V", glsl, _GLSL_BYTES, "glsl")
 
 
 def _page(title: str, body: Markup) -> str:
     script = asset("listings.js") + asset("pictures.js") + asset("buttons.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     style = asset("page.css") + asset("parts.css")
-    return str(fill("page.html", title=title, body=body, style=style, script=script, script_digest=digest))
+    return str(
+        fill("page.html", title=title, body=body, version=__version__, style=style, script=script, script_digest=digest)
+    )
 
 
 def fill(template: str, **values: object) -> Markup:
@@ -152,5 +202,5 @@ def _jinja() -> Environment:
         lstrip_blocks=True,
     )
     jinja.globals |= {"wording": wording, "environment": environment, "counted": wording.counted, "plots": plots}
-    jinja.filters |= {"with_ids": _with_ids, "as_written": _as_written, "error": shown_error}
+    jinja.filters |= {"with_ids": _with_ids, "as_written": _as_written}
     return jinja

@@ -156,8 +156,20 @@ def script_listing(diagnosis: Diagnosis) -> list[Line]:
     stored = re.search(r"(\w+)\[[^=]*\] = ", source.statement) if source and source.is_located else None
     texts = (diagnosis.overview.tir or (source.scripts[1] if source else "")).splitlines()
     marked = {at for at, text in enumerate(texts) if stored and re.match(rf"\s*{stored[1]}(_\d+)?\[.*\] = ", text)}
-    shown = _around(marked, _CONTEXT) or range(_SHORT_SCRIPT)
+    marked = marked or _lines_reading(texts, [each.text for each in diagnosis.statements])
+    # Where the shader's own lines are marked, a script with no mark is only background.
+    shown = _around(marked, _CONTEXT) or range(0 if diagnosis.positions else _SHORT_SCRIPT)
     return [Line(text, ">" if at in marked else " ", at in shown) for at, text in enumerate(texts)]
+
+
+def _lines_reading(script: Sequence[str], statements: Iterable[str]) -> set[int]:
+    """TVMScript has an underscore for a dot in a name, and may wrap a number in its type."""
+
+    def spelling(text: str) -> str:
+        return re.sub(r"[\s()]", "", re.sub(r"T\.\w+\(([-+.\de]+)\)", r"\1", text)).replace(".", "_")
+
+    wanted = {spelling(each.rpartition(": ")[2]) for each in statements}  # without their conditions
+    return {at for at, text in enumerate(script) if wanted and spelling(text) in wanted}
 
 
 def _related(shader: Module, culprits: Sequence[int]) -> Iterator[int]:

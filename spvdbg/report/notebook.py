@@ -28,7 +28,7 @@ def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:
         case Diff():
             return fill("diff.html", difference=value, sections=diff_sections(value, Lister(_LISTING_BYTES // 2)))
         case Probing():
-            return fill("probing.html", probing=value)
+            return fill("probing.html", probing=value, said=())
         case Comparison():
             return fill("comparison.html", comparison=value, maps=pictures(value))
         case Diagnosis():

@@ -16,6 +16,7 @@ _LEAST_SECONDS, _PATIENCE = 5.0, 20
 
 class GoodJudge(Judge):
     is_deterministic = True
+    standard = "on the reference executor, against the good result"
 
     def __init__(self, case: Case, good: Executed, outputs: Sequence[tuple[str, str]], reference: Reference) -> None:
         """`outputs` pairs the case's buffers with the good one's."""

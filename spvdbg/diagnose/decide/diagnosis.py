@@ -1,11 +1,12 @@
 """The one place where a Diagnosis is made."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from spvdbg.case.names import kernel_name
 from spvdbg.comparison.fix import ids_at
 from spvdbg.comparison.good.by_run import GoodRun
-from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark
+from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark, MarkedLaunch
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.accepted import Acceptance
@@ -22,6 +23,7 @@ _STOPPED = {
     "interrupted": "spvdbg was interrupted, so this is only what was known by then.",
     "out of time": "The time limit was reached, so this is only what was known by then.",
 }
+_MOST_OVERFLOWS_NAMED = 8
 _UNWRITTEN_READS = Note("Reads of memory that nothing wrote are not looked for.")
 
 
@@ -42,6 +44,8 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
     later = test.proof.others if test and test.proof else ()
     facts = *_with_special_values(found.facts, evidence), *_limits(best, marks, survey, evidence)
     facts += tuple(_accepted(everything))
+    if found.verdict == "overflow" and found.launch is not None:
+        facts += tuple(_further_overflows(survey, best.number(found.launch)))
     return Diagnosis(
         found.verdict,
         found.summary,
@@ -55,7 +59,7 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
         Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages, found.unlike),
         Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
         AlsoSeen(_faulty_kernels([best, *everything], later), found.other_violations, found.other_findings),
-        Overview(survey.launches),
+        Overview(_timeline(survey, marks)),
         is_accepted=is_accepted,
     )
 
@@ -71,6 +75,27 @@ def _settled(everything: Sequence[Placed]) -> dict[int, Mark]:
         if each.conclusion.is_fault and each.conclusion.launch is not None:
             settled[each.number(each.conclusion.launch)] = "faulty"
     return settled
+
+
+def _timeline(survey: Survey, marks: Mapping[int, Mark]) -> list[MarkedLaunch]:
+    """With the marks that the coverage counts."""
+    pairs = ((each, marks[each.place.launch]) for each in survey.launches)
+    return [each if each.mark == mark else replace(each, mark=mark) for each, mark in pairs]
+
+
+def _further_overflows(survey: Survey, cause: int) -> Iterator[Note]:
+    """Only the first that matters is proven. With that one in place, the others may change nothing."""
+    launches = survey.launches
+    blamed = {each.kernel for each in launches if each.place.launch == cause}
+    first: dict[str, int] = {}
+    for each in launches:
+        if each.overflows and each.kernel not in blamed:
+            first.setdefault(each.kernel, each.place.launch)
+    named = [f"{kernel} (launch {number})" for kernel, number in first.items()]
+    if named[_MOST_OVERFLOWS_NAMED:]:
+        named[_MOST_OVERFLOWS_NAMED:] = [f"and {len(named) - _MOST_OVERFLOWS_NAMED:,} more kernels"]
+    if named:
+        yield Note(f"Values also overflow in {', '.join(named)}. That is not shown to change the program's result.")
 
 
 def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:

@@ -87,6 +87,8 @@ class CaseExaminer:
             on_device.timeout = min(on_device.timeout, _SECONDS_FOR_A_KNOWN_HANG)
         elif suspects and inspection.outcome.ok:  # the verdict won't rest on whether the device was only slow
             on_device.expect_within(time.monotonic() - began)
+        if not given.expected:
+            on_device.standard = f"on {self.device.info}, against the reference executor"
         judge = CommandJudge(case, self.command, _COMMAND_TIMEOUTS * self.device.timeout) if self.command else on_device
         judge.tries, judge.deadline, judge.numbers = self.evidence.tries, self.deadline, self.numbers
 
@@ -120,6 +122,8 @@ class CaseExaminer:
             found = replace(found, failing_subgroup_sizes=failing_subgroup_sizes(case, self.reference))
         if answer == "fails" and not found.proof:
             found = self._beyond_suspects(found, prover, judge, survey)
+        if found.result.answer != answer:
+            judge.revise_first(found.result.answer)
         unsteady = Unsteady(judge.failures, judge.runs, judge.repeats) if judge.is_unsteady else None
         return replace(found, unsteady=unsteady)
 

@@ -113,7 +113,7 @@ def _runs(lines: Sequence[Line]) -> list[tuple[bool, list[Line]]]:
 
 def _fold_title(lines: Sequence[Line]) -> str:
     culprits = sum(each.sign == ">" for each in lines)
-    among = f", with {counted(culprits, 'more culprit')}" if culprits else ""
+    among = f", with {culprits:,} more at fault" if culprits else ""
     return counted(len(lines), "line") + among
 
 

@@ -1,52 +1,81 @@
-"""A program's launches at a glance: two rows of bars, its layers, and a table of its kernels."""
+"""A program's launches at a glance: their marks, errors and largest values as charts, and as tables."""
 
 import json
 import math
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from spvdbg.comparison.marks import MarkedLaunch
+from spvdbg.comparison.marks import Mark, MarkedLaunch, largest_among
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.report.layers import share
 from spvdbg.report.plain import one_line, without_paths
 from spvdbg.report.wording import verdict
 
 WIDTH = 1000
+_FEWEST_CHARTED = 9  # Of fewer launches, the table says all at a glance.
 _MOST_READ = 10_000  # launches with a read-out. Past that, each stands for its neighbours too
 _MOST_NAMES = 1000
 _MOST_BANDS = 200
+_MOST_PARTED = 150  # bars with a gap between them
 _NEARBY = 50
 _LEAST_ERROR = 1e-8
+_BEST_TO_WORST: tuple[Mark, ...] = get_args(Mark)
+
+Launches = Sequence[MarkedLaunch]
+Verdicts = Mapping[int, str]
+"""By the number of each kernel's first launch at fault."""
 
 
-class KernelRow(NamedTuple):
+class ChartStretch(NamedTuple):
+    """Of the width of a chart."""
+
+    start: float
+    width: float
     name: str
-    launches: int
+
+
+class Chart(NamedTuple):
+    title: str
+    bars: str
+    """An SVG path, 100 high."""
+    low: float
+    high: float
+    without_number: list[ChartStretch]
+    """Each is named `unmeasured` or `non-finite`."""
+
+
+class LaunchRow(NamedTuple):
+    """One launch, or all of a kernel's."""
+
+    kernel: str
+    result: str
+    mark: Mark
+    """The worst."""
     first: int
+    launches: int
+    layer: str
     error: str
-    magnitude: str
-    verdict: str
+    largest: str
 
 
 class Timeline(NamedTuple):
-    errors: str
-    magnitudes: str
-    """Each is an SVG path, 100 high."""
-    magnitude_range: tuple[float, float]
-    unmeasured: list[tuple[float, float]]
-    bands: list[tuple[float, float, str]]
-    """Where each layer starts, its width and its name."""
+    marks: list[ChartStretch]
+    """Empty if the program is too short for charts."""
+    charts: list[Chart]
+    bands: list[ChartStretch]
+    """The layers."""
     faults: list[float]
     first: int
     last: int
     start: int
     """The read-out's."""
     data: str
-    kernels: list[KernelRow]
-    nearby: list[tuple[MarkedLaunch, str]]
+    kernels: list[LaunchRow]
+    nearby: list[LaunchRow]
+    was_compared: bool
 
 
 def timeline(diagnosis: Diagnosis) -> Timeline | None:
@@ -56,34 +85,124 @@ def timeline(diagnosis: Diagnosis) -> Timeline | None:
     culprit = diagnosis.launch
     at = next((index for index, each in enumerate(marked) if each.place.launch == culprit), 0)
     bars, step = _groups(marked, WIDTH // 2), WIDTH / len(marked)
-    sizes = [each.magnitude for each in marked if each.magnitude > 0] or [1.0]
-    least, most = (
-        10.0 ** math.ceil(math.log10(min(sizes)) - 1),
-        10.0 ** min(math.floor(math.log10(max(sizes)) + 1), 308),
-    )
-    least = max(least, most * 1e-12, 1e-300)
-    read = [
-        max(each, key=lambda one: (one.place.launch in verdicts, one.error or 0))
-        for each in _groups(marked, _MOST_READ)
-    ]
+    read = [max(each, key=lambda one: _severity(one, verdicts)) for each in _groups(marked, _MOST_READ)]
+    is_charted = len(marked) >= _FEWEST_CHARTED
+    layers = _stretches([_short(each[0].place.layer) for each in _groups(marked, _MOST_BANDS)])
     return Timeline(
-        _path([share(min(max(one.error or 0 for one in each), 1), _LEAST_ERROR, 1) for each in bars]),
-        _path([share(max(one.magnitude for one in each), least, max(most, 10 * least)) for each in bars]),
-        (least, most),
-        [run[:2] for run in _runs([str(all(e.error is None for e in each)) for each in bars]) if run[2] == "True"],
-        [run for run in _runs([_short(each[0].place.layer) for each in _groups(marked, _MOST_BANDS)]) if run[2]],
+        _stretches([_worst_mark(each) for each in bars]) if is_charted else [],
+        list(filter(None, [_error_chart(bars), _largest_chart(bars)])) if is_charted else [],
+        layers,
         [(index + 0.5) * step for index, each in enumerate(marked) if each.place.launch in verdicts][:_MOST_BANDS],
         marked[0].place.launch,
         marked[-1].place.launch,
-        at * len(read) // len(marked),
+        _group_of(at, len(marked), len(read)),
         _data(read, verdicts),
-        _kernels(marked, verdicts),
-        [(each, verdicts.get(each.place.launch, "")) for each in marked[max(at - _NEARBY, 0) :][: 2 * _NEARBY]],
+        _kernels(marked, verdicts) if is_charted else [],
+        [_row([each], verdicts) for each in marked[max(at - _NEARBY, 0) :][: 2 * _NEARBY]],
+        was_compared=_worst_error(marked) is not None,
     )
 
 
-def shown_error(error: float | None) -> str:
-    return "not measured" if error is None else f"{error:.2g}"
+def _worst_mark(launches: Launches) -> Mark:
+    return max((each.mark for each in launches), key=_BEST_TO_WORST.index)
+
+
+def _worst_error(launches: Launches) -> float | None:
+    return max((each.error for each in launches if each.error is not None), default=None)
+
+
+def _largest(launches: Launches) -> float | None:
+    return largest_among(floats for each in launches for floats in each.floats or ())
+
+
+def _non_finite(launches: Launches) -> list[str]:
+    floats = [one for each in launches for one in each.floats or ()]
+    seen = ("inf", any(each.infinities for each in floats)), ("NaN", any(each.nans for each in floats))
+    return [name for name, is_seen in seen if is_seen]
+
+
+def _severity(launch: MarkedLaunch, verdicts: Verdicts) -> tuple[bool, int, bool, float]:
+    return launch.place.launch in verdicts, _BEST_TO_WORST.index(launch.mark), launch.overflows, launch.error or 0
+
+
+def _error_text(launches: Launches) -> str:
+    error = _worst_error(launches)
+    if error is None:
+        return "not compared"
+    if error == 0 and (non_finite := _non_finite(launches)):  # The reference executor gives them too.
+        return f"same {' and '.join(non_finite)}"
+    return "infinite" if math.isinf(error) else f"{error:.2g}"
+
+
+def _largest_text(launches: Launches) -> str:
+    if all(each.floats is None for each in launches):
+        return "not measured"
+    largest, non_finite = _largest(launches), " and ".join(_non_finite(launches))
+    if largest is None:
+        return non_finite or "no new float"
+    return f"{non_finite} (finite: {largest:.3g})" if non_finite else f"{largest:.3g}"
+
+
+def _result(launches: Launches, verdicts: Verdicts) -> str:
+    counts = Counter(each.mark for each in launches)
+    marks = [mark for mark in reversed(_BEST_TO_WORST) if counts[mark]]
+    said = ", ".join(f"{counts[mark]:,} {mark}" for mark in marks) if marks[1:] else marks[0]
+    if fault := next((verdicts[each.place.launch] for each in launches if each.place.launch in verdicts), None):
+        return f"{fault}: {said}" if marks[1:] else fault
+    return f"{said}, but overflows" if any(each.overflows for each in launches) else said
+
+
+def _row(launches: Launches, verdicts: Verdicts) -> LaunchRow:
+    first = launches[0]
+    is_at_fault = any(each.place.launch in verdicts for each in launches)
+    return LaunchRow(
+        first.kernel,
+        _result(launches, verdicts),
+        "faulty" if is_at_fault else _worst_mark(launches),
+        first.place.launch,
+        len(launches),
+        first.place.layer,
+        _error_text(launches),
+        _largest_text(launches),
+    )
+
+
+def _kernels(marked: Launches, verdicts: Verdicts) -> list[LaunchRow]:
+    """Those that need a look come first."""
+    by_kernel = defaultdict(list)
+    for each in marked:
+        by_kernel[each.kernel].append(each)
+
+    def concern(launches: Launches) -> tuple[bool, bool, bool]:
+        is_at_fault = any(each.place.launch in verdicts or each.mark == "faulty" for each in launches)
+        is_open = _worst_mark(launches) in ("unchecked", "unexplained")
+        return is_at_fault, any(each.overflows for each in launches), is_open
+
+    return [_row(each, verdicts) for each in sorted(by_kernel.values(), key=concern, reverse=True)]
+
+
+def _error_chart(bars: Sequence[Launches]) -> Chart | None:
+    """None if it would be blank."""
+    errors = [_worst_error(each) for each in bars]
+    if not any(errors):
+        return None
+    gaps = ["unmeasured" if each is None else "non-finite" if math.isinf(each) else "" for each in errors]
+    heights = (share(each, _LEAST_ERROR, 1) if each and math.isfinite(each) else 0 for each in errors)
+    return Chart("Error", _path(heights, len(bars)), _LEAST_ERROR, 1, _stretches(gaps))
+
+
+def _largest_chart(bars: Sequence[Launches]) -> Chart | None:
+    sizes = [_largest(each) for each in bars]
+    if not (positive := [each for each in sizes if each]):
+        return None
+    high = 10.0 ** min(math.floor(math.log10(max(positive)) + 1), 308)
+    low = max(10.0 ** math.ceil(math.log10(min(positive)) - 1), high * 1e-12, 1e-300)
+    gaps = [
+        "non-finite" if _non_finite(each) else "unmeasured" if all(one.floats is None for one in each) else ""
+        for each in bars
+    ]
+    heights = (share(each or 0, low, max(high, 10 * low)) for each in sizes)
+    return Chart("Largest value", _path(heights, len(bars)), low, high, _stretches(gaps))
 
 
 def _short(layer: str) -> str:
@@ -91,52 +210,42 @@ def _short(layer: str) -> str:
     return re.sub(r".*[._](?=\d+$)", "", layer)
 
 
-def _groups(marked: Sequence[MarkedLaunch], most: int) -> list[Sequence[MarkedLaunch]]:
+def _groups(marked: Launches, most: int) -> list[Launches]:
     count = min(most, len(marked))
     return [marked[at * len(marked) // count : (at + 1) * len(marked) // count] for at in range(count)]
 
 
-def _path(shares: Sequence[float]) -> str:
-    steps = (f"V{100 - round(100 * each)}H{(at + 1) * WIDTH / len(shares):.4g}" for at, each in enumerate(shares))
-    return f"M0 100{''.join(steps)}V100Z"
+def _group_of(index: int, launches: int, groups: int) -> int:
+    return ((index + 1) * groups - 1) // launches
 
 
-def _runs(names: Sequence[str]) -> list[tuple[float, float, str]]:
-    runs = [(list(run), name) for name, run in groupby(range(len(names)), names.__getitem__)]
-    return [
-        (round(run[0] * WIDTH / len(names), 1), round(len(run) * WIDTH / len(names), 1), name) for run, name in runs
-    ]
+def _path(shares: Iterable[float], count: int) -> str:
+    step = WIDTH / count
+    width = step * 0.85 if count <= _MOST_PARTED else step
+    bars = (f"M{at * step:.4g} 100v{-round(100 * each)}h{width:.3g}V100Z" for at, each in enumerate(shares) if each)
+    return "".join(bars)
 
 
-def _data(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> str:
-    """For pictures.js, as columns, with each name given once."""
-    labels = [", ".join(filter(None, [each.entry, each.place.layer])) for each in marked]
+def _stretches(names: Sequence[str]) -> list[ChartStretch]:
+    """Of each name but the empty one."""
+    step = WIDTH / len(names)
+    runs = ((list(run), name) for name, run in groupby(range(len(names)), names.__getitem__) if name)
+    return [ChartStretch(round(run[0] * step, 1), round(len(run) * step, 1), name) for run, name in runs]
+
+
+def _data(marked: Launches, verdicts: Verdicts) -> str:
+    """For pictures.js, as columns, with each name and result given once."""
+    labels = [", ".join(filter(None, [each.kernel, each.place.layer])) for each in marked]
     names = {name: index for index, name in enumerate(list(dict.fromkeys(labels))[:_MOST_NAMES])}
+    said = [_result([each], verdicts) for each in marked]
+    results = {result: index for index, result in enumerate(dict.fromkeys(said))}
     columns = {
-        "names": [one_line(without_paths(each), 60) for each in names],
         "steps": [now.place.launch - (marked[at - 1].place.launch if at else 0) for at, now in enumerate(marked)],
+        "names": [one_line(without_paths(each), 60) for each in names],
         "named": [names.get(each, -1) for each in labels],
-        "errors": " ".join("-" if each.error is None else f"{each.error:.2g}" for each in marked),
-        "magnitudes": " ".join(f"{each.magnitude:.3g}" for each in marked),
-        "verdicts": verdicts,
+        "results": list(results),
+        "resulted": [results[each] for each in said],
+        "errors": ";".join("" if each.error is None else _error_text([each]) for each in marked),
+        "largest": ";".join("" if each.floats is None else _largest_text([each]) for each in marked),
     }
     return json.dumps(columns, separators=(",", ":"))
-
-
-def _kernels(marked: Sequence[MarkedLaunch], verdicts: dict[int, str]) -> list[KernelRow]:
-    """The faulty ones first."""
-    launches = defaultdict(list)
-    for each in marked:
-        launches[each.entry].append(each)
-    rows = (
-        KernelRow(
-            name,
-            len(own),
-            own[0].place.launch,
-            shown_error(max((each.error for each in own if each.error is not None), default=None)),
-            f"{max(each.magnitude for each in own):.3g}",
-            next((verdicts[each.place.launch] for each in own if each.place.launch in verdicts), ""),
-        )
-        for name, own in launches.items()
-    )
-    return sorted(rows, key=lambda each: not each.verdict)

@@ -13,7 +13,7 @@ for (const command of document.querySelectorAll(".command")) {
 
 if (document.querySelector("details")) {
   const button = Object.assign(document.createElement("button"), { id: "unfold", textContent: "Unfold all" });
-  document.querySelector("main").prepend(button);
+  document.querySelector(".byline").append(button);
   button.addEventListener("click", () => {
     const unfolds = button.textContent === "Unfold all";
     for (const each of document.querySelectorAll("details")) each.open = unfolds;
@@ -21,5 +21,8 @@ if (document.querySelector("details")) {
   });
 }
 
-// A table that has to scroll can then be scrolled by keyboard.
-for (const each of document.querySelectorAll(".wide")) if (each.scrollWidth > each.clientWidth) each.tabIndex = 0;
+// A table that has to scroll can then be scrolled by keyboard. Unfolding it, or turning a phone, may change that.
+const scrolling = new ResizeObserver((changes) => {
+  for (const { target } of changes) target.tabIndex = target.scrollWidth > target.clientWidth ? 0 : -1;
+});
+for (const each of document.querySelectorAll(".wide")) scrolling.observe(each);

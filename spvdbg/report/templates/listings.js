@@ -71,16 +71,19 @@ for (const listing of document.querySelectorAll(".listing")) {
 document.addEventListener("keydown", (event) => {
   const at = event.target;
   if (event.key === "Escape") keep(null);
-  if (event.key === "Enter" && at.matches("var")) keep(at);
+  if (["Enter", " "].includes(event.key) && at.matches("var")) {
+    event.preventDefault();
+    keep(at);
+  }
   const listing = at.closest(".listing");
   const [down, right] = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key] ?? [];
   if (!listing || down === undefined) return;
   const line = at.closest(LINE);
   const stops = [...(right && line ? line.querySelectorAll("var") : listing.querySelectorAll(LINE))];
   const open = stops.filter((each) => !each.closest("details:not([open])"));
-  const next = open[open.indexOf(right ? at : line) + (line ? down + right : 1)];
+  const next = right && !line ? null : open[open.indexOf(right ? at : line) + (line ? down + right : 1)];
   event.preventDefault();
-  if (!next) return;
+  if (!next) return listing.scrollBy(right * 80, 0);
   next.tabIndex = -1;
   next.focus();
 });

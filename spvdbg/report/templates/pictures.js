@@ -2,7 +2,7 @@
 const ARRAYS = {
   f4: Float32Array, f8: Float64Array, i4: Int32Array, u4: Uint32Array, i8: BigInt64Array, u8: BigUint64Array, u1: Uint8Array,
 };
-const NEVER_WRITTEN = 5;
+const [RIGHT, NEVER_WRITTEN] = [0, 5];
 
 function add(parent, tag, properties) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -28,6 +28,11 @@ function shares(event, element) {
   return [(event.clientY - box.top) / box.height, (event.clientX - box.left) / box.width];
 }
 
+// A finger has no hover, so a tap must count as well as a move.
+function followPointer(element, show) {
+  for (const kind of ["pointerdown", "pointermove"]) element.addEventListener(kind, (event) => show(shares(event, element)));
+}
+
 for (const map of document.querySelectorAll(".map")) {
   const data = JSON.parse(map.dataset.elements);
   const [got, expected] = [data.got, data.expected].map((each) => decoded(each, data.type));
@@ -35,8 +40,8 @@ for (const map of document.querySelectorAll(".map")) {
   const counts = data.grid.map((length, axis) => Math.ceil(length / data.block[axis]));
   const picture = map.querySelector(".picture");
   const cursor = add(picture, "span", { className: "cursor", hidden: true });
-  const output = add(map.parentElement, "output", { textContent: "Point at the map, or focus it and use the arrow keys." });
-  let cell = [0, 0];
+  const output = add(map.parentElement, "output", { className: "hint", textContent: "To read an element, point at the picture, tap it, or use the arrow keys on it." });
+  let cell = data.first.map((each, axis) => Math.floor(each / data.block[axis]));
 
   function show(wanted) {
     cell = wanted.map((each, axis) => clamped(each, counts[axis]));
@@ -48,18 +53,19 @@ for (const map of document.querySelectorAll(".map")) {
       return part;
     }).reverse();
     const value = grades[slot] === NEVER_WRITTEN ? "never written" : spelled(got[slot], data.type);
-    const block = places ? `, the worst of ${data.block.join(" × ")} here` : "";
-    output.textContent = `${map.dataset.buffer}[${index.join(", ")}] is ${value}, expected ${spelled(expected[slot], data.type)}${block}`;
+    const block = data.block.join(" × ");
+    const right = places ? `. All ${block} here are right` : ", which counts as right";
+    const remark = grades[slot] === RIGHT ? right : places ? `. It is the worst of the ${block} here` : "";
+    output.textContent = `${map.dataset.buffer}[${index.join(", ")}] is ${value}, expected ${spelled(expected[slot], data.type)}${remark}.`;
     const [height, width] = data.block.map((each, axis) => (100 * each) / data.grid[axis]);
     cursor.style.cssText = `top: ${cell[0] * height}%; left: ${cell[1] * width}%; height: ${height}%; width: ${width}%`;
     cursor.hidden = false;
+    output.className = "";
   }
 
   Object.assign(picture, { tabIndex: 0, role: "application", ariaLabel: `Elements of ${map.dataset.buffer}` });
   picture.addEventListener("focus", () => show(cell));
-  picture.addEventListener("pointermove", (event) => {
-    show(shares(event, picture).map((share, axis) => Math.floor((share * data.grid[axis]) / data.block[axis])));
-  });
+  followPointer(picture, (place) => show(place.map((share, axis) => Math.floor((share * data.grid[axis]) / data.block[axis]))));
   picture.addEventListener("keydown", (event) => {
     const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
     if (!move) return;
@@ -70,7 +76,7 @@ for (const map of document.querySelectorAll(".map")) {
 
 for (const timeline of document.querySelectorAll(".timeline")) {
   const data = JSON.parse(timeline.dataset.launches);
-  const [errors, magnitudes] = [data.errors.split(" "), data.magnitudes.split(" ")];
+  const [errors, largest] = [data.errors.split(";"), data.largest.split(";")];
   let sum = 0;
   const launches = data.steps.map((step) => (sum += step));
   const below = timeline.querySelector(".chart:last-of-type > :last-child");
@@ -79,16 +85,14 @@ for (const timeline of document.querySelectorAll(".timeline")) {
 
   function show(at) {
     slider.value = at;
-    const error = errors[at] === "-" ? "not measured" : `error ${errors[at]}, largest value ${magnitudes[at]}`;
-    const parts = [`launch ${launches[at]}`, data.names[data.named[at]], error, data.verdicts[launches[at]]];
-    output.textContent = slider.ariaValueText = parts.filter(Boolean).join(", ");
+    const place = [`launch ${launches[at]}`, data.names[data.named[at]]];
+    const facts = [data.results[data.resulted[at]], errors[at] && `error: ${errors[at]}`, largest[at] && `largest value: ${largest[at]}`];
+    output.textContent = slider.ariaValueText = `${place.filter(Boolean).join(", ")}; ${facts.filter(Boolean).join("; ")}`;
   }
 
   slider.addEventListener("input", () => show(slider.valueAsNumber));
   for (const chart of timeline.querySelectorAll("svg")) {
-    chart.addEventListener("pointermove", (event) => {
-      show(clamped(Math.floor(shares(event, chart)[1] * launches.length), launches.length));
-    });
+    followPointer(chart, ([, across]) => show(clamped(Math.floor(across * launches.length), launches.length)));
   }
   show(Number(timeline.dataset.start));
 }

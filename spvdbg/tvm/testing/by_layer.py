@@ -20,7 +20,7 @@ from spvdbg.tvm.ir.history import History
 from spvdbg.tvm.ir.layers import Layers, weights_of
 from spvdbg.tvm.ir.lineage import GraphBinding, GraphOutline
 from spvdbg.tvm.ir.places import PLANS_MEMORY
-from spvdbg.tvm.testing.intermediates import is_jump, relative_error, unit_of
+from spvdbg.tvm.testing.intermediates import is_jump, lost_numbers, relative_error, unit_of
 
 _MOST_LAYERS = 30  # A larger model is shown by its blocks.
 _BLOCK = re.compile(r".*?\.\d+(?=\.)|.*")  # encoder.layer.3, of encoder.layer.3.attention.self
@@ -60,11 +60,13 @@ class LayerComparison:
         if len(outputs) > _MOST_LAYERS:
             blocks = groupby(outputs, lambda each: _block_of(each.layer))
             outputs = [list(within)[-1]._replace(layer=block) for block, within in blocks]
-        errors = [relative_error(*each) for each in self._values(before, after, outputs)]
+        values = self._values(before, after, outputs)
+        errors, lost = [relative_error(*each) for each in values], [lost_numbers(*each) for each in values]
         growths = [now - was for was, now in zip([0.0, *errors], errors, strict=False)]
         steepest = int(np.argmax(growths)) if any(errors) else None
+        steepest = next((at for at, count in enumerate(lost) if count), steepest)
         return tuple(
-            Intermediate(output.layer, error, grows_most=at == steepest)
+            Intermediate(output.layer, error, grows_most=at == steepest, non_finite=lost[at])
             for at, (output, error) in enumerate(zip(outputs, errors, strict=True))
         )
 
@@ -84,7 +86,7 @@ class LayerComparison:
         )
         outputs, worst = self._outputs(before, after), 0.0
         for output, (got, right) in zip(outputs, self._values(before, after, outputs), strict=True):
-            if is_jump(error := relative_error(got, right), worst, unit_of(right)):
+            if is_jump(error := relative_error(got, right), worst, unit_of(right)) or lost_numbers(got, right):
                 return replace(place, layer=output.layer)
             worst = max(worst, error)
         return None

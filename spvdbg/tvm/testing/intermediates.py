@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # A passing test doesn't pay for this import.
     from spvdbg.diagnose.diagnosis import Intermediate
 
 _UNRELATED = 0.5  # With an error so large, the nearest tensor may be any.
+_MASKED = 1e30
 _JUMP = 10  # times the largest error before it
 _ROUNDINGS = 30  # An error of up to this many units in the last place is never a jump.
 
@@ -45,6 +46,7 @@ class Matching:
 
     def __init__(self, expected: Sequence[tuple[str, Array]]) -> None:
         self._names = [name for name, _ in expected]
+        self._expected = [values for _, values in expected]
         self._by_size: dict[int, list[int]] = defaultdict(list)
         for index, (_, values) in enumerate(expected):
             self._by_size[values.size].append(index)
@@ -53,8 +55,8 @@ class Matching:
             for size, indices in self._by_size.items()
         }
         self._norms = {size: np.einsum("ij,ij->i", rows, rows) for size, rows in self._rows.items()}
-        self._best: dict[int, tuple[float, int, float]] = {}
-        """For each, the least error so far, its launch, and the precision of that tensor."""
+        self._best: dict[int, tuple[float, int, float, int]] = {}
+        """For each, the least error so far, its launch, that tensor's precision, and the numbers that it has lost."""
 
     def take(self, generation: int, written: Array) -> None:
         if written.size not in self._rows:
@@ -64,7 +66,7 @@ class Matching:
         unit = unit_of(written)
         for index, error in zip(self._by_size[written.size], np.sqrt(squares / np.where(norms, norms, 1)), strict=True):
             if error < self._best.get(index, (math.inf,))[0]:
-                self._best[index] = float(error), generation, unit
+                self._best[index] = float(error), generation, unit, lost_numbers(written, self._expected[index])
 
     @property
     def intermediates(self) -> "list[Intermediate]":
@@ -76,9 +78,9 @@ class Matching:
             if index not in self._best:
                 found.append(Intermediate(name, None))
                 continue
-            error, launch, unit = self._best[index]
-            jumps = not has_jumped and is_jump(error, worst, unit)
-            found.append(Intermediate(name, error, launch if error < _UNRELATED else None, jumps))
+            error, launch, unit, lost = self._best[index]
+            jumps = not has_jumped and (lost > 0 or is_jump(error, worst, unit))
+            found.append(Intermediate(name, error, launch if error < _UNRELATED else None, jumps, non_finite=lost))
             worst, has_jumped = max(worst, error), has_jumped or jumps
         return found
 
@@ -98,6 +100,13 @@ def relative_error(got: Array, right: Array) -> float:
     return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
 
 
+def lost_numbers(got: Array, right: Array) -> int:
+    """How many elements are NaN or infinite where the right one is a number, and no mask's."""
+    with np.errstate(invalid="ignore"):
+        is_lost = ~np.isfinite(got.reshape(-1))
+        return int((np.abs(right.reshape(-1)[is_lost].astype(np.float64)) < _MASKED).sum())
+
+
 def _finite(values: Array) -> Array:
     """A mask's -inf, or its type's least number, is the same on both sides and would drown the rest."""
-    return np.where(np.abs(values) < 1e30, values, 0)
+    return np.where(np.abs(values) < _MASKED, values, 0)

@@ -1,13 +1,13 @@
 """The test around a fault, for the reader: magnitudes, infinities and NaNs, and intermediate results."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from spvdbg.case.arrays import Array, bits, is_float, largest_of, numpy_dtype
-from spvdbg.comparison.marks import NonFinite
+from spvdbg.comparison.marks import MarkedLaunch, NonFinite
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.diagnosis import Magnitude
 from spvdbg.tvm.testing.intermediates import Matching
@@ -24,6 +24,23 @@ class _Written(NamedTuple):
     size: int
     infinities: int
     nans: int
+
+
+def _magnitude(layer: str, launches: Sequence[MarkedLaunch], proven_overflows: Collection[int]) -> Magnitude:
+    floats = [each for launch in launches for each in launch.floats or ()]
+    limits = {each.dtype: largest_of(numpy_dtype(each.dtype)) for each in floats}
+    fullest = max(floats, key=lambda each: (each.largest or 0) / limits[each.dtype])
+    overflows = any(each.place.launch in proven_overflows for each in launches)
+    return Magnitude(
+        layer,
+        fullest.largest or 0.0,
+        fullest.dtype,
+        limits[fullest.dtype],
+        overflows,
+        has_nan=any(each.nans for each in floats),
+        has_infinity=any(each.infinities for each in floats),
+        also_overflows=not overflows and any(each.overflows for each in launches),
+    )
 
 
 class Measures:
@@ -62,17 +79,10 @@ class Measures:
 
     def magnitudes(self, survey: Survey) -> tuple[Magnitude, ...]:
         overflows = {each.place.launch for each in survey.of_kind(NonFinite) if each.made_by == "overflow"}
-        layers: dict[str, Magnitude] = {}
-        for launch in (each for each in survey.launches if each.place.launch in self._written):
-            layer, written = launch.place.layer or launch.entry, self._written[launch.place.launch]
-            own = Magnitude(layer, launch.magnitude, written.dtype, largest_of(numpy_dtype(written.dtype)))
-            known = layers.get(layer, own)
-            layers[layer] = replace(
-                max(known, own, key=lambda each: each.largest / each.limit),
-                overflows=known.overflows or launch.place.launch in overflows,
-                has_nan=known.has_nan or written.nans > 0,
-            )
-        return tuple(layers.values())
+        layers: dict[str, list[MarkedLaunch]] = defaultdict(list)
+        for launch in (each for each in survey.launches if each.floats):
+            layers[launch.place.layer or launch.kernel].append(launch)
+        return tuple(_magnitude(layer, launches, overflows) for layer, launches in layers.items())
 
     def way_to_the_output(self, survey: Survey, made: NonFinite) -> str:
         """The launches that write infinities or NaNs, from the one that makes them to the result that they change."""
@@ -84,7 +94,7 @@ class Measures:
     def _way(self, survey: Survey, numbers: range) -> Iterator[str]:
         for launch in (each for each in survey.launches if each.place.launch in numbers):
             written = self._written.get(number := launch.place.launch, _Written("", 0, 0, 0))
-            name = ", ".join(filter(None, [f"launch {number}", launch.entry, launch.place.layer]))
+            name = ", ".join(filter(None, [f"launch {number}", launch.kernel, launch.place.layer]))
             counts = [
                 f"{count:,} {kind}" for kind, count in (("inf", written.infinities), ("NaN", written.nans)) if count
             ]
