@@ -21,7 +21,7 @@ def test_barriers_atomics_and_subgroup_operations_from_glsl_are_modelled():
 @pytest.mark.parametrize(
     ("old", "new", "phrase"),
     [
-        ("OpCapability Shader", "OpCapability Shader\nOpCapability ImageQuery", "the capability ImageQuery"),
+        ("OpCapability Shader", "OpCapability Shader\nOpCapability MinLod", "the capability MinLod"),
         ("OpCapability Shader", 'OpCapability Shader\nOpExtension "SPV_X_new"', "the extension SPV_X_new"),
         ("DescriptorSet 0", "Invariant", "the decoration Invariant"),
         ("BuiltIn WorkgroupId", "BuiltIn DeviceIndex", "the built-in DeviceIndex"),

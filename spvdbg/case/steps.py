@@ -82,11 +82,16 @@ class Launch:
     @cached_property
     def bound(self) -> list[tuple[Binding, str]]:
         """Each binding that the shader uses and the launch supplies, with its buffer's name."""
+        return [(each, view.buffer) for each, view in self.bound_views]
+
+    @property
+    def bound_views(self) -> list[tuple[Binding, View]]:
+        """The same, with the views."""
         return [
-            (each, view.buffer)
+            (each, view)
             for each in self.interface.bindings
             for view in self.views
-            if (view.set, view.binding) == (each.set or 0, each.binding or 0)
+            if (view.set, view.binding) == (each.set or 0, each.binding or 0) and each.kind != "sampler"
         ]
 
     @property

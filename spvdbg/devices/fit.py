@@ -1,16 +1,18 @@
 """What must not be handed to a driver, because it would answer with a crash and no explanation."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from spvdbg.case.images.model import BoundSampler
 from spvdbg.case.model import Case, Enabled
-from spvdbg.case.steps import Launch
+from spvdbg.case.steps import Launch, View
 from spvdbg.devices.needs import KNOWN_FEATURES, matrix_products, needs, shader_needs
 from spvdbg.devices.outcome import DeviceInfo, MatrixProduct
 from spvdbg.devices.stepper import Report
 from spvdbg.errors import MalformedModule, did_you_mean
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.reflect import Binding
 from spvdbg.spirv.unused import unused_declarations, without_declarations
 from spvdbg.toolchain.spirv_tools import validate
 
@@ -70,6 +72,8 @@ def _relies_on(launch: Launch, feature: str) -> bool:
         return any(each.startswith("CooperativeMatrix") for each in shader.capabilities)
     if feature in ("robustBufferAccess", "robustBufferAccess2"):
         return True
+    if feature in ("robustImageAccess", "robustImageAccess2"):
+        return any(each.image for each in launch.interface.bindings)
     return any(feature in each.any_of for each in needs(launch) if not each.is_declared)
 
 
@@ -103,6 +107,8 @@ def unsupported(launch: Launch, enabled: Enabled | None, device: DeviceInfo) -> 
     sets = 1 + max((each.set or 0 for each in launch.interface.bindings), default=0)
     if device.limits and sets > device.limits.descriptor_sets:
         yield f"the shader needs {sets} descriptor sets, and {device.name} allows {device.limits.descriptor_sets}"
+    if any(each.image and each.image.is_multisampled for each in launch.interface.bindings):
+        yield "the shader uses multisampling, which a case can't hold"
     if module.version > device.spirv_version:
         yield "the shader is SPIR-V {}.{}, and {} takes up to {}.{}".format(
             *module.version, device.name, *device.spirv_version
@@ -127,9 +133,8 @@ def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
         hint = f" {did_you_mean(launch.entry, entry_points)}" if entry_points else ""
         yield f"The shader has no compute entry point {launch.entry!r}.{hint}", None
         return
-    supplied = {(each.set, each.binding, each.element) for each in launch.views}
-    supplied |= {(each.set, each.binding, each.element) for each in launch.samplers}
-    for each in launch.interface.bindings:
+    yield from _misfit_images(launch)
+    for each, supplied in _supplies(launch):
         name, number, binding = launch.shader.label(each.variable), each.set or 0, each.binding or 0
         elements = {place[2] for place in supplied if place[:2] == (number, binding)}
         type_ = launch.specialised.pointee(each.variable)
@@ -140,12 +145,49 @@ def misfits(launch: Launch) -> Iterator[tuple[str, int | None]]:
                     f"{name} is an array of descriptors, and the launch binds nothing to element {missing}.",
                     each.variable,
                 )
+        elif each.needs_sampler and supplied == _places(launch.samplers):
+            yield f"{name} is at set {number}, binding {binding}, and the launch gives no sampler there.", each.variable
         elif not launch.binds_in_order:
             yield f"{name} is at set {number}, binding {binding}, and the launch binds nothing there.", each.variable
         elif number:
             yield f"{name} is in descriptor set {number}, and the launch supplies only set 0.", each.variable
         else:
             yield f"{name} is at binding {binding}, and the launch binds {len(launch.bindings)} buffers.", each.variable
+
+
+def _places(bound: Iterable[View | BoundSampler]) -> set[tuple[int, int, int]]:
+    return {(each.set, each.binding, each.element) for each in bound}
+
+
+def _supplies(launch: Launch) -> Iterator[tuple[Binding, set[tuple[int, int, int]]]]:
+    """Each binding, with the places at which the launch has what it needs. A combined image sampler comes twice."""
+    views, samplers = _places(launch.views), _places(launch.samplers)
+    for each in launch.interface.bindings:
+        if each.kind != "sampler":
+            yield each, views
+        if each.needs_sampler:
+            yield each, samplers
+
+
+def _misfit_images(launch: Launch) -> Iterator[tuple[str, int]]:
+    for binding, view in launch.bound_views:
+        name, wanted, texels = launch.shader.label(binding.variable), binding.image, view.texels
+        if wanted is None and texels is None:
+            continue
+        needed, given = _in_words(wanted.view_kind if wanted else None), _in_words(texels.kind if texels else None)
+        if wanted and wanted.is_multisampled:
+            continue
+        if needed != given:
+            yield f"{name} is {needed}, and the launch binds {view.buffer} as {given}.", binding.variable
+        elif wanted and texels and texels.format.is_integer == wanted.sampled_dtype.startswith("float"):
+            yield (
+                f"{name} holds {wanted.sampled_dtype}, and the launch binds {view.buffer} as {texels.format.name}.",
+                binding.variable,
+            )
+
+
+def _in_words(kind: str | None) -> str:
+    return {None: "a plain buffer", "buffer": "a texel buffer"}.get(kind, f"a {kind} image")
 
 
 def has_addresses(case: Case) -> bool:
@@ -160,7 +202,7 @@ class Refusals:
         self._known: dict[Hashable, Report | None] = {}
 
     def __call__(self, launch: Launch) -> Report | None:
-        places = tuple(each[1:] for each in launch.views)
+        places = tuple(each[1:] for each in launch.views), launch.samplers
         key = launch.shader, launch.entry, places, launch.specialization, launch.subgroup_size, launch.full_subgroups
         if key not in self._known:
             self._known[key] = next(self._problems(launch), None)

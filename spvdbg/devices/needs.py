@@ -22,6 +22,7 @@ FLOAT_CONTROLS = (
     "RoundingModeRTZ",
 )
 MATRIX_OPERATIONS = ("Reductions", "Conversions", "PerElementOperations")
+IMAGE_DESCRIPTORS = ("SampledImage", "StorageImage", "UniformTexelBuffer", "StorageTexelBuffer")
 OFF_UNLESS_ASKED_FOR = frozenset(
     {
         *("robustBufferAccess", "robustBufferAccess2", "robustImageAccess2", "nullDescriptor", "maintenance8"),
@@ -31,6 +32,7 @@ OFF_UNLESS_ASKED_FOR = frozenset(
     }
 )
 """As in TVM. Most would excuse a fault that the user's own program suffers from."""
+_UPDATES = ("Add", "MinMax")
 _STORAGE_ONLY = {"Int8": "8Bit", "Int16": "16Bit", "Float16": "16Bit"}
 
 
@@ -56,8 +58,13 @@ _CAPABILITIES: dict[str, tuple[str, ...]] = {
     **_lowered("CooperativeMatrixTensorAddressingNV", "CooperativeMatrixBlockLoadsNV", "CooperativeMatrixKHR"),
     **{f"GroupNonUniform{each}": (f"GroupNonUniform{each}",) for each in SUBGROUP_OPERATIONS},
     **{each: tuple(f"shader{each}Float{width}" for width in (16, 32, 64)) for each in FLOAT_CONTROLS},
-    **{f"AtomicFloat{width}AddEXT": _atomics(f"Float{width}AtomicAdd") for width in (16, 32, 64)},
-    **{f"AtomicFloat{width}MinMaxEXT": _atomics(f"Float{width}AtomicMinMax") for width in (16, 32, 64)},
+    **{
+        f"AtomicFloat{width}{each}EXT": _atomics(f"Float{width}Atomic{each}") for width in (16, 64) for each in _UPDATES
+    },
+    **{
+        f"AtomicFloat32{each}EXT": (*_atomics(f"Float32Atomic{each}"), f"shaderImageFloat32Atomic{each}")
+        for each in _UPDATES
+    },
     **{
         f"DotProduct{each}{suffix}": ("shaderIntegerDotProduct",)
         for each in ("", "InputAll", "Input4x8Bit", "Input4x8BitPacked")
@@ -70,7 +77,20 @@ _CAPABILITIES: dict[str, tuple[str, ...]] = {
     },
     **{f"BFloat16{each}KHR": (f"shaderBFloat16{each}",) for each in ("Type", "DotProduct", "CooperativeMatrix")},
     **{f"Float8{each}EXT": (f"shaderFloat8{each}",) for each in ("", "CooperativeMatrix")},
-    "Int64Atomics": _atomics("Int64Atomics"),
+    **{
+        f"{kind}Array{how}Indexing": (f"shader{kind}Array{how}Indexing",)
+        for kind in IMAGE_DESCRIPTORS
+        for how in ("Dynamic", "NonUniform")
+    },
+    # Vulkan 1.3 has these two for all, and leaves it to each format.
+    **{
+        f"StorageImage{each}WithoutFormat": (f"shaderStorageImage{each}WithoutFormat", "VK_KHR_format_feature_flags2")
+        for each in ("Read", "Write")
+    },
+    **dict.fromkeys(("ImageCubeArray", "SampledCubeArray"), ("imageCubeArray",)),
+    "ImageGatherExtended": ("shaderImageGatherExtended",),
+    "Int64ImageEXT": ("shaderImageInt64Atomics",),
+    "Int64Atomics": (*_atomics("Int64Atomics"), "shaderImageInt64Atomics"),
     "CooperativeMatrixNV": ("VK_NV_cooperative_matrix",),
     "PhysicalStorageBufferAddresses": ("bufferDeviceAddress",),
     "GroupNonUniformRotateKHR": ("shaderSubgroupRotate",),
@@ -101,6 +121,7 @@ EXTENSIONS: dict[str, str] = {
     **{f"SPV_{each}": f"VK_{each}" for each in _SAME_NAME},
     **{f"SPV_KHR_{each}": f"VK_KHR_shader_{each}" for each in _WITH_SHADER},
     "SPV_KHR_physical_storage_buffer": "VK_KHR_buffer_device_address",
+    "SPV_EXT_shader_image_int64": "VK_EXT_shader_image_atomic_int64",
     "SPV_EXT_float8": "VK_EXT_shader_float8",
     "SPV_KHR_shader_ballot": "VK_EXT_shader_subgroup_ballot",
     "SPV_KHR_subgroup_vote": "VK_EXT_shader_subgroup_vote",
@@ -127,6 +148,7 @@ IN_CORE_SINCE = {
     **dict.fromkeys(("VK_KHR_zero_initialize_workgroup_memory", "VK_KHR_maintenance4"), (1, 3)),
     "VK_EXT_image_robustness": (1, 3),
     **dict.fromkeys(("VK_EXT_subgroup_size_control", "VK_KHR_shader_terminate_invocation"), (1, 3)),
+    "VK_KHR_format_feature_flags2": (1, 3),
 }
 _NEEDS_NO_ENABLING = frozenset(
     {
@@ -138,7 +160,7 @@ _NEEDS_NO_ENABLING = frozenset(
 )
 KNOWN_FEATURES = frozenset(
     {*OFF_UNLESS_ASKED_FOR, *_EXECUTION_MODES.values(), "subgroupSizeControl", "computeFullSubgroups"}
-    | {"cooperativeMatrixFlexibleDimensions", "cooperativeMatrixWorkgroupScope"}
+    | {"shaderImageFloat32Atomics", "cooperativeMatrixFlexibleDimensions", "cooperativeMatrixWorkgroupScope"}
     | {name for row in _CAPABILITIES.values() for name in row if name[0].islower()}
 )
 
@@ -215,7 +237,7 @@ def _use(module: Module, each: Instruction) -> tuple[str, str] | None:
         if type_.width in (8, 16) or (type_.kind, type_.width) == ("int", 64):
             return f"subgroup operations on {type_.dtype}", "shaderSubgroupExtendedTypes"
     if each.opcode.startswith("OpAtomic") and (pointer := module.type_of(each.id_at(0))).kind == "pointer":
-        type_, where = pointer.element, "Shared" if pointer.storage == "Workgroup" else "Buffer"
+        type_, where = pointer.element, {"Workgroup": "Shared", "Image": "Image"}.get(pointer.storage, "Buffer")
         kind = {"OpAtomicFAddEXT": "Add", "OpAtomicFMinEXT": "MinMax", "OpAtomicFMaxEXT": "MinMax"}.get(
             each.opcode, "s"
         )

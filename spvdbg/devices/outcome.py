@@ -33,6 +33,9 @@ FindingKind = Literal[
     "endless-loop",
     "fragment-dependence",
     "never-written",
+    "texel-overflow",
+    "clamped-texel",
+    "discarded-write",
 ]
 
 
@@ -158,7 +161,13 @@ class Finding:
 
     @property
     def is_note(self) -> bool:
-        return self.kind in ("same-value-race", "robust-overrun", "harmless-undefined")
+        return self.kind in (
+            "same-value-race",
+            "robust-overrun",
+            "harmless-undefined",
+            "clamped-texel",
+            "discarded-write",
+        )
 
 
 class Footprint(NamedTuple):

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from spvdbg.case.images.formats import Channel, TexelFormat
+
 Value = Any
 """A float in a shader, on which Python's operators compute."""
 
@@ -26,6 +28,20 @@ at 16 bits it would excuse anything.
 JUMP_MARGIN = 2
 """A flip or a flush has its whole effect or none, and several may fall together."""
 RELAXED_RANGE = 2.0**14
+
+COARSEST_STEP = 2.0**-4
+"""A sampler may snap a coordinate to this share of a texel, and a level likewise: the least subTexelPrecisionBits."""
+SUBTEXEL_STEP, LEVEL_STEP = 2.0**-8, 2.0**-6
+"""The steps that are likely, which are those that Vulkan's roadmap for 2022 demands."""
+GRADIENT_LEVELS = 1.3
+"""A gradient's length may be taken as anything from its largest component to √2 times the sum of them all."""
+
+
+def filter_error(format_: TexelFormat, channel: Channel) -> tuple[float, float]:
+    """Absolute and relative, along one axis. Vulkan gives none, and a filter may work at its format's precision."""
+    if format_.numeric in ("SFLOAT", "UFLOAT"):
+        return 0, 4 * ULP[32] if channel.bits == 32 else 2.0 ** (5 + format_.is_signed - channel.bits)
+    return (2.4 if format_.is_curved(channel) else 1) / format_.codes(channel)[-1], 0
 
 
 class Operation(NamedTuple):

@@ -121,6 +121,8 @@ def _at_use(violation: Violation, launch: Launch, needed: Sequence[Need]) -> Vio
 def misaligned_views(case: Case, launch: Launch, device: DeviceInfo | None) -> Iterator[Violation]:
     for binding, name in launch.bound if device and device.limits else ():
         assert device and device.limits
+        if not binding.is_block:
+            continue
         is_storage, offset = binding.kind == "storage", case.buffers[name].offset
         if offset % (alignment := device.limits.storage_alignment if is_storage else device.limits.uniform_alignment):
             yield broken(
@@ -209,7 +211,7 @@ def _demands(case: Case, launch: Launch, limits: DeviceLimits) -> Iterator[tuple
             most,
             "Fuse fewer operators.",
         )
-    for binding, name in launch.bound:
+    for binding, name in (pair for pair in launch.bound if pair[0].is_block):
         is_storage = binding.kind == "storage"
         rule = f"VUID-VkWriteDescriptorSet-descriptorType-0033{3 if is_storage else 2}"
         most = limits.storage_buffer_bytes if is_storage else limits.uniform_buffer_bytes

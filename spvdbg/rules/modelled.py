@@ -9,12 +9,14 @@ from itertools import combinations
 
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
-from spvdbg.devices.needs import MATRIX_OPERATIONS, SUBGROUP_OPERATIONS
+from spvdbg.devices.needs import IMAGE_DESCRIPTORS, MATRIX_OPERATIONS, SUBGROUP_OPERATIONS
+from spvdbg.spirv.analysis.images import image_users
 from spvdbg.spirv.analysis.pointers import accesses
 from spvdbg.spirv.instruction import unquote
 from spvdbg.spirv.layout import variables_in
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
-from spvdbg.spirv.synchronisation import Scope, Semantics, synchronisations
+from spvdbg.spirv.reflect import reflect
+from spvdbg.spirv.synchronisation import Scope, Semantics, storage_of, synchronisations, written_storage
 
 _DOT_PRODUCTS = ("", "InputAll", "Input4x8Bit", "Input4x8BitPacked")
 
@@ -33,6 +35,10 @@ MODELLED: dict[str, frozenset[str]] = {
             *(f"CooperativeMatrix{each}{vendor}" for each in MATRIX_OPERATIONS for vendor in ("NV", "EXT")),
             *("BFloat16Type", "BFloat16CooperativeMatrix", "Float8EXT", "Float8CooperativeMatrixEXT"),
             *("ShaderNonUniform", "RuntimeDescriptorArray", "StorageBufferArrayNonUniformIndexing"),
+            *("Image1D", "Sampled1D", "ImageBuffer", "SampledBuffer", "ImageCubeArray", "SampledCubeArray"),
+            *("ImageQuery", "ImageGatherExtended", "StorageImageExtendedFormats", "Int64ImageEXT"),
+            *("StorageImageReadWithoutFormat", "StorageImageWriteWithoutFormat"),
+            *(f"{each}ArrayNonUniformIndexing" for each in IMAGE_DESCRIPTORS),
             *(f"DotProduct{each}" for each in _DOT_PRODUCTS),
             *(f"AtomicFloat{width}{each}EXT" for width in (16, 32, 64) for each in ("Add", "MinMax")),
         }
@@ -47,7 +53,7 @@ MODELLED: dict[str, frozenset[str]] = {
             *("SPV_KHR_vulkan_memory_model", "SPV_KHR_no_integer_wrap_decoration", "SPV_KHR_subgroup_rotate"),
             *("SPV_KHR_variable_pointers", "SPV_KHR_physical_storage_buffer", "SPV_EXT_descriptor_indexing"),
             *("SPV_KHR_cooperative_matrix", "SPV_NV_cooperative_matrix", "SPV_NV_cooperative_matrix2"),
-            *("SPV_NV_tensor_addressing", "SPV_KHR_bfloat16", "SPV_EXT_float8"),
+            *("SPV_NV_tensor_addressing", "SPV_KHR_bfloat16", "SPV_EXT_float8", "SPV_EXT_shader_image_int64"),
             *("SPV_KHR_subgroup_uniform_control_flow", "SPV_KHR_maximal_reconvergence"),
         }
     ),
@@ -78,7 +84,7 @@ MODELLED: dict[str, frozenset[str]] = {
         }
     ),
     "storage class": frozenset(
-        {"StorageBuffer", "Uniform", "PushConstant", "Workgroup", "Private", "Function", "Input"}
+        {"StorageBuffer", "Uniform", "PushConstant", "Workgroup", "Private", "Function", "Input", "UniformConstant"}
     ),
     "memory operand": frozenset({"None", "Volatile", "Aligned", "Nontemporal", "NonPrivatePointer"}),
     "loop control": frozenset({"None", "Unroll", "DontUnroll", "PeelCount", "PartialCount"}),
@@ -87,7 +93,7 @@ MODELLED: dict[str, frozenset[str]] = {
     "group operation scope": frozenset({"Subgroup"}),
     "barrier memory scope": frozenset({"Device", "QueueFamily", "Workgroup", "Subgroup", "Invocation"}),
     "atomic scope": frozenset({"Device", "QueueFamily", "Workgroup", "Subgroup"}),
-    # The last four name memory that a shader made of the above can't have.
+    # The last three name memory that a shader made of the above can't have.
     "memory semantics": frozenset(
         {
             *(
@@ -117,12 +123,12 @@ def unmodelled(module: Module) -> list[str]:
 def _unmodelled(module: Module) -> tuple[str, ...]:
     used = dict.fromkeys([*_declared(module), *_synchronising(module)])
     named = (f"the {kind} {name}" for kind, name in used if {name, name.removesuffix("KHR")}.isdisjoint(MODELLED[kind]))
-    return *named, *_incoherent(module), *_picked_descriptors(module)
+    return *named, *_incoherent(module), *_unordered_images(module), *_picked_descriptors(module)
 
 
 def _picked_descriptors(module: Module) -> Iterator[str]:
     """Without the decoration, the index must be the same for all invocations, and nothing checks that."""
-    for variable in variables_in(module, "StorageBuffer", "Uniform"):
+    for variable in variables_in(module, "StorageBuffer", "Uniform", "UniformConstant"):
         chains = (module.instructions[at] for at in module.uses[variable] if module.pointee(variable).kind != "struct")
         indices = (each.ids[1] for each in chains if each.opcode in ACCESS_CHAINS and each.ids[1:])
         if any(module.constant(each) is None and module.decoration(each, "NonUniform") is None for each in indices):
@@ -143,11 +149,32 @@ def _incoherent(module: Module) -> Iterator[str]:
             yield f"the buffer {module.label(variable)}, which a barrier orders though it is not Coherent"
 
 
+def _unordered_images(module: Module) -> Iterator[str]:
+    """The checks let a barrier for buffers order images too, and the other way round, in a shader that writes both."""
+    masks = {it.value or 0 for each in synchronisations(module) for it in each.semantics}
+    if "OpTypeImage" not in module.operations or not (
+        ordering := [each for each in masks if each & written_storage(module)]
+    ):
+        return
+    bindings = (each for entry in module.entry_points for each in reflect(module, entry).bindings)
+    for each in (each for each in bindings if each.read and each.written):
+        name = f"the {'buffer' if each.is_block else 'image'} {module.label(each.variable)}"
+        opcodes = {module.instructions[at].opcode for at in image_users(module, each.variable)}
+        is_coherent = "VulkanMemoryModel" in module.capabilities or module.decoration(each.variable, "Coherent") == ()
+        if not all(mask & storage_of(each) for mask in ordering):
+            yield f"{name}, which a barrier for other memory does not order"
+        elif {"OpImageRead", "OpImageWrite"} <= opcodes and not is_coherent:
+            yield f"{name}, which a barrier orders though it is not Coherent"
+
+
 def undeclared_aliases(case: Case, launch: Launch) -> list[str]:
     """A compiler may take two bindings to be apart, and reorder one invocation's accesses to them."""
-    for (first, name), (second, other) in combinations(launch.bound, 2):
+    for (first, view), (second, other) in combinations(launch.bound_views, 2):
+        name = view.buffer
         is_declared = all(launch.shader.decoration(each.variable, "Aliased") is not None for each in (first, second))
-        is_shared = (first.written or second.written) and case.span(name).overlaps(case.span(other))
+        is_shared = (first.written or second.written) and case.span(name).overlaps(case.span(other.buffer))
+        if view.texels and other.texels and view.texels.is_apart_from(other.texels):
+            continue
         if is_shared and first.variable != second.variable and not is_declared:
             return [f"{name} at both binding {first.binding} and binding {second.binding}, with no Aliased decoration"]
     return []

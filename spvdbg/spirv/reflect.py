@@ -172,7 +172,7 @@ def _image_binding(module: Module, variable: int) -> Binding | None:
         variable,
         *place,
         kind,
-        read=bool(opcodes - {"OpImageWrite", "OpAtomicStore"}),
+        read=bool(opcodes - {"OpImageWrite", "OpImageTexelPointer", "OpAtomicStore"}),
         written=any(each.startswith(("OpImageWrite", "OpAtomic")) for each in opcodes - {"OpAtomicLoad"}),
         image=image,
     )

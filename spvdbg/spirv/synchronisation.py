@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
+from spvdbg.spirv.reflect import Binding, reflect
 
 
 class Scope(IntEnum):
@@ -78,6 +79,20 @@ def synchronisations(module: Module) -> tuple[Synchronisation, ...]:
         elif each.opcode.startswith("OpGroupNonUniform") and not each.opcode.startswith(_UNSCOPED):
             found.append(Synchronisation(at, each, _constants(module, each, 0)[0]))
     return tuple(found)
+
+
+def storage_of(binding: Binding) -> Semantics:
+    """The bit with which a barrier orders it."""
+    return Semantics.UniformMemory if binding.is_block else Semantics.ImageMemory
+
+
+def written_storage(module: Module) -> int:
+    """Those bits for all that the shader writes."""
+    bindings = (each for entry in module.entry_points for each in reflect(module, entry).bindings)
+    found = {storage_of(each) for each in bindings if each.written}
+    if "PhysicalStorageBufferAddresses" in module.capabilities:
+        found.add(Semantics.UniformMemory)
+    return sum(found)
 
 
 def _constants(module: Module, instruction: Instruction, *operands: int) -> list[ConstantOperand]:

@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple, cast
 
 Numeric = Literal["UNORM", "SNORM", "UINT", "SINT", "SFLOAT", "UFLOAT", "SRGB"]
 CHANNELS = "RGBA"
+ALPHA = 3
+HALF_BITS = 15
+"""Without its sign. The unsigned floats of 10 and 11 bits are the first of those."""
 _SPIRV_SUFFIXES = {"UNORM": "", "SNORM": "Snorm", "UINT": "ui", "SINT": "i", "SFLOAT": "f"}
 _SPIRV_PACKED = {
     "A2B10G10R10_UNORM_PACK32": "Rgb10A2",
@@ -43,6 +46,18 @@ class TexelFormat(NamedTuple):
     def is_integer(self) -> bool:
         """Whether a shader gets integers from it."""
         return self.numeric in ("UINT", "SINT")
+
+    @property
+    def is_signed(self) -> bool:
+        return self.numeric in ("SINT", "SNORM", "SFLOAT")
+
+    def is_curved(self, channel: Channel) -> bool:
+        """Whether it holds that channel along the sRGB curve."""
+        return self.numeric == "SRGB" and channel.component != ALPHA
+
+    def codes(self, channel: Channel) -> range:
+        """The integers that a channel's bits can be."""
+        return range(-(1 << channel.bits - 1), 1 << channel.bits - 1) if self.is_signed else range(1 << channel.bits)
 
     @property
     def dtype(self) -> str:

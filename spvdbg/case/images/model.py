@@ -74,6 +74,22 @@ class Image:
         layer, z = divmod(plane, depth)
         return Texel(x, y, z, layer, level)
 
+    def describe(self, texel: Texel) -> str:
+        """`texel (3, 4) of layer 1`, with only what this image has."""
+        place = ", ".join(map(str, texel[: len(self.extent)]))
+        words = f"texel ({place})" if len(self.extent) > 1 else f"texel {place}"
+        if self.layers > 1:
+            words += f" of layer {texel.layer}"
+        return f"{words} at level {texel.level}" if self.levels > 1 else words
+
+    def describe_byte(self, offset: int) -> str:
+        """`channel G of texel (3, 4)`."""
+        texel, format_ = self.describe(self.texel_at(offset)), self.format
+        if format_.elements == 1:
+            return texel
+        element = offset % format_.texel_bytes * format_.elements // format_.texel_bytes
+        return f"channel {format_.letters[element]} of {texel}"
+
     def part(self, level: int, layers: range) -> tuple[int, int]:
         """The offset and the size in bytes of some layers of a level."""
         start = self.offset_of(Texel(layer=layers.start, level=level))
@@ -100,6 +116,12 @@ class ImageView:
     def whole(cls, image: Image) -> "ImageView":
         kinds: tuple[ViewKind, ...] = ("1d-array", "2d-array") if image.layers > 1 else ("1d", "2d", "3d")
         return cls(image, kinds[len(image.extent) - 1], image.format, range(image.levels), range(image.layers))
+
+    def is_apart_from(self, other: "ImageView") -> bool:
+        """Whether the two are of one image, and share no texel."""
+        is_sliced = len(self.image.extent) == 3 and self.kind != other.kind
+        has_other_layers = not is_sliced and set(self.layers).isdisjoint(other.layers)
+        return self.image == other.image and (has_other_layers or set(self.levels).isdisjoint(other.levels))
 
     @classmethod
     def of_buffer(cls, format_: TexelFormat, size: int) -> "ImageView":

@@ -34,6 +34,8 @@ from spvdbg.devices.reference.plan import (
     Placement,
     Plan,
     Shape,
+    TexelPlan,
+    geometry_of,
     window_middle,
 )
 from spvdbg.devices.reference.tiers import Runner, kernel_for, optimising_work
@@ -168,7 +170,10 @@ class _Executor(Machine):
         try:
             plan, buffers = self._prepare(launch, options)
             strays = {slot: planes.no_strays() for slot, each in buffers.items() if each.errors}
-            fields = {f"size{view}": size for view, size in enumerate(self._shape(launch).sizes)}
+            shape = self._shape(launch)
+            fields = {f"size{view}": size for view, size in enumerate(shape.sizes)}
+            for view, geometry in enumerate(shape.geometries):
+                fields |= {f"geometry{view}_{at}": each for at, each in enumerate(geometry)}
             views = self._views(launch)
             fields |= {
                 f"base{at}": self._address(each.buffer) for at, each in enumerate(views) if each.set == ADDRESSED
@@ -212,7 +217,8 @@ class _Executor(Machine):
 
     def _shape(self, launch: Launch) -> Shape:
         spans = (self._spans[each.buffer] for each in self._views(launch))
-        return Shape(launch.groups, tuple(stop - start for _, start, stop in spans))
+        geometries = tuple(geometry_of(each.texels) for each in launch.views)
+        return Shape(launch.groups, tuple(stop - start for _, start, stop in spans), geometries)
 
     def _slots(self, launch: Launch) -> tuple[tuple[Placement, ...], dict[int, Span]]:
         if (key := (launch.shader, launch.entry, launch.specialization, self._views(launch))) not in self._layouts:
@@ -235,7 +241,14 @@ class _Executor(Machine):
             shared = [each for each in joined(list(used)) if any(map(each.overlaps, written))]
             covers = [next((each for each in shared if span in used and each.overlaps(span)), span) for span in spans]
         placements = tuple(
-            Placement(view.set, view.binding, covers.index(cover), span.start - cover.start, view.element)
+            Placement(
+                view.set,
+                view.binding,
+                covers.index(cover),
+                span.start - cover.start,
+                view.element,
+                TexelPlan.of(view.texels),
+            )
             for view, span, cover in zip(views, spans, covers, strict=True)
         )
         return placements, {each.slot: covers[each.slot] for each in placements}
@@ -270,6 +283,7 @@ class _Executor(Machine):
             pushed_addresses=tuple((at, views.index(view)) for at, view in pushed if view in views),
             footprints=self._options.footprints,
             has_first_group=any(launch.first_group),
+            samplers=launch.samplers,
         )
         written = {slot for slot, region in kernel_for(plan).buffers.items() if region.written and slot in covers}
         for slot in written:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spvdbg.case.arrays import numpy_dtype
+from spvdbg.case.images.model import ImageView
 from spvdbg.case.steps import Launch
 from spvdbg.devices.outcome import Finding, FindingKind
 from spvdbg.devices.reference.checking import endless
@@ -12,7 +13,7 @@ from spvdbg.devices.reference.checking.undefined import taint
 from spvdbg.devices.reference.codegen.emit import FINISHED
 from spvdbg.devices.reference.codegen.runtime import NOTE
 from spvdbg.devices.reference.dispatch import Dispatch
-from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Site, Trait
+from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Site, Trait, geometry_of
 from spvdbg.spirv.reflect import Triple, unflattened
 
 MOST_FINDINGS = 100
@@ -69,19 +70,37 @@ class Describer:
     def _buffer(self, site: Site) -> str | None:
         return None if site.view is None else self._buffers[site.view]
 
+    def _texels(self, site: Site) -> ImageView | None:
+        views = self._launch.views
+        return views[site.view].texels if site.view is not None and site.view < len(views) else None
+
+    def _part(self, site: Site, index: int) -> str:
+        """An element of an access's variable, in words."""
+        if (texels := self._texels(site)) is None:
+            return f"element {index}"
+        assert site.access and site.view is not None
+        offset = index * numpy_dtype(site.access.dtype).itemsize - self._kernel.plan.views[site.view].offset
+        return texels.image.describe_byte(offset)
+
     def _memory(self, site: Site) -> str:
         label = self._module.label(site.variable or 0)
         if site.slot == PUSH_CONSTANTS:
             return f"the push constants {label}"
         way = "by its address" if site.variable is None else f"%{site.variable}"
-        return f"buffer {self._buffer(site)} ({way})" if self._buffer(site) else label
+        return f"{self._named_buffer(site)} ({way})" if self._buffer(site) else label
+
+    def _named_buffer(self, site: Site) -> str:
+        texels = self._texels(site)
+        return f"{'image' if texels and texels.kind != 'buffer' else 'buffer'} {self._buffer(site)}"
 
     def _name(self, position: int) -> str:
         instruction = self._module.instructions[position]
         name = instruction.literal_at(1) if instruction.opcode == "OpExtInst" else instruction.opcode
         if instruction.result is not None:
             return f"{name} %{instruction.result}"
-        return f"{name} to %{instruction.ids[0]}" if "Store" in name or name == "OpCopyMemory" else name
+        return (
+            f"{name} to %{instruction.ids[0]}" if "Store" in name or name in ("OpCopyMemory", "OpImageWrite") else name
+        )
 
     def _located(self, site: Site, record: Record) -> Finding:
         """All that the kinds have in common."""
@@ -98,12 +117,47 @@ class Describer:
         )
 
     def _out_of_bounds(self, site: Site, record: Record, _: int) -> Finding:
+        if texels := self._texels(site):
+            return self._outside_image(site, record, texels)
         index, length = record["a"], record["b"]
         room = f"has only {length:,} elements" if length else "is too small to hold it"
         message = f"{self._name(site.position)} {site.text} index {index} of {self._memory(site)}, which {room}"
         found = self._located(site, record)
         kind: FindingKind = "robust-overrun" if site.kind == "robust" else "out-of-bounds"
         return replace(found, kind=kind, message=f"{message}, in {self._who(record)}", index=index)
+
+    def _outside_image(self, site: Site, record: Record, view: ImageView) -> Finding:
+        x, y, z = np.array([record["a"], record["a"] >> 32, record["b"]]).astype(np.int32).tolist()
+        level, image_type = record["c"], self._module.pointee(site.variable or 0).image_type
+        assert image_type
+        dimensions, (*extent, planes) = image_type.dimensions, geometry_of(view)[:3]
+        place = f"texel ({', '.join(map(str, (x, y, z)[:dimensions]))})" if dimensions > 1 else f"texel {x}"
+        if 0 <= level < len(view.levels):
+            room = "×".join(str(max(each >> level, 1)) for each in (*extent, planes)[:dimensions]) + " texels"
+        else:
+            room = f"levels 0 to {len(view.levels) - 1}"
+        if image_type.is_arrayed or image_type.dim == "Cube":
+            place, room = f"{place} of layer {(x, y, z)[dimensions]}", f"{room}, in {planes} layers"
+        if level:
+            place += f" at level {level}"
+        message = f"{self._name(site.position)} {site.text} {place} of {self._memory(site)}, which has only {room}"
+        kind: FindingKind = "out-of-bounds"
+        if site.kind == "robust":
+            kind = "discarded-write" if site.text == "writes" and view.kind != "buffer" else "robust-overrun"
+        return replace(self._located(site, record), kind=kind, message=f"{message}, in {self._who(record)}", index=x)
+
+    def _out_of_range(self, site: Site, record: Record, _: int) -> Finding:
+        texels, value = self._texels(site), _shown(record["a"], site.formats[0])
+        assert texels
+        format_ = texels.format
+        kind: FindingKind = "texel-overflow" if format_.is_integer else "clamped-texel"
+        codes = format_.codes(next(each for each in format_.channels if each.bits == record["b"]))
+        held = f"{codes[0]:,} to {codes[-1]:,}" if format_.is_integer else f"{-1 if format_.is_signed else 0} to 1"
+        message = (
+            f"{self._name(site.position)} writes {value} to {self._memory(site)} in {self._who(record)}, "
+            f"and {format_.name} holds only {held}"
+        )
+        return replace(self._located(site, record), kind=kind, message=message, values=(value,))
 
     def _stray(self, site: Site, record: Record, _: int) -> Finding:
         message = (
@@ -125,7 +179,8 @@ class Describer:
             elif earlier.access.traits & Trait.NOT_RELEASED or site.access.traits & Trait.NOT_ACQUIRED:
                 between = "an access that is private, or is not made available or visible, which no barrier orders"
         message = (
-            f"{self._name(site.position)} {site.text} element {index} of {self._memory(site)} in {self._who(record)}, "
+            f"{self._name(site.position)} {site.text} {self._part(site, index)} of {self._memory(site)} "
+            f"in {self._who(record)}, "
             f"and {self._name(earlier.position)} {earlier.text} it in {self._who(other)}, with {between}"
         )
         return replace(
@@ -142,11 +197,12 @@ class Describer:
     def _undefined(self, sink: Site, record: Record, _: int) -> Finding:
         number, invocation, index = taint.parts(record["a"])
         origin = self._kernel.sites[number]
-        reached = f"buffer {self._buffer(sink)} ({self._name(sink.position)})" if sink.access else sink.text
+        reached = f"{self._named_buffer(sink)} ({self._name(sink.position)})" if sink.access else sink.text
         if origin.kind == "unwritten":
             first, index = record | {"invocation": invocation}, _element(origin, index)
             nobody = "the host does not pass" if origin.slot == PUSH_CONSTANTS else "nothing has written"
-            start = f"reads element {index} of {self._memory(origin)}, which {nobody}, in {self._who(first)}, and the"
+            read = f"{self._part(origin, index)} of {self._memory(origin)}"
+            start = f"reads {read}, which {nobody}, in {self._who(first)}, and the"
             found = replace(self._located(origin, first), kind="unwritten-read", index=index)
         else:
             first = self._records.get(number << 32, record)
@@ -210,6 +266,7 @@ class Describer:
 _DESCRIPTIONS = {
     "bounds": Describer._out_of_bounds,
     "robust": Describer._out_of_bounds,
+    "range": Describer._out_of_range,
     "stray": Describer._stray,
     "access": Describer._race,
     "behaviour": Describer._undefined_behaviour,

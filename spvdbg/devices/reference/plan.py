@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import Literal, NamedTuple
 
+from spvdbg.case.images.formats import TexelFormat
+from spvdbg.case.images.model import BoundSampler, ImageView, Sampler, Texel
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
@@ -17,12 +19,37 @@ WINDOW_BITS = 40
 """Each buffer's addresses lie in a window of their own, so one that strays far still tells where it came from."""
 MEANINGFUL_FEATURES = frozenset(
     {"robustBufferAccess", "robustBufferAccess2", "cooperativeMatrixRobustBufferAccess", "maintenance8"}
+    | {"robustImageAccess", "robustImageAccess2"}
 )
 """They define what is otherwise undefined."""
 
 
 def window_middle(number: int) -> int:
     return (2 * number + 3) << WINDOW_BITS - 1
+
+
+class TexelPlan(NamedTuple):
+    """What the code depends on of a view of an image. Its sizes may be left to the launch."""
+
+    format: TexelFormat
+    swizzle: str
+    levels: int
+
+    @classmethod
+    def of(cls, view: ImageView | None) -> "TexelPlan | None":
+        return cls(view.format, view.swizzle, len(view.levels)) if view else None
+
+
+def geometry_of(view: ImageView | None) -> tuple[int, ...]:
+    """Its width, its height and its depth or layers. Then, for each of its levels, the number of the first texel."""
+    if view is None:
+        return ()
+    image = view.image
+    width, height, depth = image.extent_at(view.levels.start)
+    # Where slices stand in for layers, they lie just as layers do.
+    first = Texel(z=view.layers.start) if len(image.extent) == 3 else Texel(layer=view.layers.start)
+    starts = (image.offset_of(first._replace(level=each)) // view.format.texel_bytes for each in view.levels)
+    return width, height, depth if view.kind == "3d" else len(view.layers), *starts
 
 
 class Placement(NamedTuple):
@@ -34,12 +61,15 @@ class Placement(NamedTuple):
     offset: int = 0
     """Bytes from the start of the slot."""
     element: int = 0
+    texels: TexelPlan | None = None
 
 
 class Shape(NamedTuple):
     groups: Triple
     sizes: tuple[int, ...]
     """The bytes of each view."""
+    geometries: tuple[tuple[int, ...], ...] = ()
+    """Of each view, as `geometry_of` gives them."""
 
 
 class ErrorPlan(NamedTuple):
@@ -94,10 +124,19 @@ class Plan(NamedTuple):
     footprints: bool = False
     has_first_group: bool = False
     """Whether WorkgroupId counts from another than 0."""
+    samplers: tuple[BoundSampler, ...] = ()
+
+    def samplers_of(self, variable: int) -> list[Sampler]:
+        """One, or those of an array of descriptors in order."""
+        found = (each for each in self.samplers if (each.set, each.binding) == self._place_of(variable))
+        return [each.sampler for each in sorted(found, key=lambda each: each.element)]
+
+    def _place_of(self, variable: int) -> tuple[int, ...]:
+        return tuple(self.module.decoration_number(variable, each) or 0 for each in ("DescriptorSet", "Binding"))
 
     def views_of(self, variable: int) -> list[int]:
         """The indices of a buffer variable's views: one, or those of an array of descriptors in order."""
-        wanted = tuple(self.module.decoration_number(variable, each) or 0 for each in ("DescriptorSet", "Binding"))
+        wanted = self._place_of(variable)
         found = (index for index, view in enumerate(self.views) if view[:2] == wanted)
         return sorted(found, key=lambda index: self.views[index].element)
 
@@ -172,7 +211,18 @@ class Wait(NamedTuple):
 
 
 SiteKind = Literal[
-    "bounds", "robust", "stray", "access", "unwritten", "undefined", "behaviour", "sink", "passing", "barrier", "loop"
+    "bounds",
+    "robust",
+    "range",
+    "stray",
+    "access",
+    "unwritten",
+    "undefined",
+    "behaviour",
+    "sink",
+    "passing",
+    "barrier",
+    "loop",
 ]
 
 

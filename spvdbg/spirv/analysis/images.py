@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 
 SIZE_QUERIES = frozenset({"OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels", "OpImageQuerySamples"})
@@ -9,6 +10,24 @@ _PASSING_ON = ACCESS_CHAINS | {
     *("OpLoad", "OpCopyObject", "OpSelect", "OpPhi", "OpCompositeExtract"),
     *("OpSampledImage", "OpImage", "OpImageTexelPointer"),
 }
+# How many ids each optional operand has, if not one.
+_OPERAND_IDS = {"Grad": 2} | dict.fromkeys(
+    ("None", "NonPrivateTexel", "VolatileTexel", "SignExtend", "ZeroExtend", "Nontemporal"), 0
+)
+
+
+def image_operands(instruction: Instruction) -> dict[str, tuple[int, ...]]:
+    """The optional ones, each with its ids."""
+    at = next((at for at, each in enumerate(instruction.operands) if isinstance(each, str)), None)
+    found: dict[str, tuple[int, ...]] = {}
+    if at is None:
+        return found
+    ids = instruction.ids[at:]
+    for name in instruction.literal_at(at).split("|"):
+        count = _OPERAND_IDS.get(name.removesuffix("KHR"), 1)
+        found[name], ids = ids[:count], ids[count:]
+    found.pop("None", None)
+    return found
 
 
 @lru_cache(maxsize=4096)
@@ -19,6 +38,8 @@ def image_users(module: Module, variable: int) -> tuple[int, ...]:
         reached = []
         for position in module.uses[value]:
             user = module.instructions[position]
+            if user.opcode == "OpImageTexelPointer":
+                found.add(position)
             if user.opcode in _PASSING_ON:
                 reached.append(user.result or 0)
             elif user.opcode == "OpFunctionCall":

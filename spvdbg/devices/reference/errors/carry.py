@@ -158,6 +158,10 @@ class _Carrier:
                 return self._integers.join(node, [(each, self._error(each)) for each in operands])
             case "field":
                 return self._integers.field(node, first, self._error(first), int(mark.variant))
+            case "bit_field":
+                return self._integers.bit_field(first, *map(int, mark.variant.split()))
+            case "bit_fields":
+                return self._integers.bit_fields(operands, list(map(int, mark.variant.split())))
             case "relax" if node.is_float:
                 return self._floats.relax(first)
             case "relax":

@@ -102,6 +102,8 @@ class FloatRules:
             "inherit": self._inherit,
             "atan2": self._atan2,
             "loosen": self._loosen,
+            "approximate": self._approximate,
+            "interpolate": self._interpolate,
             **dict.fromkeys(_MOVES, self._function),
         }
         """Each takes the mark, its node and the operands."""
@@ -322,6 +324,16 @@ class FloatRules:
     def _loosen(self, mark: Mark, result: Node, x: Node) -> Error:
         return self._origins.total(self._error_of(x), self._own(magnitude(x) * (float(mark.variant) * ULP[x.bits])))
 
+    def _approximate(self, mark: Mark, result: Node, x: Node, bound: Node) -> Error:
+        likely, origin = as_double(bound), self._origins.of(Cause.ROUNDING)
+        own = Error(squared(likely) if x.is_float else likely, likely * float(mark.variant), origin, origin.like(0))
+        return self._origins.total(self._error_of(x), own)
+
+    def _interpolate(self, mark: Mark, result: Node, x: Node, coordinate: Node, slope: Node) -> Error:
+        """The slope holds only within half a texel."""
+        moved = self._moved(coordinate, lambda error: (error <= 0.5).choose(error * as_double(slope), OPEN))
+        return self._origins.total(self._error_of(x), moved)
+
     def exchange(self, result: Node, own: Node) -> None:
         """A device's value takes the place of the executor's own, whose terms or factors it still stands for."""
         own = own.original
@@ -354,6 +366,9 @@ class FloatRules:
             if mark.variant == "nearest":
                 low, high = (value - figure - 0.5).apply("float.ceil"), (value + figure + 0.5).apply("float.floor")
                 own = value.apply("float.roundeven")
+            elif mark.variant == "either":  # neighbour
+                low, high = (value - figure).apply("float.floor"), (value + figure).apply("float.ceil")
+                own = value.apply("float.roundeven")
             else:
                 low, own, high = (e.apply(f"float.{mark.variant}") for e in (value - figure, value, value + figure))
             return is_finite(x).choose(opened(greater(high - own, own - low)), figure)
@@ -362,6 +377,8 @@ class FloatRules:
         origin = self._origins.moved_here(error.origin)
         if mark.variant == "nearest":
             origin = is_some(error.worst).choose(origin, self._origins.of(Cause.TIE))
+        elif mark.variant == "either":
+            origin = is_some(error.worst).choose(origin, self._origins.of(Cause.ROUNDING))
         jumps = jumps._replace(origin=is_some(jumps.worst).choose(origin, 0))
         return from_jumps(jumps) if result.is_float else jumps
 

@@ -7,7 +7,7 @@ from spvdbg.devices.reference.ir import Builder, Node
 from spvdbg.devices.reference.plan import ErrorPlan, Region
 
 Carrier = Node | Region
-_PASSING_MARKS = ("same", "join", "field", "exchange")
+_PASSING_MARKS = ("same", "join", "field", "bit_field", "bit_fields", "exchange", "exact")
 
 
 def sources_of(node: Node) -> tuple[Carrier, ...]:
@@ -15,7 +15,7 @@ def sources_of(node: Node) -> tuple[Carrier, ...]:
     if node.op == "read":
         return node.detail.region, *node.args
     if node.op == "mark":
-        return () if node.detail.name == "exchange" else node.args[1:]
+        return () if node.detail.name in ("exchange", "exact") else node.args[1:]
     return node.args
 
 

@@ -4,7 +4,7 @@ An integer that holds a float's bits has that float's error in steps, so code th
 shifting needs no rule of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from spvdbg.devices.reference.errors.error import (
     OPEN,
@@ -233,6 +233,24 @@ class IntegerRules:
 
         likely, worst = fields([each.likely for each in errors]), fields([each.worst for each in errors])
         return Error(likely, worst, found.origin, highest([plain, *(each.format for each in errors)]))
+
+    def bit_fields(self, parts: Sequence[Node], widths: Sequence[int]) -> Error:
+        """The channels of a packed texel keep their errors in the same fields too."""
+        errors = [self._error_of(each) for each in parts]
+
+        def fields(figures: Sequence[Node]) -> Node:
+            packed, start = parts[0].builder.zero, 0
+            for figure, width in zip(figures, widths, strict=True):
+                packed |= as_bits(figure, "i32").apply("llvm.umin", (1 << width) - 1) << start
+                start += width
+            return from_bits(packed)
+
+        likely, worst = fields([each.likely for each in errors]), fields([each.worst for each in errors])
+        return self._origins.total(*errors)._replace(likely=likely, worst=worst)
+
+    def bit_field(self, whole: Node, start: int, width: int) -> Error:
+        found = self._error_of(whole).mapped(lambda each: _unsigned(as_bits(each, "i32") >> start & (1 << width) - 1))
+        return found._replace(format=whole.builder.zero)
 
     def field(self, part: Node, whole: Node, error: Error, start: int) -> Error:
         """One of the packed values. Or else a piece of a wider one, which carries reach."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from spvdbg.case.images.model import Sampler
 from spvdbg.devices.reference.ir import FLOATS, Block, Loop, Node, Unsupported
 from spvdbg.devices.reference.lanes import LaneBuilder
 from spvdbg.devices.reference.lowering.floats import Floats
@@ -41,10 +42,20 @@ class Pointer(NamedTuple):
     view: int | None = None
     offset: int = 0
     subscripts: tuple[Subscript, ...] = ()
+    reaches_texel: Node | None = None
+    """For a pointer into an image, whose bounds have been checked already: whether it is within them."""
 
 
 Choices = tuple[Pointer, ...]
 """Where a pointer may lead. There is more than one only if that is decided at run time."""
+
+
+class Descriptor(NamedTuple):
+    """An image, a sampler, or the two combined."""
+
+    variable: int
+    view: int | None
+    sampler: Sampler | None
 
 
 class Argument(NamedTuple):
@@ -69,6 +80,7 @@ class Context:
         self.regions: dict[object, Region] = {}
         self.values: dict[int, Value] = {}
         self.pointers: dict[int, Choices] = {}
+        self.descriptors: list[Descriptor] = []
         self.roots: dict[Node, Pointer] = {}
         """For an address, the start of what it is known to lead into."""
         self.decoded: Choices = ()
@@ -162,7 +174,7 @@ class Context:
         return min(self.interface.invocations, self.interface.invocations if is_workgroups else self.plan.subgroup_size)
 
     def scalar_type(self, type_: Type) -> str:
-        if type_.kind in ("pointer", "address"):
+        if type_.kind in ("pointer", "address", "image", "sampler"):
             return "i64"
         if type_.tile:
             return "i32"
@@ -186,6 +198,8 @@ class Context:
                 found += self.scalar_types(part)
                 _check_count(len(found), type_)
             return found
+        if type_.kind == "sampled-image":
+            return ["i64", "i64"]
         if type_.kind in SEQUENCES:
             element, length = self.scalar_types(type_.element), self.length(type_)
             _check_count(max(len(element), 1) * length, type_)

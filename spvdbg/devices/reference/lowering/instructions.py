@@ -18,6 +18,7 @@ from spvdbg.devices.reference.lowering import (
 )
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.encoded import decoded
+from spvdbg.devices.reference.lowering.images import instructions as images
 from spvdbg.devices.reference.lowering.tiles import Tile, holds_tiles
 from spvdbg.devices.reference.lowering.undefined_behaviour import Rule, rules_for
 from spvdbg.devices.reference.lowering.variables import lower_variable
@@ -34,6 +35,8 @@ def lower_instruction(c: Context) -> None:
         value = fused
     elif opcode in opcodes.COMPONENTWISE:
         value = _componentwise(c, opcodes.COMPONENTWISE[opcode], [c.value(id_) for id_ in c.instruction.ids])
+    elif opcode in images.ON_DESCRIPTORS and images.is_on_descriptors(c):
+        value = images.ON_DESCRIPTORS[opcode](c)
     elif opcode in _WHOLE:
         value = _WHOLE[opcode](c)
     else:
@@ -149,6 +152,7 @@ _WHOLE: dict[str, Callable[[Context], Value | None]] = {
     **memory.INSTRUCTIONS,
     **cooperative.INSTRUCTIONS,
     **tensors.INSTRUCTIONS,
+    **images.INSTRUCTIONS,
     "OpVariable": lower_variable,
     **synchronisation.INSTRUCTIONS,
     **subgroups.INSTRUCTIONS,

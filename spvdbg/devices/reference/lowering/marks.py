@@ -56,6 +56,14 @@ class Marks:
         """The checks report any that matters to a whole launch. A replay sees the discarded ones too."""
         return self.mark("undefined", result, result, when) if self.exchanged and not when.is_always(0) else result
 
+    def exact(self, x: Node) -> Node:
+        """A value of the executor's own, whose operands' errors are accounted for elsewhere."""
+        return self.mark("exact", x, x)
+
+    def approximate(self, x: Node, likely: Node, worst_factor: float = 1) -> Node:
+        """A value that may be off by so much more, and at worst by a multiple of that."""
+        return self.mark("approximate", x, x, self.exact(likely), variant=str(worst_factor))
+
     def loosened(self, x: Node) -> Node:
         """A result whose FPMaxErrorDecorationINTEL allows it so many ULP more. Translated TIR has those."""
         result = self._module.instructions[self._position()].result or 0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from spvdbg.devices.reference.ir import Node, Unsupported
@@ -14,10 +14,10 @@ from spvdbg.devices.reference.lowering.tiles import Tile
 from spvdbg.devices.reference.plan import PUSH_CONSTANTS, Access, Region, Site, SiteKind, Trait
 from spvdbg.spirv.analysis.flow import flow_of
 from spvdbg.spirv.analysis.pointers import is_access
-from spvdbg.spirv.synchronisation import Scope, Semantics, synchronisations
+from spvdbg.spirv.module import Module
+from spvdbg.spirv.synchronisation import Scope, Semantics, synchronisations, written_storage
 from spvdbg.spirv.types import Type
 
-STORAGE_BITS = {"buffer": Semantics.UniformMemory, "shared": Semantics.WorkgroupMemory}
 MOST_BLOCK_BYTES = 1 << 40
 
 
@@ -73,6 +73,8 @@ def _locate(c: Context, pointer: Pointer, verb: str, in_bounds: Node) -> Checked
     """Checks each index against its own array, and the whole access against its buffer."""
     region, builder = pointer.region, c.builder
     index, stride = _flat_index(c, pointer)
+    if pointer.reaches_texel:
+        return CheckedPointer(pointer, index, stride, in_bounds & pointer.reaches_texel)
     end = pointer.offset + layout_of(c, region).size(pointer.type)
     if max(end, stride) > MOST_BLOCK_BYTES:
         raise ValueError("its address is beyond any buffer")
@@ -104,7 +106,16 @@ def _robustness(c: Context) -> frozenset[str]:
     return c.plan.features if is_covered else frozenset()
 
 
-def _traits(c: Context, region: Region, atomic: bool, writes: bool) -> Trait:
+@lru_cache(maxsize=1024)
+def storage_bits(module: Module) -> dict[str, int]:
+    """The memory semantics that name each kind of region.
+
+    An image's region is a buffer too. In a shader that writes both, either bit counts for both.
+    """
+    return {"buffer": written_storage(module) or Semantics.UniformMemory, "shared": Semantics.WorkgroupMemory}
+
+
+def traits_of(c: Context, region: Region, atomic: bool, writes: bool) -> Trait:
     """After the Vulkan specification's appendix on the memory model."""
     if atomic:
         scope = c.module.constant(c.instruction.id_at(1))
@@ -113,26 +124,24 @@ def _traits(c: Context, region: Region, atomic: bool, writes: bool) -> Trait:
         return Trait.WORKGROUP_SCOPE if (scope, region.kind) == (Scope.Workgroup, "buffer") else Trait.NONE
     if "VulkanMemoryModel" not in c.module.capabilities or region.kind not in ("buffer", "shared"):
         return Trait.NONE
-    masks = "|".join(each for each in c.instruction.operands if isinstance(each, str))
+    masks = "|".join(each for each in c.instruction.operands if isinstance(each, str)).replace("Texel", "Pointer")
     if "NonPrivatePointer" not in masks:
         return Trait.NOT_RELEASED | Trait.NOT_ACQUIRED
     own, wanted = (
         ("MakePointerAvailable", Semantics.MakeAvailable) if writes else ("MakePointerVisible", Semantics.MakeVisible)
     )
-    both = wanted | STORAGE_BITS[region.kind]
-    if own in masks or any(
-        (it.value or 0) & both == both for each in synchronisations(c.module) for it in each.semantics
-    ):
+    given = (it.value or 0 for each in synchronisations(c.module) for it in each.semantics)
+    if own in masks or any(each & wanted and each & storage_bits(c.module)[region.kind] for each in given):
         return Trait.NONE
     return Trait.NOT_RELEASED if writes else Trait.NOT_ACQUIRED
 
 
 def _accesses(c: Context, location: CheckedPointer, atomic: bool, writes: bool) -> list[tuple[Access, Type]]:
     """One for each scalar, with the scalar's type."""
-    region, variable, type_, _, view, start, _ = location.pointer
+    region, variable, type_, _, view, start, *_ = location.pointer
     c.scalar_types(type_)  # refuses too many
     volatile = region.volatile or "Volatile" in str(c.instruction.operands)
-    found, traits = [], _traits(c, region, atomic, writes)
+    found, traits = [], traits_of(c, region, atomic, writes)
     start += 0 if view is None else c.plan.views[view].offset
     for offset, scalar in layout_of(c, region).scalars(type_, start):
         region.granule = math.gcd(region.granule, location.stride, offset, scalar.component.packed_bytes)

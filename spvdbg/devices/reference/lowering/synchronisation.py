@@ -6,7 +6,7 @@ from functools import lru_cache
 from spvdbg.devices.reference.ir import Builder
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.glsl import greatest, least
-from spvdbg.devices.reference.lowering.memory import STORAGE_BITS, load, locate_operand, store
+from spvdbg.devices.reference.lowering.memory import load, locate_operand, storage_bits, store
 from spvdbg.devices.reference.lowering.opcodes import Row, binary
 from spvdbg.devices.reference.lowering.pointers import choices_of
 from spvdbg.devices.reference.plan import Site, Wait
@@ -21,20 +21,20 @@ _WIDER_THAN_SUBGROUP = (*_WIDE, Scope.Workgroup)
 _TERMS_OF_AN_ATOMIC_SUM = 1024  # Nothing counts them. It matters where one term is far larger than all before it.
 
 
-def _kinds(semantics: int) -> frozenset[str]:
-    return frozenset(kind for kind, bit in STORAGE_BITS.items() if semantics & bit)
+def _kinds(module: Module, semantics: int) -> frozenset[str]:
+    return frozenset(kind for kind, bit in storage_bits(module).items() if semantics & bit)
 
 
-def _ordered(memory_scope: int, semantics: int) -> frozenset[tuple[str, str]]:
+def _ordered(module: Module, memory_scope: int, semantics: int) -> frozenset[tuple[str, str]]:
     """Each kind of memory that a barrier orders, with each scope that it does so within."""
     scopes = [] if memory_scope == Scope.Invocation else ["subgroup"]
     if memory_scope in _WIDER_THAN_SUBGROUP:
         scopes.append("workgroup")
-    return frozenset((kind, scope) for kind in _kinds(semantics) for scope in scopes)
+    return frozenset((kind, scope) for kind in _kinds(module, semantics) for scope in scopes)
 
 
 def _memory_barrier(c: Context) -> None:
-    c.builder.effect("fence", "void", detail=_ordered(*map(c.number, c.instruction.ids)))
+    c.builder.effect("fence", "void", detail=_ordered(c.module, *map(c.number, c.instruction.ids)))
 
 
 def _control_barrier(c: Context) -> None:
@@ -42,7 +42,7 @@ def _control_barrier(c: Context) -> None:
     if scope not in (Scope.Workgroup, Scope.Subgroup):
         raise ValueError("its execution scope is neither Workgroup nor Subgroup")
     site = c.sites.add(Site("barrier", c.position))
-    c.builder.effect("fence", "void", detail=_ordered(memory_scope, semantics))
+    c.builder.effect("fence", "void", detail=_ordered(c.module, memory_scope, semantics))
     if Scope.Subgroup in (scope, memory_scope):
         c.builder.effect("wait", "void", detail=Wait("subgroup", site=site))
     if scope == Scope.Workgroup:
@@ -79,7 +79,7 @@ def _fenced(module: Module, order: int, scopes: tuple[int, ...], after: int | No
         if after is None or (not each.storage and flow_of(module).may_follow(after, each.position))
         for semantics in each.semantics
         if (semantics.value or 0) & order
-        for kind in _kinds(semantics.value or 0)
+        for kind in _kinds(module, semantics.value or 0)
         # Nearly every shader has one for shared memory, which is not there for the sake of an atomic.
         if (kind, each.instruction.opcode) != ("shared", "OpControlBarrier")
     )
@@ -93,7 +93,7 @@ def _acquire(c: Context) -> None:
     is_in_buffer = choices_of(c, c.instruction.id_at(0))[0].region.kind == "buffer"
     for scopes in (_WIDER_THAN_SUBGROUP, _WIDE) if is_in_buffer else (_WIDER_THAN_SUBGROUP,):
         acquired = _fenced(c.module, _ACQUIRING, scopes, c.position) | _kinds(
-            semantics if semantics & _ACQUIRING else 0
+            c.module, semantics if semantics & _ACQUIRING else 0
         )
         for kind in sorted(acquired & _fenced(c.module, _RELEASING, scopes)) if own_scope in scopes else ():
             c.builder.effect("acquire", "void", detail=(kind, scopes is _WIDE))

@@ -1,0 +1,1 @@
+"""Image instructions, as reads and writes of buffers. So every check on those holds for texels too."""
