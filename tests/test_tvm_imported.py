@@ -1,4 +1,4 @@
-"""A model that comes from ONNX: its layers' names, and its rounding in float16."""
+"""A model that comes from ONNX: its layers' names, and the precision that passes give up."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,16 @@ from spvdbg.tvm.testing import decorator
 from tests.test_tvm_decorator import failure_of, in_an_empty_folder  # noqa: F401
 from tests.tvm_support import onnx_model
 from tests.tvm_support.lowering import history_of
-from tests.tvm_support.onnx_model import LAYERS, in_float16, in_onnx, on_vulkan, wrong_in_layer
+from tests.tvm_support.onnx_model import (
+    INPUT,
+    LAYERS,
+    in_float16,
+    in_onnx,
+    on_vulkan,
+    quantising,
+    with_any_rows,
+    wrong_in_layer,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -70,6 +79,7 @@ def test_a_fault_of_the_graph_lies_in_the_first_layer_whose_values_change():
     assert (diagnosis["verdict"], diagnosis["source"]["pass"]) == ("wrong-codegen", "Peephole")
     assert (diagnosis["launch"], diagnosis["place"]["launch"]) == (None, None)
     assert diagnosis["place"]["layer"] == "encoder.layer.1.dense"
+    assert "R.abs(" in diagnosis["source"]["statement"]  # and not the harmless rewrite in layer 0
     assert "in call 0 (main), encoder.layer.1.dense, on" in note
 
 
@@ -87,6 +97,46 @@ def test_rounding_on_purpose_is_permitted_with_where_it_grows_and_a_tolerance(mo
     matches_onnx(source, in_float16(), **tolerance)
     with pytest.raises(AssertionError):
         matches_onnx(source, in_float16(), atol=tolerance["atol"] / 10)
+
+
+def test_so_is_the_rounding_of_an_input_that_the_pass_narrows():
+    _, diagnosis = failure_of(lambda: matches_onnx(onnx_model.model(), in_float16("x"), x=INPUT.astype(np.float16)))
+    assert (diagnosis["verdict"], diagnosis["coverage"]["unchecked"]) == ("permitted-difference", 0)
+
+
+def test_so_is_fast_math():
+    source, fast = onnx_model.model(activation="Tanh"), relax.transform.FastMathTransform()
+    _, diagnosis = failure_of(lambda: matches_onnx(source, fast, rtol=1e-7, atol=1e-7))
+    assert diagnosis["verdict"] == "permitted-difference" and "FastMathTransform" in diagnosis["summary"]
+    errors = [each["error"] for each in diagnosis["intermediates"]]
+    assert errors[0] == 0 < errors[1] < 1e-6  # The first tanh ends the second of them.
+    matches_onnx(source, fast, **diagnosis["safe_tolerance"])
+
+
+@pytest.mark.parametrize("part", ["weights", "activations"])
+def test_so_is_quantisation(part):
+    note, diagnosis = failure_of(matches_onnx, onnx_model.model(), quantising(part, coarse_layer=1))
+    assert diagnosis["verdict"] == "permitted-difference" and f"Quantize{part.title()}" in diagnosis["summary"]
+    assert "the error grows most in encoder.layer.1.dense:" in note
+    matches_onnx(onnx_model.model(), quantising(part), **diagnosis["safe_tolerance"])
+
+
+def test_quantisation_does_not_excuse_a_later_pass():
+    _, diagnosis = failure_of(matches_onnx, onnx_model.model(), quantising("activations"), wrong_in_layer(2))
+    assert (diagnosis["verdict"], diagnosis["source"]["pass"]) == ("wrong-codegen", "Peephole")
+    assert diagnosis["place"]["layer"] == "encoder.layer.2.dense"
+
+
+def test_a_model_of_dynamic_shape_is_checked_whole(monkeypatch):
+    monkeypatch.setattr(decorator, "listeners", [(diagnoses := []).append])
+    # Lavapipe 22.3 gets the comparisons of its 64-bit sizes wrong.
+    spvdbg.debug(check=True, device="reference")(matches_onnx)(with_any_rows(onnx_model.model()))
+    assert [(each.verdict, each.coverage.unchecked) for each in diagnoses] == [("pass", 0)]
+
+
+def test_a_fault_in_it_is_placed():
+    _, diagnosis = failure_of(matches_onnx, with_any_rows(onnx_model.model()), wrong_in_layer(1), device="reference")
+    assert (diagnosis["source"]["pass"], diagnosis["place"]["layer"]) == ("Peephole", "encoder.layer.1.dense")
 
 
 def test_rounding_does_not_excuse_another_model():

@@ -6,10 +6,11 @@ import os
 import runpy
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import tvm
 from tvm import relax, s_tir, te
@@ -26,6 +27,7 @@ from spvdbg.diagnose.examine.stages.search import first_wrong_stage
 from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm.reproducing.draft import ScriptDraft
+from spvdbg.tvm.reproducing.in_turns import in_turns
 from spvdbg.tvm.reproducing.races import race_reproducer
 from spvdbg.tvm.reproducing.runner import ScriptRunner
 from spvdbg.tvm.reproducing.shrinking import shrink
@@ -152,6 +154,19 @@ def test_check_outlives_a_crash_of_the_compiler(tmp_path):
     assert "shrinking" not in done.stderr  # Progress is for terminals.
 
 
+def test_the_script_ends_when_check_is_killed():
+    Path("script.py").write_text("import os, time\nprint(os.getpid(), flush=True)\ntime.sleep(600)")
+    with subprocess.Popen([sys.executable, "-m", "spvdbg", "check", "script.py"], stdout=subprocess.PIPE) as check:
+        script = psutil.Process(int(check.stdout.readline()))
+        assert script.pid != check.pid
+        check.kill()
+        try:
+            check.communicate(timeout=60)  # The pipe ends with the last process that has it.
+        except subprocess.TimeoutExpired:
+            script.kill()
+            raise
+
+
 def test_a_function_of_dynamic_shape_shrinks_to_the_statement_that_matters():
     a = te.placeholder((tvm.tirx.Var("rows", "int64"), 8), name="a")
     b = te.compute(a.shape, lambda i, j: te.exp(a[i, j]) + 1, name="b")
@@ -194,6 +209,19 @@ def test_a_wrong_pass_of_a_graph_is_cut_down_to_the_bindings_that_matter(referen
     run_script(text.replace("tvm.relax.transform.AdjustMatmulOrder()(module)", "module"))
 
 
+def test_bound_weights_are_written_out(reference):
+    def body(heads):
+        swapped = relax.op.permute_dims(relax.op.matmul(heads, relax.const(random(3, 3))), [1, 0, 2])
+        return relax.op.add(relax.op.matmul(swapped, relax.const(random(3, 2))), relax.const(random(2)))
+
+    history = model_history(body, random(3, 3, 3), first=[relax.transform.AdjustMatmulOrder()])
+    source = Source("pass", "AdjustMatmulOrder", "main")
+    text = reproduced(history, source, [random(3, 3, 3)], random(3, 3, 2), reference)
+    assert_is_for_a_maintainer(text)
+    assert "R.const(" in text and "R.add" not in text
+    run_script(text.replace("tvm.relax.transform.AdjustMatmulOrder()(module)", "module"))
+
+
 def test_a_race_shows_in_two_orders_of_the_threads(reference):
     @T.prim_func(s_tir=True)
     def shifted(other: T.Buffer((8,), "float32"), x: T.Buffer((9,), "float32")):
@@ -206,7 +234,48 @@ def test_a_race_shows_in_two_orders_of_the_threads(reference):
     with closing(ScriptRunner()) as runner:
         text = race_reproducer(history, stages, buffers | {"out": Buffer.of(random(9))}, runner, reference, Deadline())
     assert_is_for_a_maintainer(text)
-    assert "other" not in text
+    assert "other" not in text.partition("import")[2]
+
+
+def scanning(waits):
+    """Each thread adds an earlier thread's sum to its own, which that thread may be changing, unless it waits."""
+
+    @T.prim_func(s_tir=True)
+    def scan(x: T.Buffer((2, 8), "float32"), out: T.Buffer((2, 8), "float32")):
+        for row in T.thread_binding(2, thread="blockIdx.x"):
+            with T.sblock():
+                own = T.sblock_alloc_buffer((1,), "float32", scope="local")
+                sums = T.sblock_alloc_buffer((8,), "float32", scope="shared")
+                for y in T.thread_binding(2, thread="threadIdx.y"):
+                    for lane in T.thread_binding(4, thread="threadIdx.x"):
+                        at: T.let[T.int32] = y * 4 + lane
+                        sums[at] = x[row, at]
+                        for step in T.unroll(3):
+                            if not waits:
+                                sums[at] += T.if_then_else(at >= 1 << step, sums[at - (1 << step)], T.float32(0))
+                            elif at >= 1 << step:
+                                own[0] = sums[at - (1 << step)]
+                                sums[at] += own[0]
+                        out[row, at] = sums[at]
+
+    return scan
+
+
+def test_threads_that_share_memory_give_the_same_in_either_order_unless_they_race():
+    serial = in_turns(ScriptDraft.of(tvm.IRModule({"scan": scanning(waits=True)}), "scan"))
+    compiled, x = tvm.compile(serial.parsed(), "llvm"), random(2, 8)
+    for backwards in 0, 1:
+        compiled["scan"](tvm.runtime.tensor(x), out := tvm.runtime.tensor(np.zeros_like(x)), backwards)
+        np.testing.assert_allclose(out.numpy(), x.cumsum(1), atol=1e-5)
+
+
+def test_a_race_in_shared_memory_shows_too(reference):
+    history = history_of(scanning(waits=False))
+    stages, buffers = saved(history, "scan", [random(2, 8)], random(2, 8))
+    with closing(ScriptRunner()) as runner:
+        text = race_reproducer(history, stages, buffers, runner, reference, Deadline())
+    assert_is_for_a_maintainer(text)
+    assert "sums[" in text
 
 
 def two_steps():
@@ -250,7 +319,8 @@ def test_so_is_one_that_a_rule_of_dlight_makes(reference):
     assert source.pass_name == "ApplyDefaultSchedule" and source.primitive.startswith("sch.unsafe_set_dtype(")
 
 
-def test_the_record_of_a_database_is_named(reference):
+@pytest.mark.parametrize("is_current", [True, False], ids=["with-database", "work-dir"])
+def test_the_record_of_a_database_is_named(is_current, reference):
     def body(x):
         function = relax.BlockBuilder.current().add_func(two_steps().without_attr("global_symbol"), "steps")
         return relax.call_tir(function, [x], x.ty)
@@ -260,8 +330,10 @@ def test_the_record_of_a_database_is_named(reference):
     workload = database.commit_workload(tvm.IRModule({"main": two_steps()}))
     for trace, seconds in (s_tir.Schedule(two_steps()).trace, 2.0), (truncating(two_steps()).trace, 0.5):
         database.commit_tuning_record(meta_schedule.database.TuningRecord(trace, workload, [seconds], target))
-    with target, database:
-        history = history_of(relax.transform.MetaScheduleApplyDatabase()(module))
+    with target:
+        applying = relax.transform.MetaScheduleApplyDatabase(work_dir=None if is_current else ".")
+    with database if is_current else nullcontext():
+        history = history_of(applying(module))
     source = source_in(history, "steps", reference)
     assert source.primitive.startswith("sch.unsafe_set_dtype(")
     assert source.record == "the record on line 2 of database_tuning_record.json, timed at 0.5 s"

@@ -19,7 +19,7 @@ _FLOAT_POISON = {"float16": 0x7EA5, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):
+    if name.startswith(("bfloat", "float8", "float6_", "float4_")):
         import ml_dtypes  # noqa: F401 (teaches NumPy the name; slow to import, and seldom needed)
     return np.dtype(name)
 

@@ -1,24 +1,25 @@
 """`spvdbg check`"""
 
 import argparse
-import json
 import os
-import runpy
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 
 from spvdbg.cli import common
 from spvdbg.errors import SpvdbgError
 from spvdbg.output import handling_signals
+from spvdbg.tvm import launcher
 
-_IS_INNER = "SPVDBG_CHECK_IS_INNER"
-_START = "import json, sys; sys.path[:] = json.loads(sys.argv.pop(1)); import spvdbg.__main__"
+_OUTER_PID = "SPVDBG_CHECK_OUTER_PID"
 _SIGNALLED = 128
+_WATCH_SECONDS = 0.5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +41,22 @@ def execute(arguments: argparse.Namespace) -> int:
     folder = (arguments.out or common.default_folder(arguments.script)).absolute()
     # A program that calls this, and may have set TVM up, wants its own process used.
     is_the_command = sys.argv[1:2] == ["check"] and "tvm" not in sys.modules
-    if is_the_command and not os.environ.pop(_IS_INNER, None):
+    if outer := os.environ.pop(_OUTER_PID, None):
+        threading.Thread(target=_end_with, args=(int(outer),), daemon=True).start()
+    elif is_the_command:
         return _outliving_a_crash(folder)
     return _check(arguments, folder)
+
+
+def _end_with(pid: int) -> None:
+    """A process that is killed can't pass that on. A pipe would tell too, but the standard ones are the script's."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        outer = psutil.Process(pid)
+        while outer.is_running() and outer.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
+    os._exit(1)
 
 
 def _outliving_a_crash(folder: Path) -> int:
@@ -64,8 +78,8 @@ def _outliving_a_crash(folder: Path) -> int:
 
 
 def _run_again() -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-c", _START, json.dumps(sys.path), *sys.argv[1:]]
-    process = subprocess.Popen(command, env=os.environ | {_IS_INNER: "1"}, close_fds=False)
+    command = launcher.command("spvdbg.cli.main:main", *sys.argv[1:])
+    process = subprocess.Popen(command, env=os.environ | {_OUTER_PID: str(os.getpid())}, close_fds=False)
 
     def pass_on(number: int, _: object) -> None:
         """A terminal gives Ctrl-C to both processes, and a second one would cut the answer short."""
@@ -110,7 +124,7 @@ def _run_as_main(script: Path, words: list[str]) -> None:
     argv, path = sys.argv, list(sys.path)
     sys.argv, sys.path[:] = [str(script), *words], [str(script.parent), *path]
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        launcher.run_as_main(str(script), {})
     except SystemExit as ending:
         if ending.code:
             raise AssertionError(f"it exited with {ending.code!r}") from None

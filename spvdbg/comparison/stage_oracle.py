@@ -63,7 +63,9 @@ class Standard:
         if grade <= Grade.PERMITTED:
             return None
         if self._program.rounds_by_hand:
-            raise CannotRun("it with the error of rounding to its type of float8")
+            raise CannotRun("it with the error of rounding to its narrow type of float")
+        if self._program.has_packed_access and not self._stage.packs_upwards and self._fits_packed_upwards(values):
+            raise CannotRun("it with its elements in the other order within each byte, which would explain the result")
         if grade is Grade.DOUBTFUL and self._is_as_accurate(values):
             return None
         wrong = {each.buffer: each.wrong for each in self._permitted.comparison(self._as_own(values)).mismatches}
@@ -72,6 +74,11 @@ class Standard:
             name: np.where(mask, values[name], self.values[name]) for name, mask in masks.items() if mask is not None
         }
         return Difference(compare({**self.values, **beyond}, self.values, 0, 0))
+
+    def _fits_packed_upwards(self, values: Results) -> bool:
+        """TVM itself packs in both orders, so a pass that takes the other is not accused."""
+        stages = replace(self._stages, stages=(replace(self._stage, packs_upwards=True),))
+        return Standard(stages, 0, self._buffers, self._reference).difference(values) is None
 
     def has_types_of(self, values: Results) -> bool:
         return _types(values) == _types(self.values)

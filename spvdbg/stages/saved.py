@@ -72,6 +72,8 @@ class Stage:
     """If it is the work of a schedule: those that changed the function."""
     record: str = ""
     """Where in a MetaSchedule database that schedule is."""
+    packs_upwards: bool = False
+    """The first of a byte's elements has the lowest bits, as in TVM's C. In its tensors it has the highest."""
 
     @property
     def approximates(self) -> bool:

@@ -1,13 +1,16 @@
 """One stage as a case for the reference executor."""
 
 from collections.abc import Mapping
+from typing import Any
 
+from spvdbg.case.arrays import DTYPES
 from spvdbg.case.buffers import Buffer
 from spvdbg.errors import SpvdbgError
+from spvdbg.stages.dtypes import is_float
 from spvdbg.stages.host.graph import Graph, passed
 from spvdbg.stages.host.program import Program
-from spvdbg.stages.nodes import CannotRun, PrimFunc, RelaxFunction, expect
-from spvdbg.stages.saved import Stage, Stages
+from spvdbg.stages.nodes import CannotRun, PrimFunc, RelaxFunction, TensorType, TvmNode, Var, expect
+from spvdbg.stages.saved import Stage, Stages, Tensor
 
 # What follows from a call that lacks an operand or has one of the wrong type, as one in a stranger's case may.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -20,7 +23,9 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         entry = stage.functions[stages.entry]
         function = entry if isinstance(entry, RelaxFunction) else expect(entry, PrimFunc)
         pairs = zip(function.parameters, stages.arguments, strict=True)
-        arguments = [passed(program, parameter.name, each) for parameter, each in pairs]
+        arguments = [
+            _as_declared(program, parameter, passed(program, parameter.name, each)) for parameter, each in pairs
+        ]
         if isinstance(function, RelaxFunction):
             results = Graph(program, stages.packed_calls).results_of(function, arguments)
         else:
@@ -34,3 +39,14 @@ def translate(stages: Stages, stage: Stage, buffers: Mapping[str, Buffer], logge
         raise CannotRun(f"a function of a form that it doesn't know ({type(error).__name__}: {error})") from error
     program.results = results
     return program
+
+
+def _as_declared(program: Program, parameter: TvmNode, argument: Any) -> Any:
+    """ToMixedPrecision can narrow a graph's parameters. The stages before it get the same values in their own type."""
+    declared = parameter.relax_type if isinstance(parameter, Var) else None
+    if not (isinstance(argument, Tensor) and isinstance(declared, TensorType) and declared.dtype != argument.dtype):
+        return argument
+    if not all(is_float(each) and each in DTYPES for each in (declared.dtype, argument.dtype)):
+        return argument
+    values = program.contents_of(argument).astype(declared.dtype)
+    return Tensor(program.add(parameter.label, Buffer.of(values)), declared.dtype, argument.shape)

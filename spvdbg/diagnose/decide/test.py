@@ -1,5 +1,6 @@
 """The conclusions that rest on the user's test: its assertion, and what it does when it is run again."""
 
+import math
 from dataclasses import replace
 
 from spvdbg.diagnose.decide.case import conclude
@@ -44,6 +45,9 @@ def of_rounding(test: OfTest, lossy_passes: list[str]) -> Conclusion | None:
     if not (found and (found.definition_passes or found.defined_error < _SMALL_SHARE * found.error)):
         return None
     passes = " and ".join(lossy_passes)
+    if not math.isfinite(found.error):
+        summary = f"After {passes}, {found.function} gives a NaN or an infinity, which no tolerance covers."
+        return Conclusion("unknown", summary, (Note("In full precision, on the reference executor, it gives none."),))
     outcome = "meets the test's tolerance" if found.definition_passes else "still misses the test's tolerance"
     facts = [
         Note(f"The result is up to {found.error:.2g} off, where a typical value is {found.typical:.2g}."),

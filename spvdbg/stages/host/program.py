@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg import limits
+from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, Span, linked, span_of
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.spirv.reflect import Triple
-from spvdbg.stages.dtypes import lanes_of, stored_as
+from spvdbg.stages.dtypes import bits_of, is_under_a_byte, lanes_of, stored_as
 from spvdbg.stages.host.transposes import Transposed, as_transposed, can_read_source
 from spvdbg.stages.kernels.independence import holds_large_nest
 from spvdbg.stages.kernels.statements import (
@@ -87,6 +88,8 @@ class Program:
         self.kernels: list[Translated] = []
         self.results: list[Tensor] = []
         self.rounds_by_hand = False
+        self.has_packed_access = False
+        """To elements that share bytes."""
         self.clobbers: list[Clobber] = []
         self.was_serialised = False
         """Some threads ran one after another, so a race between them would not show."""
@@ -118,7 +121,10 @@ class Program:
         return unique
 
     def allocate(self, name: str, dtype: str, shape: tuple[int, ...]) -> Tensor:
-        return Tensor(self.add(name, typed(dtype, shape)), dtype, shape)
+        buffer = typed(dtype, shape)
+        if is_under_a_byte(dtype):  # Storing an element reads the rest of its byte.
+            buffer = Buffer.of(np.zeros(buffer.shape, np.uint8))
+        return Tensor(self.add(name, buffer), dtype, shape)
 
     def view(self, name: str, of: Tensor, offset: int = 0) -> Tensor:
         """A buffer of exactly the tensor's size, so that an overrun shows."""
@@ -131,6 +137,11 @@ class Program:
 
     def memory_of(self, tensor: Tensor) -> Buffer:
         return self._buffers[tensor.buffer]
+
+    def contents_of(self, given: Tensor) -> Array:
+        """Of a view of an argument, before any launch."""
+        view = self._buffers[given.buffer]
+        return view.within(self._buffers[view.memory or given.buffer].contents())
 
     def span(self, buffer: str) -> Span:
         return span_of(self._buffers, buffer)
@@ -154,7 +165,10 @@ class Program:
                 general.append(replace(argument, buffer=slots[argument.buffer]))
             else:
                 general.append(argument if isinstance(argument, int | float) else None)
-        call = _translated_call(function, kernels, tuple(general), self.stage.has_barriers, self._logged)
+        stage = self.stage
+        call = _translated_call(
+            function, kernels, tuple(general), stage.has_barriers, stage.packs_upwards, self._logged
+        )
         names = {slot: buffer for buffer, slot in slots.items()}
         names |= {own: self.add(own, buffer) for own, buffer in call._buffers.items()}
         for each in call.kernels:
@@ -164,6 +178,7 @@ class Program:
             self._writers.update(self._memory_name(names[buffer]) for buffer in each.launch.writes)
         self.was_serialised |= call.was_serialised
         self.rounds_by_hand |= call.rounds_by_hand
+        self.has_packed_access |= call.has_packed_access
         match passed:
             case [Tensor() as source, Tensor() as result] if self._is_fresh(source, result) and not self._logged:
                 if transposed := as_transposed(function, source, result):
@@ -225,7 +240,9 @@ class Program:
         def translated(allocate: Callable[[BufferVar], Allocation] | None) -> None:
             scope.allocations |= {each: allocate(each) if allocate else on_chip(each, scope) for each in used}
             kernel = KernelTranslator(body, scope, self.stage.has_barriers, allocate, log)
+            kernel.packs_upwards = self.stage.packs_upwards
             launch = kernel.launch()
+            self.has_packed_access |= bool(kernel.packed_reads or kernel.packed_writes)
             launch = replace(launch, groups=groups) if groups and not allocate else launch
             if math.prod(launch.groups):
                 self.kernels.append(Translated(launch, kernel.statements, log.name if log else None))
@@ -256,16 +273,19 @@ def _translated_call(
     kernels: tuple[tuple[str, TvmNode], ...],
     arguments: tuple[Tensor | Transposed | float | None, ...],
     has_barriers: bool,
+    packs_upwards: bool,
     logged: bool,
 ) -> Program:
     """Its only buffers are those that the function allocates."""
-    program = Program(Stage(None, dict(kernels), has_barriers=has_barriers), {}, logged)
+    program = Program(Stage(None, dict(kernels), has_barriers=has_barriers, packs_upwards=packs_upwards), {}, logged)
     program.translate_call(function, arguments)
     return program
 
 
 def typed(dtype: str, shape: tuple[int, ...]) -> Buffer:
     """An unwritten buffer for a tensor of one of TVM's types."""
+    if is_under_a_byte(dtype):
+        return Buffer("uint8", ((math.prod(shape) * bits_of(dtype) + 7) // 8,))
     scalar, lanes = lanes_of(dtype)
     return Buffer(scalar if scalar == "bfloat16" else stored_as(dtype), (*shape, lanes) if lanes > 1 else shape)
 

@@ -1,10 +1,10 @@
 """What TIR's operators and casts do to scalars."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from spvdbg.spirv.types import ENCODINGS
-from spvdbg.stages.dtypes import NarrowFloat, bytes_of, is_float, narrow_float
+from spvdbg.stages.dtypes import NarrowFloat, bits_of, bytes_of, is_float, is_under_a_byte, narrow_float
 from spvdbg.stages.kernels.shader import Shader, Value
 from spvdbg.stages.nodes import CannotRun
 
@@ -135,7 +135,20 @@ class TirArithmetic(Shader):
     def reinterpreted(self, x: Value, dtype: str) -> Value:
         if bytes_of(x.dtype) != bytes_of(dtype) or "bool" in (x.dtype, dtype):
             raise CannotRun(f"{x.dtype} read as {dtype}")
-        return Value(x.id, dtype) if self.type(dtype) == self.type(x.dtype) else self.op("OpBitcast", dtype, x)
+        is_alike = self.type(dtype) == self.type(x.dtype) and not is_under_a_byte(dtype)
+        return Value(x.id, dtype) if is_alike else self.op("OpBitcast", dtype, x)
+
+    def regrouped(self, lanes: Sequence[Value], dtype: str, count: int) -> tuple[Value, ...]:
+        """The same bits as another number of lanes. The first lane has the lowest."""
+        given, width = bits_of(lanes[0].dtype), bits_of(dtype)
+        if given * len(lanes) != width * count or width * count > 64:
+            raise CannotRun(f"{len(lanes)} of {lanes[0].dtype} read as {count} of {dtype}")
+        whole = self.constant("uint64", 0)
+        for at, lane in enumerate(lanes):
+            code = self.cast(self.reinterpreted(lane, f"uint{given}"), "uint64")
+            whole = self.apply("bitwise_or", whole, self.apply("shift_left", code, at * given))
+        codes = (self.cast(self.apply("shift_right", whole, at * width), f"uint{width}") for at in range(count))
+        return tuple(self.reinterpreted(each, dtype) for each in codes)
 
     def _encoded_type(self, dtype: str) -> int:
         return self.editor.declare("OpTypeFloat", str(8 * bytes_of(dtype)), _ENCODING_OF[dtype])
@@ -152,9 +165,11 @@ class TirArithmetic(Shader):
         step = self._power_of_two(self.apply("add", binade, format_.least_exponent - format_.mantissa))
         size = self.apply("mul", self.cast(steps, "float64"), step)
         size = self.select(self.apply("gt", magnitude, format_.largest), float("nan"), size)
-        if format_.infinity != format_.nan:
+        if format_.infinity != format_.nan and not format_.is_always_finite:
             size = self.select(self.apply("eq", magnitude, format_.infinity), float("inf"), size)
         signed = self.select(self.apply("ge", code, sign), self.op("OpFNegate", "float64", size), size)
+        if format_.is_always_finite:
+            return signed
         return self.select(self.apply("eq", code, format_.nan), float("nan"), signed)
 
     def _encoded(self, x: Value, format_: NarrowFloat) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from spvdbg.spirv.instruction import quote
-from spvdbg.stages.dtypes import bytes_of, lanes_of, stored_as
+from spvdbg.stages.dtypes import bits_of, bytes_of, is_under_a_byte, lanes_of, stored_as
 from spvdbg.stages.kernels.arithmetic import TirArithmetic
 from spvdbg.stages.kernels.intrinsics import INTRINSICS
 from spvdbg.stages.kernels.shader import Value
@@ -44,6 +44,9 @@ class Expressions:
         self.held: dict[BufferVar, int] = {}
         """For a buffer of which a thread uses one element: the variable that stands in for it."""
         self.bindings: list[str] = []
+        self.packs_upwards = False
+        """See Stage."""
+        self.packed_reads, self.packed_writes = set[Allocation](), set[Allocation]()
         self.array_bytes = {"Workgroup": 0, "Private": 0}
 
     def scalar(self, node: TvmNode, dtype: str = "") -> Value:
@@ -104,6 +107,8 @@ class Expressions:
             return (s.constant(dtype, -1),)
         if name == "broadcast":
             return self.lanes(operands[0]) * count
+        if name == "reinterpret" and lanes_of(dtype_of(operands[0]))[1] != count:
+            return s.regrouped(self.lanes(operands[0]), dtype, count)
         function: Callable[..., Value]
         if glsl := glsl_name(node):
             function, operands = partial(s.glsl, glsl), operands[1:]
@@ -168,14 +173,51 @@ class Expressions:
         return flat if is_constant(buffer.offset, 0) else s.apply("add", flat, self.scalar(buffer.offset, "int64"))
 
     def load(self, allocation: Allocation, dtype: str, index: Value) -> Value:
+        if self._is_packed(allocation, dtype):
+            pointer, shift = self._packed_place(allocation, dtype, index)
+            self.packed_reads.add(allocation)
+            byte = self.shader.op("OpLoad", "uint8", pointer)
+            return self.shader.reinterpreted(self.shader.apply("shift_right", byte, shift), dtype)
         pointer, held = self._pointer(allocation, dtype, index)
         value = self.shader.op("OpLoad", held, pointer)
         return self.shader.cast(value, dtype) if dtype == "bool" else self.shader.reinterpreted(value, dtype)
 
     def store(self, allocation: Allocation, dtype: str, index: Value, value: Value) -> None:
+        if self._is_packed(allocation, dtype):
+            self._store_packed(allocation, dtype, index, value)
+            return
         s, (pointer, held) = self.shader, self._pointer(allocation, dtype, index)
         value = s.cast(value, held) if value.dtype == "bool" else s.reinterpreted(value, held)
         s.code.do("OpStore", pointer, value.id)
+
+    def _is_packed(self, allocation: Allocation, dtype: str) -> bool:
+        """Elements under a byte share bytes in global memory. On the chip each has its own, so no view may tell."""
+        if allocation.scope == "global":
+            return is_under_a_byte(dtype)
+        own = lanes_of(allocation.dtype)[0]
+        if (is_under_a_byte(dtype) or is_under_a_byte(own)) and bits_of(dtype) != bits_of(own):
+            raise CannotRun(f"{allocation.scope} memory of {own} seen as {dtype}")
+        return False
+
+    def _packed_place(self, allocation: Allocation, dtype: str, index: Value) -> tuple[int, Value]:
+        """A pointer to its byte, and how many bits lie below it there."""
+        s, bits = self.shader, bits_of(dtype)
+        if 8 % bits:
+            raise CannotRun(f"a tensor of {dtype}, whose elements straddle bytes")
+        shift = s.cast(s.apply("mul", s.apply("bitwise_and", index, 8 // bits - 1), bits), "uint8")
+        if not self.packs_upwards:
+            shift = s.apply("sub", s.like(shift, 8 - bits), shift)
+        return self._pointer(allocation, "uint8", s.floor_divide(index, s.like(index, 8 // bits)))[0], shift
+
+    def _store_packed(self, allocation: Allocation, dtype: str, index: Value, value: Value) -> None:
+        s, (pointer, shift) = self.shader, self._packed_place(allocation, dtype, index)
+        code = s.cast(s.reinterpreted(value, f"uint{bits_of(dtype)}"), "uint8")
+        mask = s.apply("shift_left", s.like(code, (1 << bits_of(dtype)) - 1), shift)
+        self.packed_writes.add(allocation)
+        # The rest of the byte may be another thread's, which is no race.
+        on_device, relaxed = s.editor.uint(1), s.editor.uint(0)
+        s.op("OpAtomicAnd", "uint8", pointer, on_device, relaxed, s.op("OpNot", "uint8", mask))
+        s.op("OpAtomicOr", "uint8", pointer, on_device, relaxed, s.apply("shift_left", code, shift))
 
     def _pointer(self, allocation: Allocation, dtype: str, index: Value) -> tuple[int, str]:
         """With the type that it points to. A buffer can be bound once for each type, and an array has only one."""

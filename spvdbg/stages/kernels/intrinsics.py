@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial, reduce
 
-from spvdbg.stages.dtypes import bytes_of, is_float
+from spvdbg.stages.dtypes import bits_of, is_float
 from spvdbg.stages.kernels.arithmetic import OPERATORS, TirArithmetic
 from spvdbg.stages.kernels.shader import Value
 
@@ -56,7 +56,7 @@ def _sigmoid(s: TirArithmetic, x: Value) -> Value:
 
 
 def _leading_zeros(s: TirArithmetic, x: Value) -> Value:
-    bits = 8 * bytes_of(x.dtype)
+    bits = bits_of(x.dtype)
     unsigned = s.cast(x, f"uint{bits}")
     are_zero = (s.cast(s.apply("eq", s.apply("shift_right", unsigned, at), 0), "int32") for at in range(bits))
     return reduce(partial(s.apply, "add"), are_zero)
@@ -107,7 +107,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     "fabs": lambda s, x: s.widely(partial(s.glsl, "FAbs"), x) if is_float(x.dtype) else s.glsl("SAbs", x),
     "isnan": lambda s, x: s.apply("ne", x, x),
     "bitwise_not": lambda s, x: s.negated(x) if x.dtype == "bool" else s.op("OpNot", x.dtype, x),
-    "popcount": lambda s, x: s.op("OpBitCount", x.dtype, x),
+    "popcount": lambda s, x: s.op("OpBitCount", x.dtype, s.cast(x, f"uint{bits_of(x.dtype)}")),
     "clz": _leading_zeros,
     "large_uint_imm": lambda s, low, high: s.apply(
         "bitwise_or", s.cast(low, "uint64"), s.apply("shift_left", s.cast(high, "uint64"), 32)

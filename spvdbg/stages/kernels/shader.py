@@ -9,7 +9,7 @@ import numpy as np
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import Instruction, Operand, parse_listing
 from spvdbg.spirv.module import Module
-from spvdbg.stages.dtypes import bytes_of, is_float, stored_as
+from spvdbg.stages.dtypes import bits_of, bytes_of, is_float, is_under_a_byte, stored_as
 from spvdbg.stages.nodes import CannotRun
 
 _MOST_INSTRUCTIONS = 300_000
@@ -65,14 +65,23 @@ class Shader:
             with np.errstate(all="ignore"):
                 bits = int(np.array(number).astype(dtype).view(f"u{size}"))
             return self.op("OpBitcast", dtype, self.constant(f"uint{8 * size}", bits))
-        least = -(1 << 8 * size - 1) * dtype.startswith("int")
-        return Value(self.editor.constant(self.type(dtype), (int(number) - least) % (1 << 8 * size) + least), dtype)
+        count = 1 << bits_of(dtype)
+        least = -count // 2 if dtype.startswith("int") else 0
+        return Value(self.editor.constant(self.type(dtype), (int(number) - least) % count + least), dtype)
 
     def op(self, opcode: str, dtype: str, *operands: Value | Operand) -> Value:
         if len(self.code.instructions) > _MOST_INSTRUCTIONS:
             raise CannotRun(f"a kernel of over {_MOST_INSTRUCTIONS:,} operations")
         ids = (each.id if isinstance(each, Value) else each for each in operands)
-        return Value(self.code.value(opcode, self.type(dtype), *ids), dtype)
+        result = self.code.value(opcode, self.type(dtype), *ids)
+        return Value(self._wrapped(result, dtype) if is_under_a_byte(dtype) and opcode != "OpPhi" else result, dtype)
+
+    def _wrapped(self, byte: int, dtype: str) -> int:
+        """A value under a byte is held in one, whose other bits repeat its sign, or are 0 if it has none."""
+        held = stored_as(dtype)
+        spare = self.constant(held, 8 - bits_of(dtype))
+        back = "OpShiftRightArithmetic" if held == "int8" else "OpShiftRightLogical"
+        return self.op(back, held, self.op("OpShiftLeftLogical", held, byte, spare), spare).id
 
     def glsl(self, name: str, *operands: Value) -> Value:
         return self.op("OpExtInst", operands[0].dtype, self.editor.glsl_import(), name, *operands)

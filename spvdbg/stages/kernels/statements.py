@@ -132,6 +132,8 @@ class KernelTranslator(Expressions):
             raise TooLarge("shared and local buffers of over 4 MB for a workgroup")
         if math.prod(threads) not in range(1, 1025) or min(x, y, z) < 0 or x * y * z >= 2**31:
             raise CannotRun(f"{(x, y, z)} workgroups of {tuple(threads)} threads")
+        if self.packed_reads & self.packed_writes and math.prod(self._extents.values()) > 1:
+            raise CannotRun("threads that both read and write a tensor whose elements share bytes")
         return Launch(self.shader.build(tuple(threads)), "main", (x, y, z), tuple(self.bindings))
 
     def _spread_loops(self) -> Value | None:

@@ -15,7 +15,7 @@ from spvdbg.case.buffers import Buffer, linked
 from spvdbg.case.model import Case
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.outcome import DeviceInfo
-from spvdbg.stages.dtypes import bytes_of
+from spvdbg.stages.dtypes import bits_of
 from spvdbg.stages.host.packed import function_called, numbers_in, output_count
 from spvdbg.stages.host.program import called_kernel, typed
 from spvdbg.stages.nodes import (
@@ -215,7 +215,7 @@ def _guess_idle_sizes(scope: HostScope, host: PrimFunc, definition: PrimFunc, le
         if isinstance(buffer, BufferVar) and at in _with_idle_size(definition) and buffer.shape[0] not in scope.numbers:
             row = math.prod(scope.shape(buffer.shape[1:]))
             if buffer in lengths and row:
-                rows = (lengths[buffer] // bytes_of(buffer.dtype) - _offset_of(buffer, scope)) // row
+                rows = (8 * lengths[buffer] // bits_of(buffer.dtype) - _offset_of(buffer, scope)) // row
                 guesses[buffer.shape[0]] = min(rows, guesses.get(buffer.shape[0], rows))
     scope.match(guesses, guesses.values())
 

@@ -1,12 +1,18 @@
 """Copies TVM's IR into nodes, which need no TVM. TVM 0.26 and 0.27 name some classes differently."""
 
+import ctypes
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from spvdbg.case.arrays import Array
 from spvdbg.stages import nodes
 from spvdbg.stages.nodes import CannotRun, TvmNode, expect
+from spvdbg.tvm import registry
 
 _RENAMED = {
     **{"TensorLoad": "BufferLoad", "GenericConst": "Constant", "DataflowVar": "Var", "SizeVar": "Var"},
@@ -33,6 +39,21 @@ _NOTHING, _ZERO, _ONE = nodes.Seq(), nodes.Const(0, "int64"), nodes.Const(1, "in
 def kind_of(thing: Any) -> str:
     kind: str = type(thing).__tvm_ffi_type_info__.type_key.rpartition(".")[2]
     return _RENAMED.get(kind, kind)
+
+
+def tensor_of(constant: Any) -> Any:
+    """None for a constant of another kind."""
+    value = constant.data if hasattr(constant, "data") else constant.value
+    return value if hasattr(value, "numpy") else None
+
+
+def contents_of(tensor: Any) -> Array:
+    """Its bytes as TVM holds them. `numpy()` would unpack some of the types under a byte."""
+    bits = math.prod(tensor.shape) * tensor.dtype.bits * tensor.dtype.lanes
+    contents = np.empty((bits + 7) // 8, np.uint8)
+    copy: Any = registry.get("runtime.TVMTensorCopyToBytes")
+    copy(tensor, ctypes.c_void_p(contents.ctypes.data), contents.size)
+    return contents
 
 
 class IrConverter:
@@ -107,11 +128,10 @@ class IrConverter:
         return nodes.Shuffle(self._all(shuffle.vectors), self._all(shuffle.indices), _dtype(shuffle.ty))
 
     def _constant(self, constant: Any) -> TvmNode:
-        tensor = constant.data if hasattr(constant, "data") else constant.value
-        if not hasattr(tensor, "numpy"):
-            return nodes.StringImm(str(tensor))
+        if (tensor := tensor_of(constant)) is None:
+            return nodes.StringImm(str(constant.value))
         shape = tuple(nodes.Const(int(each), "int64") for each in tensor.shape)
-        return nodes.TensorConstant(shape, str(tensor.dtype), tensor.numpy().tobytes())
+        return nodes.TensorConstant(shape, str(tensor.dtype), contents_of(tensor).tobytes())
 
     def _bind(self, binding: Any) -> TvmNode:
         return nodes.Bind(self._var_or_buffer(binding.var), self(binding.value))

@@ -158,11 +158,11 @@ class History:
         return bool(_graphs(self._modules[-1].functions))
 
     def graph_versions(self, entry: str) -> list[Version]:
-        """Each time that a Relax function changes, since its weights were bound or bundled."""
+        """Each time that a Relax function changes, since its weights were bound, bundled or given as integers."""
         if entry not in self._graph_versions:
             kept = self._graph_versions[entry] = []
             for module in takewhile(lambda each: each.name != _LAST_GRAPH_PASS, self._modules):
-                if kept and len(kept[-1].functions[entry].params) != len(module.functions[entry].params):
+                if kept and _signature(kept[-1].functions[entry]) != _signature(module.functions[entry]):
                     kept.clear()
                 if entry in module.functions and (
                     not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions))
@@ -202,6 +202,12 @@ class History:
             return lifetime[0].functions[name] if is_within else function
 
         return defined
+
+
+def _signature(graph: Any) -> list[str]:
+    """Versions that have the same can be run on the same arguments. One type of float can stand for another."""
+    dtypes = (str(getattr(each.ty, "dtype", "")) for each in graph.params)
+    return [re.sub(r"b?float(16|32|64)", "float", each) for each in dtypes]
 
 
 def _graphs(functions: dict[str, Any]) -> dict[str, Any]:

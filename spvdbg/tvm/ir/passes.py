@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from spvdbg.tvm import registry
 from spvdbg.tvm.watching.compiling import CompileWatch
@@ -15,6 +16,15 @@ from spvdbg.tvm.watching.compiling import CompileWatch
 SCHEDULE = "the schedule"
 _APPLIES_A_DATABASE = "MetaScheduleApplyDatabase"
 _MOST_EVENTS = 4096  # about 15 builds
+
+
+class TuningSource(NamedTuple):
+    """Where MetaScheduleApplyDatabase takes schedules from."""
+
+    target: Any
+    database: Any = None
+    work_dir: Path | None = None
+    """If no database is current, the pass opens the one in this folder."""
 
 
 @dataclass(eq=False)
@@ -29,14 +39,16 @@ class PassEvent:
     """For an end."""
     schedule: Any = None
     """One that is made here, of these functions."""
-    database: tuple[Any, Any] | None = None
-    """MetaSchedule's, with the target, for a pass that starts here and takes schedules from it."""
+    tuning: TuningSource | None = None
+    """For a pass that starts here."""
 
 
 _events: deque[PassEvent] = deque(maxlen=_MOST_EVENTS)
 _running: list[tuple[str, PassEvent]] = []
 _disabled: list[str] = []
 _pauses: list[None] = []
+_database_passes: deque[tuple[Any, TuningSource]] = deque(maxlen=64)
+"""The PassInfo of each, which is all that an instrument is told of a pass."""
 watches: list[CompileWatch] = []
 """That of the test at hand, if there is one."""
 
@@ -46,13 +58,24 @@ def _before(module: Any, info: Any) -> None:
         outer, name = _running[-1][0] if _running else None, str(info.name)
         _events.append(PassEvent(outer, module.functions))
         if name == _APPLIES_A_DATABASE:
-            database = importlib.import_module("tvm.s_tir.meta_schedule").Database.current()
-            if database is not None:
-                _events[-1].database = database, registry.import_tvm().target.Target.current()
+            _events[-1].tuning = _tuning_source(info)
         # FuseTIR does its work in FuseTIRInner, by which nobody knows it.
         _running.append((outer if outer and name == f"{outer}Inner" else name, _events[-1]))
         for watch in watches:
             watch.begin("pass", name, module)
+
+
+def _tuning_source(info: Any) -> TuningSource:
+    made = (source for each, source in _database_passes if each.same_as(info))
+    source = next(made, TuningSource(registry.import_tvm().target.Target.current()))
+    return source._replace(database=importlib.import_module("tvm.s_tir.meta_schedule").Database.current())
+
+
+def new_database_pass(make: registry.Function, work_dir: str | None, *arguments: Any) -> Any:
+    """It keeps the target that is current when it is made."""
+    made, target = make(work_dir, *arguments), registry.import_tvm().target.Target.current()
+    _database_passes.append((made.info, TuningSource(target, work_dir=Path(work_dir).absolute() if work_dir else None)))
+    return made
 
 
 def _after(module: Any, info: Any) -> None:

@@ -1,5 +1,6 @@
 """The trace of a schedule: its primitives, and the function as each one leaves it."""
 
+import importlib
 import json
 import re
 from collections.abc import Iterator
@@ -49,16 +50,22 @@ def trace_of(before: Any, after: Any, name: str, events: list[passes.PassEvent])
                 if function.body.same_as(after.body):
                     module = registry.import_tvm().IRModule(event.functions)
                     return ScheduleTrace(module, event.schedule.trace, str(variable.name_hint))
-        elif event.database is not None and any(each.same_as(before) for each in event.functions.values()):
-            return _in_database(*event.database, before, name)
+        elif event.tuning is not None and any(each.same_as(before) for each in event.functions.values()):
+            return _in_database(event.tuning, before, name)
     return None
 
 
-def _in_database(database: Any, target: Any, function: Any, name: str) -> ScheduleTrace | None:
+def _in_database(source: passes.TuningSource, function: Any, name: str) -> ScheduleTrace | None:
     """As MetaScheduleApplyDatabase looks it up."""
+    database = source.database
+    if database is None:
+        if source.work_dir is None or not source.work_dir.is_dir():
+            return None
+        databases = importlib.import_module("tvm.s_tir.meta_schedule.database")
+        database = databases.JSONDatabase(work_dir=str(source.work_dir), allow_missing=False)
     normalise: Any = registry.get("tvm.s_tir.meta_schedule.normalize_mod")
     module = normalise(function)
-    if (record := database.query_tuning_record(module, target, name)) is None:
+    if (record := database.query_tuning_record(module, source.target, name)) is None:
         return None
     return ScheduleTrace(module, record.trace, "main", _place_of(record, database))
 

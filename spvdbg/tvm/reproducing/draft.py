@@ -15,10 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from spvdbg.case.arrays import Array
+from spvdbg.case.arrays import Array, is_float
+from spvdbg.stages.host.program import typed
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
+from spvdbg.tvm.ir.convert import contents_of, kind_of, tensor_of
 
+MOST_ELEMENTS = 1 << 22
+"""In a function's arguments, and again in the weights that are bound into it."""
+_PATTERN_LENGTH = 11  # A prime, so that neighbouring rows are seldom alike.
+_MOST_REAL_WEIGHTS = 64
 _WIDTH = 110
 _RULES = ", ".join(f"dlight.gpu.{each}()" for each in ("Matmul", "GEMV", "Reduction", "GeneralReduction", "Fallback"))
 # As TVM's own pipelines call them. An instrument is told a pass's name, and not its arguments.
@@ -62,18 +68,31 @@ class Input:
         return f"{values}{view}" if len(self.shape) == 1 else f"{values}{view}.reshape({self.shape})"
 
 
+def some_of(values: Array) -> Array:
+    """From the lowest to the highest, with any zero or NaN, in no order and with few digits."""
+    distinct = np.unique(values)
+    some = distinct[np.linspace(0, distinct.size - 1, min(distinct.size, _PATTERN_LENGTH)).astype(int)]
+    if 0 in distinct and 0 not in some:
+        some[some.size // 2] = 0
+    if is_float(some.dtype):
+        with np.errstate(over="ignore"):
+            some = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
+    return np.random.default_rng(0).permutation(some)
+
+
 @dataclass(frozen=True, eq=False)
 class ScriptDraft:
     text: str
     """TVMScript of a class `Module`."""
     entry: str
     inputs: Mapping[str, Input | float] = field(default_factory=dict)
-    """By the names of the entry's parameters. It may keep some that the entry no longer has."""
+    """By the names of the entry's parameters, and of bound weights. It may keep some that the text no longer has."""
 
     @classmethod
     def of(cls, module: Any, entry: str) -> "ScriptDraft":
+        text, weights = _with_named_weights(module)
         # TVM prints an argument of alloc_tensor that its parser refuses.
-        text = re.sub(r"(?m)(R\.\w+\.alloc_tensor\(.*), ty_args=.*$", r"\1)", module.script())
+        text = re.sub(r"(?m)(R\.\w+\.alloc_tensor\(.*), ty_args=.*$", r"\1)", text)
         # Its check of a whole module refuses blocks, which TVM compiles all the same.
         tree = ast.parse(re.sub(r"@I.ir_module.*", "@I.ir_module(check_well_formed=False)", text))
         for each in [each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)]:
@@ -81,7 +100,16 @@ class ScriptDraft:
         function = function_in(tree, entry)
         for decorator in (each for each in function.decorator_list if isinstance(each, ast.Call)):
             decorator.keywords = [each for each in decorator.keywords if each.arg != "private"]
-        return cls(ast.unparse(tree), entry)
+        return cls(ast.unparse(tree), entry, weights)
+
+    @property
+    def weights(self) -> dict[str, Input]:
+        inputs = self.inputs.items()
+        return {name: each for name, each in inputs if isinstance(each, Input) and f"R.const({name})" in self.text}
+
+    @property
+    def has_arguments(self) -> bool:
+        return all(each in self.inputs for each in self.parameters)
 
     @property
     def parameters(self) -> list[str]:
@@ -104,11 +132,44 @@ class ScriptDraft:
 
     def parsed(self) -> Any:
         """None if TVM refuses it."""
+        scripting = registry.import_tvm().script
+        names = {"I": scripting.ir, "R": scripting.relax, "T": scripting.tirx, "tvm": registry.import_tvm()}
         try:
+            names |= {name: each.values.view(each.dtype) for name, each in self.weights.items()}
             with passes.paused(), redirect_stderr(StringIO()):
-                return registry.import_tvm().script.from_source(self.text, check_well_formed=False)
+                return scripting.from_source(self.text, names if self.weights else None, check_well_formed=False)
         except Exception:  # The parser lets through whatever a statement raises.
             return None
+
+
+def _with_named_weights(module: Any) -> tuple[str, dict[str, Input]]:
+    """TVM prints a bound weight as an index into a table, which is as large as all of them. Each gets a name here."""
+    tvm, found, weights = registry.import_tvm(), list[Any](), dict[str, Input]()
+    for function in module.functions.values():
+        if kind_of(function) == "Function":
+            tvm.relax.analysis.post_order_visit(function, found.append)
+    tensors = (tensor_of(each) for each in found if kind_of(each) == "Constant")
+    if not 0 < sum(math.prod(each.shape) for each in tensors if each is not None) <= MOST_ELEMENTS:
+        return module.script(), {}
+    statements = ast.parse(module.script(show_meta=True)).body
+    match statements[0]:
+        case ast.Assign([ast.Name("metadata")], ast.Call(args=[ast.Constant(saved)])):
+            table = tvm.ir.load_json(saved)
+        case _:
+            return module.script(), {}
+
+    def named(use: re.Match[str]) -> str:
+        constant = table[use[1]][int(use[2])]
+        if kind_of(constant) != "Constant":
+            return use[0]
+        tensor = tensor_of(constant)
+        dtype, shape = str(tensor.dtype), tuple(tensor.shape)
+        values = typed(dtype, shape).within(contents_of(tensor)).ravel()
+        name = f"bound_weight{use[2]}"
+        weights[name] = Input(dtype, shape, values if values.size <= _MOST_REAL_WEIGHTS else some_of(values))
+        return f"R.const({name})"
+
+    return re.sub(r'metadata\["([\w.]+)"\]\[(\d+)\]', named, module.script()), weights
 
 
 def shape_variables(node: ast.AST) -> set[str]:
@@ -165,6 +226,8 @@ def wrapped(line: str) -> str:
 
 def script(title: str, draft: ScriptDraft | None, body: str) -> str:
     code = f"{draft.text}\n\n\n{body}" if draft else body
+    if draft and draft.weights:
+        code = "\n".join([*(wrapped(f"{name} = {each}") for name, each in draft.weights.items()), "", "", code])
     imports = [line for prefix, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){re.escape(prefix)}", code)]
     if draft and draft.has_symbolic_shapes:  # Python would stumble over them in a signature.
         imports.insert(0, "from __future__ import annotations")

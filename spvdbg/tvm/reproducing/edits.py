@@ -93,7 +93,7 @@ def unwrap(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
         if isinstance(node, ast.If | ast.While):
             yield ScriptEdit({node: partial(getattr, node, "body")})
         elif isinstance(node, ast.With) and callee(node.items[0].context_expr) in ("T.sblock", "T.attr"):
-            yield ScriptEdit({node: partial(_without_block, node)})
+            yield ScriptEdit({node: partial(without_block, node)})
 
 
 def first_turns(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
@@ -106,7 +106,11 @@ def first_turns(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
             yield ScriptEdit(zeros | {node: partial(getattr, node, "body")})
 
 
-def _without_block(block: ast.With) -> list[ast.stmt]:
+def _assignment(name: ast.expr, value: ast.expr) -> ast.stmt:
+    return ast.Assign([name], value)
+
+
+def without_block(block: ast.With, bind: Callable[[ast.expr, ast.expr], ast.stmt] = _assignment) -> list[ast.stmt]:
     """Its axes become plain variables, and its predicate a branch."""
     axes: list[ast.stmt] = []
     body: list[ast.stmt] = []
@@ -115,7 +119,7 @@ def _without_block(block: ast.With) -> list[ast.stmt]:
         match each:
             case ast.Assign([target], ast.Call(args=[*_, value])) if callee(each).startswith("T.axis."):
                 pairs = zip(getattr(target, "elts", [target]), getattr(value, "elts", [value]), strict=False)
-                axes += (ast.Assign([name], bound) for name, bound in pairs)
+                axes += (bind(name, bound) for name, bound in pairs)
             case ast.Expr(ast.Call(args=[condition])) if callee(each) == "T.where":
                 predicate = condition
             case _ if not is_declaration(each):
@@ -130,7 +134,7 @@ def take_operands(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
         operands: list[ast.expr] = []
         if isinstance(value, ast.BinOp):
             operands = [value.left, value.right]
-        elif isinstance(value, ast.Call):
+        elif isinstance(value, ast.Call) and callee(value) != "R.const":
             operands = [each for each in value.args if not isinstance(each, ast.Constant | ast.List | ast.Tuple)]
         numbers = (each for each in operands if not isinstance(each, ast.Compare | ast.BoolOp))
         yield from (ScriptEdit({value: _becomes(each)}) for each in numbers)
@@ -193,32 +197,25 @@ def _spread(bindings: list[ast.AnnAssign]) -> list[ast.AnnAssign]:
     return bindings[:: len(bindings) // 8 + 1]
 
 
-def reverse_threads(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
-    """On each axis, the last thread does the work of the first."""
-    for scope in ast.walk(function):
-        bound: list[tuple[ast.AST | None, Any]] = [
-            (each.targets[0], each.value) for each in ast.iter_child_nodes(scope) if isinstance(each, ast.Assign)
-        ]
-        if isinstance(scope, ast.For):
-            bound.append((scope.target, scope.iter))
-        elif isinstance(scope, ast.With):
-            bound.append((scope.items[0].optional_vars, scope.items[0].context_expr))
-        for variable, call in bound:
-            if isinstance(variable, ast.Name) and callee(call) in ("T.thread_binding", "T.launch_thread"):
-                mirrored = ast.parse(f"({ast.unparse(_extent(call))}) - 1 - {variable.id}", mode="eval").body
-                uses = (each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == variable.id)
-                yield ScriptEdit({each: _becomes(mirrored) for each in uses if isinstance(each.ctx, ast.Load)})
-
-
-def _extent(call: ast.Call) -> ast.expr:
-    return call.args[-1]
-
-
 def without_threads(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
     """Each thread axis becomes a plain loop, which a CPU can run."""
+    return _thread_loops_over(function, lambda call: ast.Call(ast.Name("range"), [call.args[-1]], []))
 
+
+def bind_launched_threads(function: ast.FunctionDef) -> Iterator[ScriptEdit]:
+    """Each `T.launch_thread` becomes a loop with a binding, so that threads are written in only one way."""
+
+    def binding(call: ast.Call) -> ast.Call:
+        if callee(call) == "T.thread_binding":
+            return call
+        return ast.Call(ast.Name("T.thread_binding"), [call.args[-1]], [ast.keyword("thread", call.args[0])])
+
+    return _thread_loops_over(function, binding)
+
+
+def _thread_loops_over(function: ast.FunctionDef, steps: Callable[[ast.Call], ast.Call]) -> Iterator[ScriptEdit]:
     def loop(variable: ast.expr, call: Any, body: list[ast.stmt]) -> ast.For:
-        return ast.For(variable, ast.Call(ast.Name("range"), [_extent(call)], []), body, [])
+        return ast.For(variable, steps(call), body, [])
 
     def serial(node: Any) -> ast.AST:
         for at, each in reversed(list(enumerate(node.body))):

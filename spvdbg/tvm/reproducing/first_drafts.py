@@ -6,16 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from spvdbg.case.arrays import Array, is_float
 from spvdbg.case.buffers import Buffer
 from spvdbg.stages.host.program import typed
 from spvdbg.stages.saved import Stages, Tensor
 from spvdbg.tvm.ir.history import Version, module_of
-from spvdbg.tvm.reproducing.draft import Input, ScriptDraft
+from spvdbg.tvm.reproducing.draft import MOST_ELEMENTS, Input, ScriptDraft, some_of
 
-_PATTERN_LENGTH = 11  # A prime, so that neighbouring rows are seldom alike.
 _MOST_REAL_INPUTS = 512
-_MOST_ELEMENTS = 1 << 22
 _MOST_LINES = 600
 
 
@@ -23,7 +20,7 @@ def first_drafts(version: Version, stages: Stages, buffers: Mapping[str, Buffer]
     """First with outputs of zeros. Then with what they held, and for a small call with every value as it was."""
     arguments = [each for each in stages.arguments if isinstance(each, Tensor | int | float)]
     elements = sum(math.prod(each.shape) for each in arguments if isinstance(each, Tensor))
-    if len(arguments) < len(stages.arguments) or elements > _MOST_ELEMENTS:
+    if len(arguments) < len(stages.arguments) or elements > MOST_ELEMENTS:
         return
     functions = dict(version.functions)
     functions[stages.entry] = functions[stages.entry].without_attr("target").with_attr("global_symbol", stages.entry)
@@ -38,20 +35,8 @@ def first_drafts(version: Version, stages: Stages, buffers: Mapping[str, Buffer]
         if argument in stages.results and not (stages.is_graph or is_faithful):
             values = np.zeros_like(values[:1])
         is_whole = is_faithful and elements <= _MOST_REAL_INPUTS
-        return Input(argument.dtype, argument.shape, values if is_whole else _some_of(values))
+        return Input(argument.dtype, argument.shape, values if is_whole else some_of(values))
 
     for is_faithful in False, True:
         inputs = (as_input(each, is_faithful) for each in arguments)
-        yield replace(draft, inputs=dict(zip(draft.parameters, inputs, strict=True)))
-
-
-def _some_of(values: Array) -> Array:
-    """From the lowest to the highest, with any zero or NaN, in no order and with few digits."""
-    distinct = np.unique(values)
-    some = distinct[np.linspace(0, distinct.size - 1, min(distinct.size, _PATTERN_LENGTH)).astype(int)]
-    if 0 in distinct and 0 not in some:
-        some[some.size // 2] = 0
-    if is_float(some.dtype):
-        with np.errstate(over="ignore"):
-            some = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
-    return np.random.default_rng(0).permutation(some)
+        yield replace(draft, inputs={**draft.inputs, **dict(zip(draft.parameters, inputs, strict=True))})

@@ -63,7 +63,9 @@ class DraftCall:
         return dict(zip(self.result_names, run.values.values(), strict=False))
 
     def has_only_races(self) -> bool:
-        return {each.kind for each in self._oracle.run(0).faults} == {"race"}
+        """Not with a reduction across threads, which has a meaning in only one order."""
+        run = self._oracle.run(0)
+        return {each.kind for each in run.faults} == {"race"} and not run.program.was_serialised
 
     def tolerance(self) -> tuple[float, float]:
         """An rtol and an atol that cover the permitted error."""

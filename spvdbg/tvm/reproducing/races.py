@@ -4,10 +4,8 @@ Such a function has no right values, and a device may hide the race. So the scri
 on the CPU, in two orders that a GPU may take, and asserts that both give the same.
 """
 
-import ast
-import re
+import textwrap
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from spvdbg.case.buffers import Buffer
@@ -16,25 +14,23 @@ from spvdbg.devices.device import Reference
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.stages.saved import Stages
 from spvdbg.tvm.ir.history import History
-from spvdbg.tvm.reproducing import edits
-from spvdbg.tvm.reproducing.draft import ScriptDraft, function_in, script
+from spvdbg.tvm.reproducing.draft import ScriptDraft, script
 from spvdbg.tvm.reproducing.first_drafts import first_drafts
+from spvdbg.tvm.reproducing.in_turns import BACKWARDS, in_turns
 from spvdbg.tvm.reproducing.meaning import DraftCall
 from spvdbg.tvm.reproducing.runner import ScriptRunner
-from spvdbg.tvm.reproducing.shrinking import edited, shrink
+from spvdbg.tvm.reproducing.shrinking import shrink
 
-# Threads that wait for each other can't run one after another.
-_COOPERATES = re.compile(r"""scope=.(shared|warp)|T\.alloc_shared|T\.tvm_(storage_sync|thread_allreduce|warp)""")
 _BODY = """compiled, device = tvm.compile(Module, "llvm"), tvm.cpu()
 
 
-def run(name):
+def run({backwards}):
 {arguments}
-    compiled[name](*arguments.values())
+    compiled["{entry}"](*arguments.values(), {backwards})
     return np.concatenate([arguments[each].numpy().ravel() for each in {outputs!r}])
 
 
-np.testing.assert_allclose(run("backwards"), run("{entry}"), rtol=1e-3, atol=1e-5)"""
+np.testing.assert_allclose(run({backwards}=1), run({backwards}=0), rtol=1e-3, atol=1e-5)"""
 
 
 def race_reproducer(
@@ -45,19 +41,16 @@ def race_reproducer(
     reference: Reference,
     deadline: Deadline,
 ) -> str | None:
-    def has_race(draft: ScriptDraft, module: Any) -> bool:
+    def text_of(draft: ScriptDraft, module: Any) -> str | None:
         try:
-            return DraftCall(draft, module, reference).has_only_races()
+            serial, call = in_turns(draft), DraftCall(draft, module, reference)
+            return _script(draft, serial, call.result_names) if call.has_only_races() else None
         except CannotRun:
-            return False
-
-    def text_of(draft: ScriptDraft, module: Any) -> str:
-        return _script(draft, DraftCall(draft, module, reference).result_names)
+            return None
 
     def shows(draft: ScriptDraft, module: Any) -> bool:
-        if _COOPERATES.search(draft.text) or not has_race(draft, module):
-            return False
-        return "Not equal to tolerance" in runner.run(text_of(draft, module)).message
+        text = text_of(draft, module)
+        return text is not None and "Not equal to tolerance" in runner.run(text).message
 
     for draft in () if stages.is_graph else first_drafts(history.versions_of(stages.entry)[0], stages, buffers):
         if deadline.left > 0 and (module := draft.parsed()) is not None and shows(draft, module):
@@ -66,16 +59,11 @@ def race_reproducer(
     return None
 
 
-def _script(draft: ScriptDraft, outputs: list[str]) -> str:
-    tree = ast.parse(edited(draft, edits.without_threads).text)
-    mirrored = edited(edited(draft, edits.reverse_threads), edits.without_threads)
-    backwards = function_in(ast.parse(mirrored.text), draft.entry)
-    backwards.name = "backwards"
-    next(each for each in tree.body if isinstance(each, ast.ClassDef)).body.append(backwards)
-    both = replace(draft, text=ast.unparse(tree))
+def _script(draft: ScriptDraft, serial: ScriptDraft, outputs: list[str]) -> str:
     title = (
-        f"{draft.entry} has a race. Here the loops that were bound to threads run in order, and in the second "
-        "function from the last thread to the first. A GPU may do either. It needs no GPU."
+        f"{draft.entry} has a race. Here its threads take turns on the CPU, from the first to the last or backwards, "
+        "and wait for each other around each store to shared memory. A GPU may take either order."
     )
-    arguments = "\n".join(f"    {line}" for line in both.arguments.splitlines())
-    return script(title, both, _BODY.format(arguments=arguments, outputs=outputs, entry=draft.entry))
+    arguments = textwrap.indent(draft.arguments, "    ")
+    body = _BODY.format(arguments=arguments, outputs=outputs, entry=draft.entry, backwards=BACKWARDS)
+    return script(title, serial, body)

@@ -2,15 +2,14 @@
 
 import pickle
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from spvdbg.devices.alarm import Alarm
 from spvdbg.devices.worker import FAULTS
+from spvdbg.tvm import launcher
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from spvdbg.tvm.reproducing.serve import serve; serve()"
 _LONGEST_SECONDS = 180.0
 
 
@@ -32,7 +31,7 @@ class ScriptRunner:
     def run(self, script: str, **given: object) -> Ending:
         """`given` are variables that the script starts with."""
         process = self._process = self._process or subprocess.Popen(
-            [sys.executable, "-c", _START, self._folder.name, *filter(None, sys.path)],
+            launcher.command("spvdbg.tvm.reproducing.serve:serve", self._folder.name),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -33,7 +33,7 @@ def shrink(draft: ScriptDraft, judge: Judge, deadline: Deadline, keeps_accesses:
     if not keeps_accesses:
         search.in_chunks(edits.unwrap)
     search.one_by_one(edits.take_operands)
-    if draft.inputs and not keeps_accesses:  # Only running a draft shows that its indices are still in bounds.
+    if draft.has_arguments and not keeps_accesses:  # Only running a draft shows that its indices are still in bounds.
         search.in_chunks(edits.first_turns)
         search.one_by_one(edits.shorten_axes)
     search.in_chunks(edits.drop_effects)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -13,6 +14,7 @@ from spvdbg.case.arrays import Array
 from spvdbg.comparison.run import Call, Place
 from spvdbg.devices.device import Reference
 from spvdbg.diagnose.diagnosis import Intermediate, Source
+from spvdbg.diagnose.examine.stages.statement import changed_among
 from spvdbg.stages.nodes import Bind, CannotRun, RelaxFunction, Seq, TensorType, TupleExpr, Var, expect
 from spvdbg.stages.saved import Stage
 from spvdbg.stages.translate import translate
@@ -91,6 +93,13 @@ class LayerComparison:
             worst = max(worst, error)
         return None
 
+    def narrowed(self, source: Source, place: Place) -> Source:
+        """With a statement that lies in the place's layer."""
+        assert source.index
+        outlines = [self._layers.outline(at) for at in (source.index - 1, source.index)]
+        old, new = (_names_in(each, place.layer) for each in outlines)
+        return changed_among(source, old, new) if old and new and not place.binding else source
+
     def _outputs(self, before: _OutlinedStage, after: _OutlinedStage) -> list[_Output]:
         """The last tensor that both have, of each stretch of bindings in one layer."""
         earlier = {before.outline.ancestries[each.key].value: tensor for each, tensor in self._activations(before)}
@@ -138,6 +147,14 @@ class LayerComparison:
         if not outcome.ok:
             raise CannotRun(f"it to the end: {outcome.message}")
         return [outcome.buffers[each] for each in names]
+
+
+def _names_in(outline: GraphOutline, layer: str) -> set[str]:
+    """Of its variables. There are none if another has one of the names, since TVM then prints it with a suffix."""
+    variables = [each.variable for each in outline.bindings if each.variable is not None]
+    counts = Counter(str(each.name) for each in variables)
+    names = {str(each.name) for each in variables if outline.layer_of(each) == layer}
+    return names if all(counts[each] == 1 for each in names) else set()
 
 
 def _block_of(layer: str) -> str:

@@ -13,7 +13,7 @@ from spvdbg.comparison.run import Call
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
 from spvdbg.diagnose.accepted import project_acceptances
-from spvdbg.diagnose.diagnosis import Diagnosis, Overview
+from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.examine.reruns import search_by_rerunning
 from spvdbg.diagnose.inquiry import Inquiry, Interrupted
@@ -145,26 +145,30 @@ class Explainer:
         if function and found.shader and found.positions:
             statements = statements_at(IrConverter()(function), found.shader, found.positions)
             overview = replace(overview, statements=statements)
+        found = replace(found, overview=overview)
         if not self._inquiry.evidence.stopped:
             with suppress(CannotRun, *registry.UNKNOWN_LAYOUT):  # That costs only the layers.
-                overview = self._with_layers(overview, found, handover)
-        return replace(found, overview=overview)
+                found = self._with_layers(found, handover)
+        return found
 
-    def _with_layers(self, overview: Overview, found: Diagnosis, handover: Handover) -> Overview:
+    def _with_layers(self, found: Diagnosis, handover: Handover) -> Diagnosis:
         def layers_of(call: Call) -> LayerComparison:
             history = handover.origins[call.places[0].launch][0].history
             assert history
             return LayerComparison(call, history, self._inquiry.reference)
 
         examined = (call for call, part in self._inquiry.evidence.calls.items() if part and part.case is found.case)
-        call = next(examined, None)
+        call, overview = next(examined, None), found.overview
         if call and call.stages.is_graph and found.source and found.source.index and not found.location:
-            return replace(overview, graph_place=layers_of(call).place_of(found.source))
+            layers = layers_of(call)
+            place = layers.place_of(found.source)
+            source = layers.narrowed(found.source, place) if place else found.source
+            return replace(found, source=source, overview=replace(overview, graph_place=place))
         call = handover.last_lossy_call
         is_of_rounding = found.verdict == "permitted-difference" and not overview.intermediates
         if is_of_rounding and call and call.stages.is_graph and call.stages.stages[1:]:
-            return replace(overview, intermediates=layers_of(call).rounding_errors())
-        return overview
+            return replace(found, overview=replace(overview, intermediates=layers_of(call).rounding_errors()))
+        return found
 
     def _context(self, found: Diagnosis, handover: Handover) -> Iterator[tuple[str, str]]:
         survey, seen = handover.survey, self._seen

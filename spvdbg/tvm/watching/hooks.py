@@ -86,6 +86,8 @@ def install() -> None:
         _wrap_attribute(importlib.import_module("tvm.s_tir").Schedule, "__init__", passes.new_schedule)
         _wrap_attribute(registry.import_tvm().transform.PassContext, "__init__", passes.new_context)
         _wrap_attribute(registry.import_tvm().transform.Pass, "__call__", _run_pass)
+        transforms = importlib.import_module("tvm.relax.transform._ffi_api")
+        _wrap_attribute(transforms, "MetaScheduleApplyDatabase", passes.new_database_pass)
         passes.instrument_current_context()
 
 

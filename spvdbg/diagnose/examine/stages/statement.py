@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -135,15 +135,32 @@ def _is_close(a: float, b: float) -> bool:
 
 def changed_binding(source: Source, program: Program) -> Source:
     """The binding that places a tensor on one that is still needed, or else the first that reads differently."""
-    old, new = (re.findall(r"(?m)^ *(.* = .*|\w+\.?\w*\(.*)$", each) for each in source.scripts)
+    old, new = map(_bindings, source.scripts)
     for clobber in program.clobbers[:1]:
         placing = (each for each in new if re.match(rf"{re.escape(clobber.writer.partition(chr(39))[0])}\b", each))
         return replace(source, statement=_untyped(next(placing, str(clobber))))
+    return _first_change(source, old, new) or replace(source, statement="(a function that it calls)")
+
+
+def changed_among(source: Source, old_names: Collection[str], new_names: Collection[str]) -> Source:
+    """The same, of the bindings of those variables. A pass may have rewritten earlier ones, and rightly."""
+    old, new = (
+        [each for each in _bindings(script) if re.split(r"\W", each)[0] in names]
+        for script, names in zip(source.scripts, (old_names, new_names), strict=True)
+    )
+    return _first_change(source, old, new) or source
+
+
+def _bindings(script: str) -> list[str]:
+    return re.findall(r"(?m)^ *(.* = .*|\w+\.?\w*\(.*)$", script)
+
+
+def _first_change(source: Source, old: Sequence[str], new: Sequence[str]) -> Source | None:
     for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if tag != "equal":
             added, removed = map(_working, (new[new_start:new_stop], old[start:stop]))
             return replace(source, statement=added or "(removed)", before=removed)
-    return replace(source, statement="(a function that it calls)")
+    return None
 
 
 def _working(bindings: Sequence[str]) -> str:
