@@ -190,4 +190,4 @@ def test_an_observed_result_leads_to_its_quirk_and_instruction(quirk, operation,
 
 def test_an_observed_result_that_no_quirk_explains(reference):
     found = spvdbg.bisect(SIGNS_CASE, observed={"y": SIGNS_CASE.expected["y"] * 3}, reference=reference)
-    assert found.verdict == "unknown" and "No quirk reproduces" in found.summary
+    assert found.verdict == "unknown" and "No quirk of a driver" in found.summary

@@ -76,7 +76,7 @@ def test_what_mere_reassembly_fixes_is_no_driver_bug(lavapipe, reference):
     loose = Module.from_binary(binary[:12] + (999).to_bytes(4, "little") + binary[16:])
     device = Miscompiler(lavapipe, swapping("OpSLessThan", "OpULessThan", lambda module, _: module.stated_bound == 999))
     found = spvdbg.bisect(SIGNS_CASE.with_launch(0, shader=loose), device, reference=reference)
-    assert found.verdict == "unknown" and "reassembling" in found.summary
+    assert found.verdict == "unknown" and any("reassembling" in each for each in found.evidence)
 
 
 def test_a_crash_is_not_blamed_on_a_race_in_another_shader(lavapipe, reference):

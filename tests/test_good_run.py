@@ -299,7 +299,8 @@ def test_the_command_and_the_replay_that_it_saves(current_lavapipe, tmp_path):
     for name, layers in ("good", LAYERS), ("bad", changed(LAYERS, 2, scale=2)):
         spvdbg.save_case(recorded(program(layers)[0], current_lavapipe), tmp_path / name)
     done = support.spvdbg("bisect", "bad", "--good", "good", "--device", "reference", "--out", "out", cwd=tmp_path)
-    assert done.stdout.split()[:3] == ["invalid-launch", "launch", "4,"] and "--device is not used" in done.stderr
+    assert done.stdout.startswith("invalid-launch") and "(launch 4)" in done.stdout.splitlines()[1]
+    assert "--device is not used" in done.stderr
     (replay,) = (line for line in (tmp_path / "out/report.md").read_text().splitlines() if "bisect case" in line)
     again = support.spvdbg_json(*shlex.split(replay)[1:], cwd=tmp_path / "out")
     assert again["verdict"] == "invalid-launch" and "s is 2.0" in again["summary"]

@@ -37,7 +37,7 @@ def original(tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
     done = spvdbg("record", "--", *host("no_barrier"), cwd=work, **SEARCH_PATH)
     (folder,) = (work / "spvdbg-out").iterdir()
-    return folder, shlex.split(done.stderr.rpartition("Next: ")[2])
+    return folder, shlex.split(done.stderr.rpartition("run:\n")[2])
 
 
 @pytest.fixture

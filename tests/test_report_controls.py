@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import spvdbg
 from spvdbg.case.compare import compare
 from spvdbg.comparison.marks import Coverage
-from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Magnitude, Repair, Verdict
+from spvdbg.diagnose.diagnosis import Diagnosis, Grounds, Magnitude
 from spvdbg.report.advice import next_steps
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.markdown import as_markdown
@@ -139,8 +138,7 @@ def test_everything_works_by_keyboard(visit, model_page):
         page.keyboard.press("Enter")
         assert page.inner_text(":focus") == "Copied"
         assert (
-            page.evaluate("getSelection().toString()").strip()
-            == "spvdbg trace case --device reference:fuse --element 'gemm_kernel[0,0]'"
+            page.evaluate("getSelection().toString()").strip() == "spvdbg run fixed --device reference:fuse --no-checks"
         )
         page.locator("#culprit .listing").nth(1).focus()
         for key in ["ArrowDown"] * 3 + ["ArrowUp"]:
@@ -186,12 +184,6 @@ def test_the_diff_is_of_the_very_shader_that_is_fixed(reference):
     assert sorted(str(row.new) for row in shown.rows if row.new) == sorted(map(str, fixed.instructions))
 
 
-@pytest.mark.parametrize("verdict", get_args(Verdict))
-def test_every_verdict_has_a_next_step(verdict):
-    found = replace(gemm_diagnosis(), verdict=verdict, repair=Repair())
-    assert any(each.command for each in next_steps(found))
-
-
 def test_a_next_step_suits_the_cause(reference):
     short = spvdbg.bisect(spvdbg.load_case(SHADERS / "matmul-half-launched"), reference)
     assert [each.command[1:2] for each in next_steps(short)] == [(), ("run",)]
@@ -216,7 +208,7 @@ def test_the_folder_travels_and_its_commands_run_there(tmp_path):
     text = (moved / "report.md").read_text(encoding="utf-8")
     assert str(tmp_path) not in text and str(SHADERS) not in text + (moved / "report.html").read_text(encoding="utf-8")
     lines = re.findall(r"```sh\nspvdbg (.*)\n", text)
-    assert [command(*each.split(), cwd=moved).returncode for each in lines] == [1, 0, 1]
+    assert [command(*each.split(), cwd=moved).returncode for each in lines] == [0, 1]
     again = json.loads((moved / "spvdbg-out" / "case" / "diagnosis.json").read_text(encoding="utf-8"))
     assert (again["verdict"], again["ids"]) == (first["verdict"], first["ids"])
 

@@ -62,7 +62,7 @@ def test_a_race_leads_with_both_lines(race):
     assert diagnosis_json(race)["lines"] == [
         {"file": file, "line": line, "text": text} for file, line, text in race.lines
     ]
-    lead = as_text(race).partition(race.summary[:20])[0]
+    lead = as_text(race).partition("\n- ")[0]
     for shown in (
         f"kernel.comp:7   {READ}",
         "called from kernel.comp:12",
@@ -70,7 +70,7 @@ def test_a_race_leads_with_both_lines(race):
         "is staged[me]",
     ):
         assert shown in lead
-    assert f"kernel.comp:7   {READ}" in as_markdown(race).split("\n\n")[1]
+    assert f"kernel.comp:7   {READ}" in as_markdown(race).split("\n\n")[3]
     assert "compile the shader" not in as_text(race)
 
 

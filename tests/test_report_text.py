@@ -15,13 +15,14 @@ from spvdbg.case.model import Case
 from spvdbg.case.reader import load_case
 from spvdbg.comparison.marks import Coverage
 from spvdbg.diagnose.diagnosis import Diagnosis, Overview, Probe, Repair
+from spvdbg.diagnose.evidence import Note
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.folder import write_diagnosis
 from spvdbg.report.json import comparison_json, diagnosis_json
 from spvdbg.report.markdown import as_markdown
 from spvdbg.report.text import as_text
 from spvdbg.spirv.diff.changes import diff
-from tests.reports import DEVICE, HOSTILE, gemm_diagnosis
+from tests.reports import DEVICE, HOSTILE, gemm_diagnosis, long_model
 from tests.support import SHADERS, spvdbg_command
 
 
@@ -32,8 +33,12 @@ def diagnosis():
 
 def test_answer_comes_first_then_proof_then_next_step(diagnosis):
     text = as_text(diagnosis)
-    assert text.startswith("driver-bug  launch 0, gemm_kernel, on reference:fuse (simulated)\n")
-    places = [text.index(each) for each in ("OpFMul", "The device gets", "zeroed", "Fixed by", "driver's vendor")]
+    assert text.splitlines()[:3] == [
+        f"driver-bug: {diagnosis.summary}",
+        f"Where: %{diagnosis.ids[0]} OpFMul, in gemm_kernel (launch 0), on reference:fuse (simulated)",
+        "Who must fix it: the driver's vendor",
+    ]
+    places = [text.index(each) for each in ("= OpFMul", "zeroed", "Workaround:", "Checked 1 of 1")]
     assert places == sorted(places)
 
 
@@ -55,11 +60,27 @@ def test_everything_fits_the_width(diagnosis, width):
         *diagnosis.also_seen.violations,
     ]
     text = as_text([*values, diff(diagnosis.shader, diagnosis.mended_shader)], width, diagnosis.case)
-    assert (
-        max(len(each) for each in text.splitlines() if not each.startswith("  spvdbg ")) <= width
-    )  # to be copied whole
+    prose = [each for each in text.splitlines()[3:] if not re.search(r"%\d+ = Op", each)]
+    assert max(map(len, prose)) <= width
     assert "race  launch 0, 3 times" in text
     assert "\n\n\n" not in text
+
+
+@pytest.mark.parametrize("width", range(40, 100, 7))
+def test_code_is_never_wrapped_within_an_expression(width):
+    model = long_model()
+    store = "C[i * 128 + j, k % 16] = A[i * 128 + j, k % 16] + B[i * 128 + j, (k + 1) % 16] * T.exp(x[i] - largest[0])"
+    codes = "out[12, 3, 7]", "(0, 17, 0)", "`tile[i] = x[i + 1] * 2`", "OpStore %62 %41"
+    facts = [Note(f"{'word ' * count}{code} is wrong.") for count in range(20) for code in codes]
+    source = replace(model.source, statement=f"if i < 4: {store}")
+    text = as_text(replace(model, source=source, grounds=replace(model.grounds, facts=tuple(facts))), width)
+    assert store in text and [text.count(each) for each in codes] == [20] * len(codes)
+
+
+def test_the_reference_executor_is_explained_once_where_it_first_comes(diagnosis):
+    facts = Note("One."), Note("It is right on the reference executor."), Note("The reference executor says so.")
+    text = as_text(replace(diagnosis, grounds=replace(diagnosis.grounds, facts=facts)))
+    assert text.count("simulator") == 1 and "right on the reference executor (spvdbg's own" in text
 
 
 def test_strangers_names_cannot_act_on_the_terminal():

@@ -58,7 +58,7 @@ def test_every_launch_is_counted_in_every_view(lavapipe, reference):
     assert (found.verdict, found.coverage) == ("pass", Coverage(2, right=1, permitted=1))
     counts = {"launches": 2, "right": 1, "permitted": 1, "faulty": 0, "unexplained": 0, "unchecked": 0}
     assert diagnosis_json(found)["coverage"] == counts
-    assert "Checked 2 of 2 launches: 1 right, 1 permitted." in as_text(found).splitlines()
+    assert "Checked 2 of 2 launches: 1 right, 1 within the error that Vulkan permits." in as_text(found).splitlines()
     assert "Checked 2 of 2 launches" in as_markdown(found)
 
 

@@ -106,7 +106,7 @@ def test_a_kernel_from_a_fixture_is_fixed_and_a_stale_substitute_is_not_used():
     assert "passes with the fixed shader" in note
     (statement,) = diagnosis["statements"]
     assert "wide[0] < 4" in statement["text"] and statement["line"].startswith("kernels.py:")
-    assert note.index("wide[0] < 4") < note.index("OpSLessThan")
+    assert note.index("Where: kernels.py:") < note.index("wide[0] < 4") < note.index("= OpSLessThan")
 
     (fingerprints := Path(diagnosis["fixed"], "replaces.json")).write_text('{"masked_kernel.spv": "0"}')
     with pytest.warns(UserWarning, match="masked_kernel: the kernel has changed"):
@@ -221,7 +221,7 @@ def test_a_fault_that_has_left_the_ring_is_found(monkeypatch):
 
     note, diagnosis = failure_of(early)
     assert (diagnosis["verdict"], diagnosis["launch"], diagnosis["case_launch"]) == ("driver-bug", 2, 0)
-    assert "launch 2, masked_kernel" in note and "passes with the fixed shader" in note
+    assert "masked_kernel (launch 2)" in note and "passes with the fixed shader" in note
     assert len(load_case("spvdbg-out/early/case").launches) == 1
     failure_of(early, whole=True)
     assert len(load_case("spvdbg-out/early/program").launches) == 15

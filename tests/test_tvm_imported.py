@@ -80,7 +80,7 @@ def test_a_fault_of_the_graph_lies_in_the_first_layer_whose_values_change():
     assert (diagnosis["launch"], diagnosis["place"]["launch"]) == (None, None)
     assert diagnosis["place"]["layer"] == "encoder.layer.1.dense"
     assert "R.abs(" in diagnosis["source"]["statement"]  # and not the harmless rewrite in layer 0
-    assert "in call 0 (main), encoder.layer.1.dense, on" in note
+    assert "encoder.layer.1.dense, in " in note and "in call 0 (main)" in note
 
 
 @pytest.mark.parametrize(("most_layers", "parts"), [(6, (".norm", ".dense")), (5, ("",))], ids=["layers", "blocks"])

@@ -53,7 +53,8 @@ def test_a_wrong_opcode_is_named_in_the_models_terms_from_one_build():
     with registry.replaced(CALLBACK, callback):
         note, diagnosis = failure_of(decoding, Config())
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("wrong-codegen", "gate_kernel")
-    assert f"launch {diagnosis['launch']}, gate_kernel, in call 0 (forward), layers_0, binding " in note
+    assert f"gate_kernel (launch {diagnosis['launch']})" in note and "in call 0 (forward), binding " in note
+    assert "layers_0, in " in note.partition("Who must fix it")[0]
     assert diagnosis["launch"] > 5 and diagnosis["place"]["weights"] == ["layers_0_up_weight"]
     assert "OpFAdd" in diagnosis["instructions"][0] and "passes with the fixed shader" in note
     assert len(compiled) == len(set(compiled))

@@ -147,7 +147,7 @@ def test_the_hazard_on_the_uniform_buffer_of_scalars_is_named(tmp_path):
         twice()
     diagnosis = caught.value.spvdbg_diagnosis
     assert (diagnosis.verdict, diagnosis.entry) == ("invalid-launch", "many_kernel")
-    assert "one uniform buffer" in diagnosis.summary
+    assert "one uniform buffer" in diagnosis.evidence[0]
 
 
 def test_an_exported_library_is_recorded_and_replays_bit_for_bit(tmp_path, current_lavapipe):

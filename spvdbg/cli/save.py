@@ -11,7 +11,7 @@ from spvdbg.errors import SpvdbgError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_case(parser)
-    choosing.add_launch(parser, "its number in the whole program", required=True)
+    choosing.add_launch(parser, "its number in the whole program (default: the only one)")
     parser.add_argument("-o", dest="output", type=Path, required=True, metavar="FILE.npz", help="the file to write")
     common.add_device(parser)
     common.add_json(parser)
@@ -31,12 +31,15 @@ def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.report.explore.arrays import arrays_json, arrays_page
 
     case = load_case(arguments.case)
+    if arguments.launch is None and len(case.launches) != 1:
+        raise SpvdbgError(f"The case has {len(case.launches):,} launches. Choose one with --launch N.")
+    number = case.number_of(0) if arguments.launch is None else arguments.launch
     with choosing.device_unless_recorded(arguments, bool(case.recording)) or nullcontext() as device:
-        arrays, info = launch_arrays(case, arguments.launch, device), whose_values(case, device)
+        arrays, info = launch_arrays(case, number, device), whose_values(case, device)
     with replacing(arguments.output) as draft:
         write_arrays(draft, arrays)
     if arguments.json:
-        common.print_json(arrays_json(arrays, arguments.launch, info, arguments.output))
+        common.print_json(arrays_json(arrays, number, info, arguments.output))
     else:
-        arrays_page(arrays, arguments.launch, info, arguments.output).print()
+        arrays_page(arrays, number, info, arguments.output).print()
     return 0

@@ -38,7 +38,8 @@ class Coverage(NamedTuple):
         return cls(counts.total(), **counts)
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{count:,} {mark}" for mark, count in zip(self._fields[1:], self[1:], strict=True) if count)
+        marks = "right", "within the error that Vulkan permits", "faulty", "unexplained", "unchecked"
+        counts = ", ".join(f"{count:,} {mark}" for mark, count in zip(marks, self[1:], strict=True) if count)
         checked = f"Checked {self.launches - self.unchecked:,} of {self.launches:,} launches"
         return f"{checked}: {counts}." if counts else f"{checked}."
 
@@ -74,10 +75,10 @@ class MarkedLaunch:
 
 
 class Doubt(Enum):
-    """A reason why values alone can't convict a driver. Each completes "They differ, but"."""
+    """A reason why values alone can't convict a driver. Each completes "The driver is not blamed:"."""
 
-    UNMODELLED = "it uses what the checks don't model, and so may be at fault itself"
-    ADDRESSES = "it uses addresses, and the recording may lack some of what they lead to"
+    UNMODELLED = "the shader uses what spvdbg can't check, and so may be at fault itself"
+    ADDRESSES = "the shader uses buffer addresses, and the recording may lack some of what they lead to"
     SUBGROUPS = "its result depends on how invocations are put in subgroups"
     DISTURBED = "an earlier launch may have changed its inputs unseen"
 

@@ -46,6 +46,8 @@ class Bench:
     device: DeviceInfo
     case: Timing
     other: Timing
+    launches: tuple[int, ...] = ()
+    """How many each side makes."""
 
     @property
     def ratios(self) -> list[float]:
@@ -85,8 +87,10 @@ def bench(case: Case, other: Case, device: Device, runs: int) -> Bench:
         log.info("warming up" if turn < 0 else f"run {turn + 1} of {runs}")
         for index in (0, 1) if turn % 2 else (1, 0):  # so that neither always goes first
             seconds[index].append(_time(sides[index], device))
-    timings = (Timing(each, tuple(times[_WARM_UP_RUNS:])) for each, times in zip(comparisons, seconds, strict=True))
-    return Bench(device.info, *timings)
+    ours, theirs = (
+        Timing(each, tuple(times[_WARM_UP_RUNS:])) for each, times in zip(comparisons, seconds, strict=True)
+    )
+    return Bench(device.info, ours, theirs, tuple(len(each.launches) for each in sides))
 
 
 def _run(case: Case, device: Device) -> Outcome:

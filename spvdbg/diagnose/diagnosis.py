@@ -35,19 +35,6 @@ Verdict = Literal[
     "unknown",
 ]
 
-WHO_FIXES: dict[Verdict, str] = {
-    "invalid-module": "the code generator",
-    "invalid-launch": "the host code",
-    "hang": "the code generator",
-    "undefined-behaviour": "the code generator or the schedule",
-    "wrong-codegen": "the code generator, or the expected values",
-    "definition-mismatch": "the model or the test",
-    "overflow": "the type or the scaling",
-    "permitted-difference": "the tolerance or the algorithm",
-    "driver-bug": "the driver's vendor",
-    "compile-error": "TVM, or the function or the target that it is given",
-}
-
 
 @dataclass(frozen=True)
 class Probe:
@@ -187,6 +174,9 @@ class Grounds:
     stages: tuple[StageState, ...] = ()
     unlike: Unlike | None = None
     """The launch that differs from a good one, if that is the answer."""
+    is_seen_by_lint: bool = False
+    is_seen_by_checks: bool = False
+    """Those of the reference executor find the cause."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,6 +243,7 @@ class Diagnosis(Displayed):
 
     verdict: Verdict
     summary: str
+    """What is wrong, in one line."""
     device: DeviceInfo
     case: Case = field(repr=False)
     coverage: Coverage
@@ -270,6 +261,14 @@ class Diagnosis(Displayed):
     cost: Cost = field(default=Cost(), repr=False)
     is_accepted: bool = False
     """Every launch was checked, and the project has accepted all that was found."""
+    numbers: tuple[int, ...] = field(default=(), repr=False)
+    """Of the case's launches, if it was cut from a longer program."""
+
+    def number_of(self, index: int) -> int:
+        """A launch's number in the whole program, which is the only one that is shown."""
+        if index < len(self.numbers):
+            return self.numbers[index]
+        return self.place.launch if self.place and index == self.index else index
 
     @property
     def fails(self) -> bool:

@@ -59,7 +59,9 @@ class Result:
         if self.status != "ok":
             doing = {"crash": "crashes", "hang": "hangs"}.get(self.status, "can't run it")
             return f"The device {doing}: {self.message.rstrip('.')}."
-        return f"As it is, {self.comparison}." if self.comparison else ""
+        if self.comparison is None:
+            return ""
+        return f"{self.comparison}." if self.comparison.mismatches else "The result is as expected."
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ class Unsteady:
     def __str__(self) -> str:
         chance = (1 - self.failures / self.runs) ** self.repeats
         return (
-            f"The fault showed in {self.failures} of {self.runs} runs, so a try counted as a pass only after "
-            f"{self.repeats} right runs in a row: by luck alone, a chance of {chance:.1g}."
+            f"The fault showed in {self.failures} of {self.runs} runs. So a fix counted only after {self.repeats} "
+            f"right runs in a row, which luck alone gives with a chance of {chance:.1g}."
         )
 
 
@@ -87,6 +89,15 @@ class Unchecked:
 
 
 @dataclass(frozen=True)
+class Stopped:
+    why: Literal["interrupted", "out of time"]
+
+    def __str__(self) -> str:
+        event = "spvdbg was interrupted" if self.why == "interrupted" else "The time limit was reached"
+        return f"{event}, so this is only what was known by then."
+
+
+@dataclass(frozen=True)
 class Beyond:
     """Elements that are further from the reference executor's than their permitted error."""
 
@@ -95,20 +106,21 @@ class Beyond:
     def __str__(self) -> str:
         if (furthest := self.judgement.furthest) is None:
             return ""
-        values = f"{furthest.buffer}[{furthest.index}] is {furthest.got:.9g}, where it should be {furthest.right:.9g}"
+        got, right = f"{furthest.got:.9g}", f"{furthest.right:.9g}"
+        values = f"{furthest.buffer}[{furthest.index}] is {got} on the device and {right} on the reference executor"
         if self.judgement.grade is not Grade.FORBIDDEN:
             return f"{values}. Rounding is likely to move it by {furthest.likely_error:.2g}."
         allowed = f"at most {furthest.worst_error:.2g} of error" if furthest.worst_error else "no error"
-        return f"{values}, and Vulkan allows {allowed} there."
+        return f"{values}. Vulkan allows {allowed} there."
 
 
 @dataclass(frozen=True)
 class Unmodelled:
-    launch: int
+    kernel: str
     features: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"Launch {self.launch} uses what the checks don't model: {', '.join(self.features)}."
+        return f"{self.kernel} uses what spvdbg can't check in full: {', '.join(self.features)}."
 
 
 @dataclass(frozen=True)
@@ -117,9 +129,10 @@ class Fixed:
 
     fix: Fix
     by_command: bool = False
+    is_workaround: bool = False
 
     def __str__(self) -> str:
-        edits = "this one edit" if len(self.fix.edits) == 1 else f"these {len(self.fix.edits)} edits"
+        edits = "a workaround that means the same" if self.is_workaround else "the fix"
         if self.by_command:
             return f"With {edits}, the test command passes."
         elements = sum(each.size for each in self.fix.fixed.expected.values())
@@ -233,10 +246,12 @@ class SpecialValues:
     def __str__(self) -> str:
         special = self.probing.probes[1:]
         wrong = [
-            f"{each.inputs} gives {each.got}, expected {each.expected}" for each in special if each.result == "wrong"
+            f"With {each.inputs} as its inputs, {each.element} is {each.got} and should be {each.expected}."
+            for each in special
+            if each.result == "wrong"
         ]
-        right = [f"{each.inputs} is right" for each in special if each.result == "right"]
-        return f"Special values: {'; '.join(wrong[:2] + right[:1])}." if wrong else ""
+        right = [f"With {each.inputs}, it is right." for each in special if each.result == "right"]
+        return " ".join(wrong[:1] + right[:1]) if wrong else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,7 +264,6 @@ class Examination:
     result: Result
     inspection: Inspection
     has_own_expectation: bool = True
-    has_good_shader: bool = False
     unsteady: Unsteady | None = None
     unmodelled: tuple[Unmodelled, ...] = ()
     failing_subgroup_sizes: tuple[int, ...] = ()
@@ -260,6 +274,11 @@ class Examination:
     """Edits with which the case passes, found with no oracle to say why."""
     stages: StageSearch | None = None
     observed: Observed | None = None
+    numbers: Sequence[int] | None = None
+    """Of the launches, if the case is cut from a longer program."""
+
+    def number_of(self, index: int) -> int:
+        return self.numbers[index] if self.numbers else index
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,7 +329,7 @@ class RerunProof:
             return f"The test still fails {change}. {why}"
         if self.control != "fails":
             return "None. Run again with nothing changed, the test doesn't fail as it did."
-        return f"The test passes {change}.\nOtherwise it fails again, on the same random inputs."
+        return f"The test passes {change}. Otherwise it fails again, on the same inputs."
 
 
 @dataclass(frozen=True, eq=False)
@@ -335,7 +354,7 @@ class HiddenFailure:
 @dataclass(frozen=True)
 class FailedElsewhere:
     def __str__(self) -> str:
-        return "Look at the host code and the test."
+        return "Look at the host code and the test itself."
 
 
 @dataclass(frozen=True)

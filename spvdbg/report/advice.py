@@ -1,17 +1,23 @@
-"""What to do next, for every verdict. The commands of a report are run from its own folder."""
+"""What to do next, for every verdict. tests/test_next_steps.py runs each command."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from spvdbg.case.model import Case
 from spvdbg.case.reader import is_case
 from spvdbg.case.writer import shader_files
 from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.evidence import FailedElsewhere, Stopped
 
 GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observed.npz"}
 """Where the files that `bisect` was given are copied to."""
 GOOD_RUN = "case/given/good"
+
+_PROGRAM = "Put your program's command line in place of PROGRAM."
+_RECORD = "spvdbg", "record", "--", "PROGRAM"
+_ON_REFERENCE = "--device", "reference"
 
 
 class Advice(NamedTuple):
@@ -19,18 +25,93 @@ class Advice(NamedTuple):
     command: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _LocalNames:
+    """What the files and the device are called in the folder where the commands are typed."""
+
+    case: str
+    results: Path
+    """The report's folder."""
+    launches: int
+    """How many that case has."""
+    device: tuple[str, ...]
+    given: dict[str, str]
+    """The flags that `bisect` had, but for the device."""
+
+    def file(self, name: str) -> str:
+        return str(self.results / name)
+
+
+def next_steps(diagnosis: Diagnosis) -> list[Advice]:
+    """For the report's own folder."""
+    launches = len((diagnosis.saving.case or diagnosis.case).launches)
+    here = _LocalNames("case", Path(), launches, _device(diagnosis), _portable_flags(diagnosis))
+    return [*_steps(diagnosis, here), *_live_step(diagnosis, here)]
+
+
+def next_steps_here(diagnosis: Diagnosis) -> list[Advice]:
+    """The first of them, as they are typed in the folder where the diagnosis was made."""
+    saving, given = diagnosis.saving, _flags(diagnosis)
+    if saving.folder is None or diagnosis.verdict == "pass":
+        return []
+    device = ("--device", name) if (name := given.pop("--device", None)) else _device(diagnosis)
+    launches = diagnosis.coverage.launches if saving.case else len(diagnosis.case.launches)
+    here = _LocalNames(saving.replay[2] if saving.replay else "", nearby(saving.folder), launches, device, given)
+    steps = []
+    for step in _steps(diagnosis, here):
+        steps.append(step)
+        if step.command:
+            break
+    return [*steps, *_live_step(diagnosis, here)]
+
+
+def where_to_run(diagnosis: Diagnosis) -> str:
+    """Of the commands in a report. Empty if there are none."""
+    if not any(each.command for each in next_steps(diagnosis)):
+        return ""
+    said = ["Run these commands in the folder that holds this report."]
+    if diagnosis.case.launches and diagnosis.verdict != "pass":
+        said.append("There, case/ has the shaders, their inputs and any expected values.")
+        if diagnosis.launch != _number_when_saved(diagnosis):
+            said.append(f"It is cut from the program, whose launch {diagnosis.launch} it counts as")
+            said.append(f"launch {_number_when_saved(diagnosis)}.")
+        if not diagnosis.device.simulated:
+            said.append(f"If {diagnosis.device} is not the default device, choose it with --device.")
+    return " ".join(said)
+
+
+def _number_when_saved(diagnosis: Diagnosis) -> int | None:
+    saved = diagnosis.saving.case or diagnosis.case
+    if diagnosis.index is None:
+        return None
+    return saved.number_of(diagnosis.index if len(saved.launches) == len(diagnosis.case.launches) else 0)
+
+
+def nearby(path: Path) -> Path:
+    """From the current folder, if it lies under that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def portable_replay(diagnosis: Diagnosis) -> tuple[str, ...]:
     """The command that gives this diagnosis again, on any machine."""
-    given = _flags(diagnosis)
-    files = {flag: file for flag, file in GIVEN_FILES.items() if flag in given and not is_case(Path(given[flag]))}
-    files |= {"--good": GOOD_RUN} if diagnosis.saving.good_run else {}
-    words = [word for pair in files.items() for word in pair]
-    words += [word for flag in ("--optimiser", "--test", "--repeats") if flag in given for word in (flag, given[flag])]
-    return "spvdbg", "bisect", "case", *(() if "--observed" in given else _device(diagnosis)), *words
+    given = _portable_flags(diagnosis)
+    return "spvdbg", "bisect", "case", *(() if "--observed" in given else _device(diagnosis)), *_words(given)
 
 
 def _flags(diagnosis: Diagnosis) -> dict[str, str]:
     return dict(zip(diagnosis.saving.replay[3::2], diagnosis.saving.replay[4::2], strict=False))
+
+
+def _portable_flags(diagnosis: Diagnosis) -> dict[str, str]:
+    given = _flags(diagnosis)
+    files = {flag: file for flag, file in GIVEN_FILES.items() if flag in given and not is_case(Path(given[flag]))}
+    if diagnosis.saving.good_run:
+        files["--good"] = GOOD_RUN
+    return files | {flag: given[flag] for flag in ("--optimiser", "--test", "--repeats") if flag in given}
+
+
+def _words(flags: dict[str, str]) -> list[str]:
+    return [word for pair in flags.items() for word in pair]
 
 
 def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
@@ -38,128 +119,165 @@ def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
     return ("--device", diagnosis.device.name) if diagnosis.device.simulated else ()
 
 
-def next_steps(diagnosis: Diagnosis) -> list[Advice]:
-    live = live_step(diagnosis, "case", Path("fixed"))
-    return [*_steps(diagnosis, "case", "fixed", _device(diagnosis)), *filter(None, [live])]
-
-
-def next_step_here(diagnosis: Diagnosis) -> Advice:
-    """The first, as it is typed where the diagnosis was made."""
-    device = ("--device", given) if (given := _flags(diagnosis).get("--device")) else _device(diagnosis)
-    return next(_steps(diagnosis, diagnosis.saving.replay[2], str(diagnosis.fixed), device))
-
-
-def live_step(diagnosis: Diagnosis, case: str, fixed: Path) -> Advice | None:
-    """For a recording, if the fix is all in the shader."""
-    original, fixed_case, index = diagnosis.case, diagnosis.mended, diagnosis.index
-    if (
-        not original.recording
-        or fixed_case is None
-        or index is None
-        or len(fixed_case.launches) != len(original.launches)
-    ):
-        return None
-    old, new = original.launches[index], fixed_case.launches[index]
-    sizes = [[side.buffers[name].nbytes for name in side.launches[index].buffers] for side in (original, fixed_case)]
-    has_same_host = (
-        replace(old, shader=new.shader) == new and original.enabled == fixed_case.enabled and sizes[0] == sizes[1]
-    )
-    if old.shader == new.shader or not has_same_host:
-        return None
-    file = fixed / shader_files(fixed_case)[new.shader]
-    command = "spvdbg", "apply", case, str(file), "--launch", str(diagnosis.launch), "--", "PROGRAM"
-    return Advice("Run the program itself with the fixed shader.", command)
-
-
-def _steps(diagnosis: Diagnosis, case: str, fixed: str, device: tuple[str, ...]) -> Iterator[Advice]:
-    source = diagnosis.source
-
-    def spvdbg(*words: str) -> tuple[str, ...]:
-        return "spvdbg", *words
-
-    recording, coverage = diagnosis.case.recording, diagnosis.coverage
-    if recording and diagnosis.verdict == "unknown" and not coverage.unexplained:
-        again = spvdbg("record", "--", "PROGRAM")
-        if recording.gaps:
-            yield Advice("Turn off what the layer can't follow, if the program has a way to, and record again.", again)
-            return
-        if recording.cut_short and not coverage.unchecked:
-            yield Advice("The fault may lie in what the recording lacks. Record that part, or all of it.", again)
-            return
-    if diagnosis.verdict == "compile-error":
-        if diagnosis.saving.has_reproducer:
-            yield Advice("Run the reproducer. If TVM should compile it, attach it to a report.", ("python", "repro.py"))
-        else:
-            yield Advice("Check that this TVM can compile and run a small kernel at all.", spvdbg("doctor"))
-        return
-    if not diagnosis.case.launches:
-        if not diagnosis.coverage.launches:
-            yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", spvdbg("doctor"))
-        return
-    if diagnosis.grounds.unlike and not (source and source.pass_name):
-        if diagnosis.mended:
-            yield Advice("Undo that difference in your program. Here it is undone.", spvdbg("run", fixed, *device))
-        else:
-            yield Advice("Look at what has changed there since the good run.")
-        return
-    match diagnosis.verdict:
-        case "pass":
-            yield Advice(
-                "If the result is still wrong, give expected values, or try the device on which it is.",
-                spvdbg("devices"),
-            )
-        case "driver-bug" if diagnosis.case.recording:
-            yield Advice(
-                "Send the report's folder, which holds this launch alone. With the recorded device, shrink it first.",
-                spvdbg("reduce", case),
-            )
-        case "driver-bug":
-            yield Advice("Shrink it for the driver's vendor.", spvdbg("reduce", case, *device, "--out", "reduced"))
-            yield Advice(
-                "Make that a test that they can run.", spvdbg("export", "reduced", "--amber", "-o", "bug.amber")
-            )
-            if diagnosis.mended:
-                yield Advice("Measure what the workaround costs.", spvdbg("bench", case, "--against", fixed, *device))
-        case "invalid-launch" if diagnosis.case.recording:
-            yield Advice("Correct the host's command, and record it again.", spvdbg("record", "--", "PROGRAM"))
-        case "invalid-launch" if any(edit.kind == "groups" for _, edit in diagnosis.repair.edits):
-            yield Advice("Correct the number of workgroups in the host's code.")
-        case "invalid-module" | "invalid-launch":
-            yield Advice("List every broken rule, with how to fix it.", spvdbg("lint", case, *device))
-        case "undefined-behaviour" | "hang":
-            yield Advice("List all that the reference executor finds.", spvdbg("run", case, "--device", "reference"))
-        case "wrong-codegen" if not (source and source.pass_name):
-            yield Advice(
-                "Given a shader that is right, place the fault.", spvdbg("bisect", case, *device, "--good", "GOOD.spv")
-            )
-        case "definition-mismatch":
-            yield Advice(
-                "Compare the model with the test's reference. `spvdbg.expect` finds the first layer that departs."
-            )
-        case "overflow":
-            yield Advice(
-                "Widen the type there, or scale its inputs. See what else overflows.",
-                spvdbg("run", case, *device, "--assertions"),
-            )
-        case "permitted-difference":
-            yield Advice(
-                "Widen the tolerance, or steady the algorithm. See where the difference starts.",
-                spvdbg("trace", case, *device),
-            )
-        case "unknown":
-            yield Advice("Find the first value that differs.", spvdbg("trace", case, *device))
-            yield Advice("Try special values.", spvdbg("probe", case, *device))
+def _steps(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    source, repro = diagnosis.source, ("python", here.file("repro.py"))
     if diagnosis.saving.has_reproducer:
-        yield Advice("Run the reproducer, and attach it to a report to TVM.", ("python", "repro.py"))
-    if source and source.pass_name and "--optimiser" in _flags(diagnosis):
-        yield Advice(f"Leave {source.pass_name} out, or try a newer spirv-opt. Report it to SPIRV-Tools if that fails.")
-    elif diagnosis.verdict in ("wrong-codegen", "definition-mismatch") and diagnosis.grounds.comparison:
-        for wrong in diagnosis.grounds.comparison.mismatches[:1]:
-            element = f"{wrong.buffer}[{','.join(map(str, wrong.first or (0,)))}]"
-            yield Advice(
-                "See what the first wrong element is made from.", spvdbg("trace", case, *device, "--element", element)
-            )
-    elif diagnosis.verdict == "wrong-codegen" and source and source.pass_name:
-        yield Advice(f"Report the statement above to the authors of {source.pass_name}.")
-    if diagnosis.mended:
-        yield Advice("Confirm that the fixed case is right.", spvdbg("run", fixed, *device))
+        to_whom = "If TVM should compile it" if diagnosis.verdict == "compile-error" else "If the fault is TVM's"
+        yield Advice(f"A small script shows the fault. {to_whom}, attach it to a bug report.", repro)
+    elif diagnosis.verdict == "compile-error":
+        yield Advice("Check that this TVM can compile and run a small kernel at all.", ("spvdbg", "doctor"))
+    elif source and source.pass_name and "--optimiser" in here.given:
+        yield Advice(f"Leave {source.pass_name} out, or try a newer spirv-opt. If that fails, tell SPIRV-Tools.")
+    elif source and source.pass_name:
+        yield Advice(f"Send the report to the authors of {source.pass_name}.")
+    if diagnosis.verdict == "compile-error":
+        return
+    if diagnosis.verdict == "unknown":
+        yield from _when_unknown(diagnosis, here)
+    elif diagnosis.verdict == "pass":
+        yield Advice("If your program is still wrong, try the device on which it is. List them.", ("spvdbg", "devices"))
+    elif diagnosis.case.launches:
+        yield from _for_fault(diagnosis, here)
+
+
+def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    case, device, verdict = here.case, here.device, diagnosis.verdict
+    confirmation = list(_confirmation(diagnosis, here))
+    if verdict == "driver-bug":
+        yield from _for_driver_bug(diagnosis, here)
+    elif verdict == "definition-mismatch":
+        yield Advice("Compare the model with the test's reference. spvdbg.expect finds the first layer that differs.")
+    elif verdict == "overflow":
+        yield from _for_overflow(diagnosis, here)
+    elif verdict == "permitted-difference":
+        yield Advice("Widen the tolerance, or make the algorithm less sensitive.")
+    elif diagnosis.grounds.unlike and not (diagnosis.source or diagnosis.mended):
+        yield Advice("Look at what has changed there since the good run.")
+    elif verdict == "invalid-launch" and diagnosis.case.recording and not diagnosis.mended:
+        yield Advice(f"Correct the host code, and record it again. {_PROGRAM}", _RECORD)
+    elif diagnosis.mended and not diagnosis.source:
+        yield Advice(f"Make that fix in the {'host code' if verdict == 'invalid-launch' else 'source of the shader'}.")
+    yield from confirmation
+    if diagnosis.grounds.unlike or confirmation:
+        return
+    if verdict in ("invalid-module", "invalid-launch") and diagnosis.grounds.is_seen_by_lint:
+        yield Advice("List every broken rule, with how to fix it.", ("spvdbg", "lint", case, *device))
+    elif verdict in ("undefined-behaviour", "hang") and diagnosis.grounds.is_seen_by_checks:
+        yield Advice("List all that is undefined on these inputs.", ("spvdbg", "run", case, *_ON_REFERENCE))
+    elif verdict in ("wrong-codegen", "definition-mismatch", "permitted-difference"):
+        yield from _origin_of_element(diagnosis, here)
+    is_unplaced = not (diagnosis.source or diagnosis.positions)
+    if verdict == "wrong-codegen" and is_unplaced and "--good" not in _flags(diagnosis):
+        command = "spvdbg", "bisect", case, *device, "--good", "GOOD.spv"
+        yield Advice("To find the instruction, put a shader that is right in place of GOOD.spv.", command)
+
+
+def _for_driver_bug(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    case, device = here.case, here.device
+    if diagnosis.case.recording and here.launches > 1:
+        yield Advice("Cut the recording down to this launch, for the driver's vendor.", ("spvdbg", "reduce", case))
+    elif diagnosis.latent or "--test" in here.given:  # `reduce` needs a case that fails by itself.
+        yield Advice("Send the report's folder to the driver's vendor.")
+    else:
+        reduced = here.file("reduced")
+        command = "spvdbg", "reduce", case, *device
+        is_last_shown = here.results != Path()
+        yield Advice("Shrink it for the driver's vendor.", command if is_last_shown else (*command, "--out", reduced))
+        export = "spvdbg", "export", reduced, "--amber", "-o", here.file("bug.amber")
+        yield Advice("Make that an AmberScript test, which they can run without spvdbg.", export)
+    if diagnosis.mended and (other := _to_time_against(diagnosis, here)):
+        yield Advice("Measure what the workaround costs.", ("spvdbg", "bench", case, "--against", other, *device))
+
+
+def _to_time_against(diagnosis: Diagnosis, here: _LocalNames) -> str | None:
+    """Both sides have to make the same launches, and the case may have been cut down to one."""
+    assert diagnosis.mended
+    if here.launches == len(diagnosis.mended.launches):
+        return here.file("fixed")
+    return _fixed_shader(diagnosis, here)
+
+
+def _for_overflow(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    yield Advice("Use a wider type there, or scale its inputs down.")
+    if here.launches == 1 or diagnosis.case.recording or not diagnosis.place:
+        which = ("--launch", str(diagnosis.launch)) if here.launches > 1 else ()
+        command = "spvdbg", "save", here.case, *which, *here.device, "-o", here.file("launch.npz")
+        yield Advice("To try a scale in NumPy, save the launch's values.", command)
+
+
+def _origin_of_element(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    saved, comparison = diagnosis.saving.case or diagnosis.case, diagnosis.grounds.comparison
+    written = {name for launch in saved.launches for name in launch.writes}
+    for wrong in [each for each in (comparison.mismatches if comparison else ()) if each.buffer in written][:1]:
+        element = f"{wrong.buffer}[{','.join(map(str, wrong.first or (0,)))}]"
+        command = "spvdbg", "trace", here.case, *here.device, "--element", element
+        yield Advice("See how the first wrong element is computed.", command)
+
+
+def _confirmation(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    """A command that passes on the fixed case, and fails on the case as it was."""
+    if diagnosis.mended is None:
+        return
+    fixed, verdict, others = here.file("fixed"), diagnosis.verdict, diagnosis.also_seen
+    has_other_findings = not all(each.is_note for each in others.findings)
+    judges = {flag: value for flag, value in here.given.items() if flag in ("--good", "--test")}
+    if "--test" in judges or (diagnosis.grounds.unlike and judges):
+        if here.results == Path() or not diagnosis.saving.good_run:
+            command = "spvdbg", "bisect", fixed, *here.device, *_words(judges)
+        else:  # The fixed case is a part of the run, and so needs the same part of the good one.
+            command = "spvdbg", "bisect", fixed, *here.device, "--good", here.file(GOOD_RUN)
+        yield Advice("Confirm that it passes with the fix.", command)
+    elif diagnosis.grounds.is_seen_by_checks and not has_other_findings:
+        yield Advice("Confirm that the fix removes the fault.", ("spvdbg", "run", fixed, *_ON_REFERENCE))
+    elif diagnosis.grounds.is_seen_by_lint and diagnosis.latent:
+        if all(each.is_note for each in others.violations):
+            yield Advice("Confirm that the fix breaks no rule.", ("spvdbg", "lint", fixed, *here.device))
+    elif not diagnosis.latent:
+        flags = ["--no-checks"] if has_other_findings and diagnosis.device.simulated else []
+        what = {"driver-bug": "the workaround", "permitted-difference": "that tolerance"}.get(verdict, "the fix")
+        yield Advice(f"Confirm that the result is right with {what}.", ("spvdbg", "run", fixed, *here.device, *flags))
+
+
+def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    case, device = here.case, here.device
+    recording, coverage, facts = diagnosis.case.recording, diagnosis.coverage, diagnosis.grounds.facts
+    if any(isinstance(each, Stopped) for each in facts):
+        yield Advice("Run it again, and give it longer: --time-limit, or time_limit= in a test, sets the seconds.")
+    elif not (coverage.launches or recording):
+        yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", ("spvdbg", "doctor"))
+    elif recording and recording.gaps and not coverage.unexplained:
+        yield Advice(f"Turn off what the layer can't follow, if you can, and record again. {_PROGRAM}", _RECORD)
+    elif recording and recording.cut_short and not (coverage.unexplained or coverage.unchecked):
+        yield Advice(f"The fault may lie in what the recording lacks, so record all of it. {_PROGRAM}", _RECORD)
+    elif any(isinstance(each, FailedElsewhere) for each in facts) or not diagnosis.case.launches:
+        return
+    elif coverage.unexplained:
+        trace = "spvdbg", "trace", case, *device
+        yield Advice(f"On {diagnosis.device}, find the first value that differs from the reference executor's.", trace)
+        yield Advice("See what it does with special values, such as all zeros.", ("spvdbg", "probe", case, *device))
+    else:
+        if not coverage.unchecked:
+            yield from _origin_of_element(diagnosis, here)
+        yield Advice("See whether another device does the same. List them.", ("spvdbg", "devices"))
+
+
+def _live_step(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
+    if diagnosis.case.recording and (file := _fixed_shader(diagnosis, here)):
+        command = "spvdbg", "apply", here.case, file, "--launch", str(diagnosis.launch), "--", "PROGRAM"
+        yield Advice(f"Run the program itself with the fixed shader. {_PROGRAM}", command)
+
+
+def _fixed_shader(diagnosis: Diagnosis, here: _LocalNames) -> str | None:
+    """Its file, if it can take the place of the original with no change to the host."""
+    original, fixed, index = diagnosis.case, diagnosis.mended, diagnosis.index
+    if fixed is None or index is None or len(fixed.launches) != len(original.launches):
+        return None
+
+    def sizes(side: Case) -> list[int]:
+        return [side.buffers[name].nbytes for name in side.launches[index].buffers]
+
+    old, new = original.launches[index], fixed.launches[index]
+    has_same_host = replace(old, shader=new.shader) == new and original.enabled == fixed.enabled
+    if old.shader == new.shader or not has_same_host or sizes(original) != sizes(fixed):
+        return None
+    return str(here.results / "fixed" / shader_files(fixed)[new.shader])

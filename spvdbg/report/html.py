@@ -17,7 +17,7 @@ from spvdbg import __version__
 from spvdbg.case.compare import Comparison, Mismatch
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Diagnosis, StageState
-from spvdbg.report import wording
+from spvdbg.report import answer, wording
 from spvdbg.report.advice import next_steps, portable_replay
 from spvdbg.report.environment import environment
 from spvdbg.report.layers import plots
@@ -201,6 +201,7 @@ def _jinja() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    jinja.globals["answer"] = answer
     jinja.globals |= {"wording": wording, "environment": environment, "counted": wording.counted, "plots": plots}
     jinja.filters |= {"with_ids": _with_ids, "as_written": _as_written}
     return jinja

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from spvdbg.diagnose.diagnosis import Diagnosis
-from spvdbg.report import wording
-from spvdbg.report.advice import next_steps, portable_replay
+from spvdbg.report import answer, wording
+from spvdbg.report.advice import next_steps, portable_replay, where_to_run
 from spvdbg.report.environment import environment
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt, spirv_listing
@@ -35,20 +35,19 @@ def as_markdown(diagnosis: Diagnosis, with_case: bool = False) -> str:
 
 
 def _answer(diagnosis: Diagnosis) -> Iterator[str]:
-    yield f"## {wording.verdict(diagnosis)}: {_text(wording.place(diagnosis))}"
+    yield f"## {wording.verdict(diagnosis)}: {_text(diagnosis.summary)}"
+    for label, text in (answer.WHERE, answer.where(diagnosis)), (answer.WHO, answer.who_fixes(diagnosis)):
+        yield f"**{label}:** {_text(text)}" if text else ""
     if diagnosis.lines:
         yield _block("text", list(_source_lines(diagnosis)))
-    latent = wording.LATENT if diagnosis.latent else ""
-    advice = [latent, wording.tolerance_advice(diagnosis), wording.next_step(diagnosis)]
-    yield _text(" ".join(filter(None, [diagnosis.summary, *advice])))
-    yield _text(str(diagnosis.coverage))
-    if statements := wording.statement_lines(diagnosis):
+    if statements := [*wording.model_lines(diagnosis), *wording.statement_lines(diagnosis)]:
         yield _fenced("text", [f"{label:8}{text}" for label, text in statements])
     if changes := wording.script_diff(diagnosis):
         yield _fenced("diff", changes)
     if diagnosis.shader and diagnosis.positions:
         lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
         yield _fenced("text", [f"{each.signed}  ; {each.note}" if each.note else each.signed for each in lines])
+    yield _items([*answer.facts(diagnosis), str(diagnosis.coverage)])
     for heading, text in diagnosis.overview.context.items():
         yield f"{_text(heading)}:"
         yield _fenced("text", text.splitlines())
@@ -64,6 +63,7 @@ def _source_lines(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _next(diagnosis: Diagnosis) -> Iterator[str]:
     yield "### What to do next"
+    yield _text(where_to_run(diagnosis))
     for sentence, command in next_steps(diagnosis):
         yield _text(sentence)
         yield _fenced("sh", [wording.command_line(command)]) if command else ""
@@ -84,13 +84,11 @@ def _model(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _proof(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.evidence:
-        yield "### Evidence"
-        yield _items(diagnosis.evidence)
     if diagnosis.grounds.probing and diagnosis.grounds.probing.probes:
+        yield "### With special values as its inputs"
         yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.grounds.probing.probes])
     if diagnosis.repair.edits:
-        yield "### What fixes it"
+        yield f"### {answer.fix_title(diagnosis)}"
         yield _items(wording.edit_lines(diagnosis))
     for title, difference in wording.fixed_diffs(diagnosis, most=2):
         lines = [each.signed for _, section in diff_listings(difference) for each in excerpt(section)]

@@ -75,7 +75,8 @@ def quote_line(page: Page, line: SourceLine, indent: int = 2) -> None:
         page.line((place, "bold"), (f"   {text}", ""))
     else:
         page.line((place, "bold"))
-        page.paragraph(text, indent=indent + 2, hang=2)
+        if text:
+            page.line((" " * (indent + 2) + text, ""))
 
 
 def compile_hints(culprits: Iterable[tuple[Module | None, Sequence[int | None]]]) -> list[str]:

@@ -1,5 +1,6 @@
 """Lines for the terminal: wrapped, aligned, and free of anything that a stranger's text could do to it."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -10,7 +11,12 @@ from spvdbg.report.plain import one_line
 Span = tuple[str, str]
 """Text and its style, in rich's words."""
 
-_WIDEST = 100
+WIDTH = 100
+"""Of text that goes to no terminal, and the most for one."""
+
+# Code that stands in a sentence: a quotation, an index, a call or a tuple, and an instruction with its operands.
+_CODE = re.compile(r"`[^`]*`|\[[^][]*\]|\w\([^()]*\)|\([-\d, ]+\)|%\d+(?: =)? Op\w+|\bOp\w+(?: %?\d+)+|launch \d+")
+_GLUE = "\0"  # `one_line` leaves none in the text
 
 
 class Page:
@@ -29,23 +35,40 @@ class Page:
     def paragraph(self, text: str, style: str = "", lead: Span = ("", ""), indent: int = 0, hang: int = 0) -> None:
         """Wrapped text. `lead` starts the first line, and the others are indented by `hang` more."""
         first = " " * indent + one_line(lead[0])
-        wrapped = textwrap.wrap(
-            one_line(text),
+        glued = textwrap.wrap(
+            _CODE.sub(lambda code: code[0].replace(" ", _GLUE), one_line(text)),
             self.width,
             initial_indent=" " * len(first),
             subsequent_indent=" " * (indent + hang),
             break_on_hyphens=False,
             break_long_words=False,
         )
+        wrapped = [each.replace(_GLUE, " ") for each in glued]
         self._lines += [[(first, lead[1]), (each[len(first) :], style)] for each in wrapped[:1]]
         self._lines += [[(each, style)] for each in wrapped[1:]]
+
+    def headline(self, lead: Span, text: str, style: str = "") -> None:
+        """In a file or a pipe it stays one line, for `head` and `grep`."""
+        if sys.stdout and sys.stdout.isatty():
+            self.paragraph(text, style, lead, hang=2)
+        else:
+            self.line(lead, (text, style))
+
+    def statement(self, lead: Span, text: str) -> None:
+        """Of TVMScript. A long one is broken only after the colon of an `if`."""
+        condition, colon, body = text.partition(": ")
+        if len(lead[0] + text) > self.width and text.startswith("if ") and colon:
+            self.line(lead, (f"{condition}:", ""))
+            self.line((" " * (len(lead[0]) + 4) + body, ""))
+        else:
+            self.line(lead, (text, ""))
 
     def annotated(self, text: str, note: str, style: str = "", indent: int = 2) -> None:
         """Code, with a note beside it if there is room, else below."""
         if note and indent + len(text) + 4 + len(note) <= self.width:
             self.line((" " * indent + text, style), ("    " + note, "dim"))
         else:
-            self.paragraph(text, style, indent=indent, hang=4)
+            self.line((" " * indent + text, style))
             self.paragraph(note, "dim", indent=indent + 4)
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
@@ -77,4 +100,4 @@ class Page:
 
 
 def terminal_width() -> int:
-    return max(40, min(shutil.get_terminal_size().columns, _WIDEST)) if sys.stdout.isatty() else 80
+    return max(40, min(shutil.get_terminal_size().columns, WIDTH)) if sys.stdout.isatty() else WIDTH

@@ -6,13 +6,12 @@ from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
-from spvdbg.report import wording
-from spvdbg.report.advice import live_step, next_step_here
+from spvdbg.report import answer, wording
+from spvdbg.report.advice import nearby, next_steps_here
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt
 from spvdbg.report.source import compile_hints, quote
-from spvdbg.report.terminal import Page, terminal_width
-from spvdbg.report.wording import counted
+from spvdbg.report.terminal import WIDTH, Page, terminal_width
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.spirv.diff.changes import Diff
@@ -26,7 +25,8 @@ _VERDICT_STYLES = {"pass": "bold green"} | dict.fromkeys(
 )
 _PROBE_STYLES = {"right": "", "undecided": "dim"}
 _SIGN_STYLES = {"-": "red", "+": "green"}
-_MOST_LISTED = 5
+_MOST_INSTRUCTIONS = 2
+_LABEL_WIDTH = 8
 _BAR_WIDTH, _LONGEST_LABEL = 20, 26
 
 
@@ -35,7 +35,7 @@ def show(value: Shown, about: Subject = None) -> None:
     _page(value, terminal_width(), about).print()
 
 
-def as_text(value: Shown, width: int = 80, about: Subject = None) -> str:
+def as_text(value: Shown, width: int = WIDTH, about: Subject = None) -> str:
     return str(_page(value, width, about))
 
 
@@ -80,45 +80,53 @@ def _write(page: Page, value: Shown, about: Subject) -> None:
 
 
 def _diagnosis(page: Page, diagnosis: Diagnosis) -> None:
-    verdict = wording.verdict(diagnosis)
-    lead = f"{verdict}  ", _VERDICT_STYLES.get(diagnosis.verdict, "bold red")
-    place, device = wording.place(diagnosis), f"on {diagnosis.device}"
-    if len(lead[0] + place) > page.width and place != device:  # keeps the device's name in one piece
-        page.paragraph(place.removesuffix(device), lead=lead, hang=2)
-        page.paragraph(device, indent=2)
-    else:
-        page.paragraph(place, lead=lead, hang=2)
+    verdict = f"{wording.verdict(diagnosis)}: ", _VERDICT_STYLES.get(diagnosis.verdict, "bold red")
+    page.headline(verdict, diagnosis.summary, "bold")
+    for label, text in (answer.WHERE, answer.where(diagnosis)), (answer.WHO, answer.who_fixes(diagnosis)):
+        if text:
+            page.headline((f"{label}: ", "bold"), text)
     page.gap()
-    for label, statement in wording.statement_lines(diagnosis):
-        page.paragraph(statement, lead=(f"{label:8}", "dim"), indent=2, hang=8)
+    _code(page, diagnosis)
     page.gap()
-    quote(page, diagnosis.shader, diagnosis.positions)
+    for sentence in answer.facts(diagnosis):
+        page.paragraph(sentence, lead=("- ", "dim"), hang=2)
     page.gap()
-    page.paragraph(diagnosis.summary)
-    for sentence in diagnosis.evidence:
-        page.paragraph(sentence, lead=("- ", "dim"), indent=2, hang=2)
-    if diagnosis.latent:
-        page.paragraph(wording.LATENT, lead=("- ", "dim"), indent=2, hang=2)
-    page.gap()
-    _edits(page, diagnosis)
+    _labelled(page, answer.fix_title(diagnosis), answer.fix_in_brief(diagnosis))
     for heading, text in diagnosis.overview.context.items():
-        page.gap()
-        page.line((f"{heading}:", "bold"))
-        for line in text.splitlines():
-            page.line((f"  {line}", ""))
-    _model(page, diagnosis)
+        _labelled(page, heading, text.splitlines())
     page.gap()
+    _model(page, diagnosis)
     _next_steps(page, diagnosis)
+
+
+def _code(page: Page, diagnosis: Diagnosis) -> None:
+    """From the model down to the instruction."""
+    for label, statement in [*wording.model_lines(diagnosis), *wording.statement_lines(diagnosis)]:
+        page.statement((f"  {label:{_LABEL_WIDTH}}", "dim"), statement)
+    shader, positions = diagnosis.shader, diagnosis.positions
+    if shader and len(positions) > _MOST_INSTRUCTIONS and not diagnosis.lines:  # Of those that are alike, one will do.
+        first_of_each = {shader.instructions[each].operation: each for each in reversed(positions)}
+        positions = tuple(sorted(first_of_each.values(), key=positions.index))
+    quote(page, shader, positions)
+
+
+def _labelled(page: Page, label: str, lines: Sequence[str]) -> None:
+    """They may be code, so none is wrapped."""
+    if len(lines) == 1 and len(label) + len(": ") + len(lines[0]) <= page.width:
+        page.line((f"{label}: ", "bold"), (lines[0], ""))
+    elif lines:
+        page.line((f"{label}:", "bold"))
+        for each in lines:
+            page.line((f"  {each}", ""))
 
 
 def _model(page: Page, diagnosis: Diagnosis) -> None:
     if faults := wording.other_faults(diagnosis):
-        page.gap()
         page.line(("Also seen:", "bold"))
         for each in faults:
             page.paragraph(each, indent=2, hang=2)
-    for plot in plots(diagnosis):
         page.gap()
+    for plot in plots(diagnosis):
         page.line((f"{plot.title}:", "bold"))
         page.paragraph(plot.conclusion, indent=2)
         width = min(max(len(each.label) for each in plot.bars), _LONGEST_LABEL)
@@ -126,42 +134,26 @@ def _model(page: Page, diagnosis: Diagnosis) -> None:
             bar = "#" * round(share * _BAR_WIDTH)
             page.line((f"  {label[-width:]:{width}} {bar:{_BAR_WIDTH}} {value}", "bold red" if is_marked else ""))
         page.paragraph(plot.scale, "dim", indent=2)
-
-
-def _edits(page: Page, diagnosis: Diagnosis) -> None:
-    if edits := wording.edit_lines(diagnosis):
-        page.line((f"Fixed by {counted(len(edits), 'edit')}:", "bold"))
-        for each in edits[:_MOST_LISTED]:
-            page.paragraph(each, indent=2, hang=4)
-        if len(edits) > _MOST_LISTED:
-            page.line((f"  and {len(edits) - _MOST_LISTED:,} more", "dim"))
+        page.gap()
 
 
 def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
-    page.line((str(diagnosis.coverage), ""))
-    if violations := diagnosis.also_seen.violations:
-        page.paragraph(f"Also invalid, but not the cause: {counted(len(violations), 'rule')} (spvdbg lint).")
-    if diagnosis.also_seen.findings:
-        seen = counted(len(diagnosis.also_seen.findings), "more finding")
-        page.paragraph(f"The reference executor has {seen} (spvdbg run --device reference).")
-    page.paragraph(wording.tolerance_advice(diagnosis))
-    page.paragraph(wording.next_step(diagnosis))
+    page.paragraph(answer.lesser_faults(diagnosis), hang=2)
+    if diagnosis.verdict != "compile-error":
+        page.paragraph(str(diagnosis.coverage), hang=2)
+    if diagnosis.verdict == "pass":
+        page.line(("Device: ", "bold"), (str(diagnosis.device), ""))
     for hint in compile_hints([(diagnosis.shader, diagnosis.positions)]):
         page.paragraph(hint)
-    if diagnosis.saving.replay and diagnosis.verdict != "pass":
-        sentence, command = next_step_here(diagnosis)
-        page.paragraph(sentence, lead=("Next: ", "bold"), hang=2)
-        if command and command[0] == "spvdbg":
+    for at, (sentence, command) in enumerate(next_steps_here(diagnosis)):
+        lead = ("Then: " if at else "Next: "), "bold"
+        page.paragraph(f"{sentence} In the current folder, run:" if command else sentence, lead=lead, hang=2)
+        if command:
             page.line((f"  {wording.command_line(command)}", ""))
-        if diagnosis.fixed and (live := live_step(diagnosis, diagnosis.saving.replay[2], diagnosis.fixed)):
-            page.paragraph(live.sentence, lead=("Or: ", "bold"), hang=2)
-            page.line((f"  {wording.command_line(live.command)}", ""))
     if diagnosis.fixed:
-        page.line(("Fixed case: ", "bold"), (str(diagnosis.fixed), ""))
+        page.line(("Fixed copy: ", "bold"), (str(nearby(diagnosis.fixed)), ""))
     if diagnosis.saving.folder:
-        page.line(("Report: ", "bold"), (str(diagnosis.saving.folder / "report.html"), ""))
-    if effort := wording.effort(diagnosis):
-        page.line((f"({effort})", "dim"))
+        page.line(("Report: ", "bold"), (str(nearby(diagnosis.saving.folder) / "report.html"), ""))
 
 
 def _probing(page: Page, probing: Probing) -> None:

@@ -7,12 +7,13 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from spvdbg.case.model import Case
 from spvdbg.case.names import kernel_name, shortened
 from spvdbg.comparison.run import Place
-from spvdbg.diagnose.diagnosis import WHO_FIXES, Diagnosis, FaultyKernel, Probe
+from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel, Probe
 from spvdbg.errors import SpvdbgError
 from spvdbg.spirv.analysis.pointers import root_variable
 from spvdbg.spirv.debug.lines import lines_of
@@ -22,6 +23,7 @@ from spvdbg.spirv.module import Module
 
 LATENT = "This device gives the right result all the same. Another need not."
 _MOST_STATEMENTS = 2
+_MOST_LAUNCHES = 8
 
 
 def counted(number: int, noun: str) -> str:
@@ -54,19 +56,28 @@ def _launch_and_kernel(where: Place, kernel: str) -> list[str]:
 
 def launch_number(diagnosis: Diagnosis, index: int) -> str:
     """As the program counts, of which the case may be only a part."""
-    if diagnosis.case.recording:
-        return str(diagnosis.case.recording.launches[index].number)
-    if not diagnosis.place or diagnosis.place.launch == diagnosis.index:
-        return str(index)
-    return str(diagnosis.place.launch) if index == diagnosis.index else f"{index} of the saved case"
+    return str(diagnosis.number_of(index))
+
+
+def launches_named(numbers: Sequence[int]) -> str:
+    """`launch 3`, `launches 3, 4 and 7`, or the last of many."""
+    *others, last = map(str, numbers[-_MOST_LAUNCHES:])
+    if len(numbers) > _MOST_LAUNCHES:
+        others.insert(0, "...")
+    return f"launches {', '.join(others)} and {last}" if others else f"launch {last}"
+
+
+def model_lines(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """Where the fault lies in a Relax model, apart from the layer, with a label."""
+    where = diagnosis.place or diagnosis.overview.graph_place
+    return [("model", ", ".join(in_the_model(replace(where, layer=""))))] if where and where.call else []
 
 
 def in_the_model(where: Place) -> list[str]:
     if not where.call:
         return [shortened(where.layer)] if where.layer else []
     parts = [f"in call {where.call_index} ({where.call})"]
-    is_said_by_weight = where.weights and where.weights[0].startswith(where.layer)
-    if where.layer and (any(each.isdigit() for each in where.layer) or not is_said_by_weight):
+    if where.layer:
         parts.append(where.layer)
     if where.binding:
         parts.append(f"binding {where.binding}")
@@ -78,12 +89,16 @@ def in_the_model(where: Place) -> list[str]:
 def other_faults(diagnosis: Diagnosis) -> list[str]:
     """Each faulty kernel but the one in the headline."""
     return [
-        f"{verdict(each)}: "
-        + ", ".join([*map(str, each.lines[:1]), *_launch_and_kernel(each.place, each.place.name or each.entry)[:4]])
-        + f". {each.summary}"
+        f"{verdict(each)} in {_kernel_and_line(each)}: {each.summary}"
         for each in diagnosis.also_seen.kernels
         if each.place.launch != diagnosis.launch
     ]
+
+
+def _kernel_and_line(kernel: FaultyKernel) -> str:
+    where = kernel.place
+    named = f"{shortened(where.name or kernel.entry)} (launch {where.launch})"
+    return ", ".join(filter(None, [*map(str, kernel.lines[:1]), shortened(where.layer), named]))
 
 
 def operand_notes(shader: Module, position: int) -> str:
@@ -147,30 +162,19 @@ def also_found(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
     return found
 
 
-def next_step(diagnosis: Diagnosis) -> str:
-    who, source = WHO_FIXES.get(diagnosis.verdict), diagnosis.source
-    if source and diagnosis.verdict not in ("definition-mismatch", "overflow", "compile-error"):
-        who = source.pass_name or (
-            "TVM's SPIR-V generator" if source.stage == "codegen" else f"{source.function}'s author"
-        )
-    if (diagnosis.case.recording or diagnosis.lines) and diagnosis.verdict in ("undefined-behaviour", "hang"):
-        who = "the shader, or the host that gives it these buffers and constants"
-    if source and source.record:
-        who = "the database: remove that record, or tune the function again"
-    if diagnosis.verdict == "wrong-codegen" and not source and diagnosis.grounds.unlike:
-        who = "the shader's author, or its compiler"
-    return f"The fix belongs to {who}." if who else ""
+def script_line(diagnosis: Diagnosis) -> str:
+    """The file and line of the user's TVMScript, if TVM has kept them."""
+    if diagnosis.source:
+        return diagnosis.source.line
+    return (diagnosis.statements[0].line or "") if diagnosis.statements else ""
 
 
 def statement_lines(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The statement at fault, each form of it with its label."""
     if (source := diagnosis.source) is None:
-        forms = ((("TIR", each.text), ("from", each.line)) for each in diagnosis.statements[:_MOST_STATEMENTS])
-        return [(label, text) for each in forms for label, text in each if text]
-    label = "after" if source.stage == "pass" else "TIR"
-    label = "at" if diagnosis.verdict == "compile-error" else label
-    lines = ("before", source.before), (label, source.statement), ("from", source.line)
-    return [(name, text) for name, text in lines if text]
+        return [("TIR", each.text) for each in diagnosis.statements[:_MOST_STATEMENTS] if each.text]
+    label = "after" if source.stage == "pass" and diagnosis.verdict != "compile-error" else "TIR"
+    return [(name, text) for name, text in (("before", source.before), (label, source.statement)) if text]
 
 
 def script_diff(diagnosis: Diagnosis) -> list[str]:

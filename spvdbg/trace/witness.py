@@ -55,9 +55,7 @@ def witness_in(trace: Trace, module: Module, same_subgroups: bool) -> Witness | 
     elif pointer and not name and any(each.opcode.startswith("OpAtomic") for each in module.instructions):
         return None  # what memory holds may depend on their order
     operands = "" if name or not step.operands else f" of {' and '.join(step.operands.values())}"
-    message = (
-        f"In {where}, {name or describe(module, step.position)}{operands} is {step.value}, and must be {step.other}."
-    )
+    message = f"{name or instruction.operation}{operands} gives {step.value}, not {step.other}, in {where}."
     if name:
         return Witness("built-in", (step.position,), f"the built-in {name}", message)
     return Witness("result", (step.position,), instruction.operation, message)

@@ -5,15 +5,20 @@ from dataclasses import replace
 
 from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.comparison.fix import Fix
+from spvdbg.devices.quirks import QUIRKS
 from spvdbg.diagnose.decide.conclusion import Conclusion, gaps, verdict_of
 from spvdbg.diagnose.decide.differential import well_defined
 from spvdbg.diagnose.decide.source import with_source
+from spvdbg.diagnose.decide.suspect import details, headline
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed
+from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed, Result
 from spvdbg.diagnose.examine.suspects import Suspect, interleave, upstream_suspects
+from spvdbg.trace.witness import Witness
 
-_UNFIXED = Note("No edit was found that fixes it, so other causes are not ruled out.")
-_NO_STANDARD = Note("The expected values are only one of its possible results. The device's may be those meant.")
+_UNFIXED = Note("spvdbg found no edit that fixes it, so there may be another cause too.")
+_NO_STANDARD = Note(
+    "No expected values were given, so the reference executor's stand in. The device's may be those that were meant."
+)
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 
 
@@ -22,11 +27,10 @@ def conclude(examined: Examination) -> Conclusion:
     if examined.observed:
         found = _about_observed(found, examined.observed)
     result, inspection = examined.result, examined.inspection
-    failure = () if result.answer == "passes" and (found.latent or not found.cause) else (result,)
     named = {*found.cause.violations, *found.cause.findings} if found.cause else set()
     found = replace(
         found,
-        facts=(*failure, *found.facts, *filter(None, [examined.unsteady])),
+        facts=(*_with_result(found, examined), *filter(None, [examined.unsteady])),
         comparison=result.comparison,
         other_violations=tuple(each for each in inspection.violations if each not in named),
         other_findings=tuple(each for each in inspection.outcome.findings if each not in named),
@@ -36,16 +40,32 @@ def conclude(examined: Examination) -> Conclusion:
     return found
 
 
+def _with_result(found: Conclusion, examined: Examination) -> tuple[Fact, ...]:
+    """The whole case's result follows the fault that explains it, and takes the place of one launch's."""
+    result = examined.result
+    is_said = bool(result.status in ("unsupported", "misfit") and found.cause and found.cause.violations)
+    # Why the reference executor stops is the finding itself, or else the reason why the launch is unchecked.
+    is_said |= examined.device.simulated and (
+        result.status == "unsupported" or (result.status == "hang" and bool(found.cause))
+    )
+    if found.latent or is_said or (result.answer == "passes" and not found.cause):
+        return found.facts
+    facts = [each for each in found.facts if not isinstance(each, Result)]
+    is_caught = any(isinstance(each, Witness) for each in facts[:1])
+    at = len(details(found.cause)) if found.cause else int(is_caught)
+    return *facts[:at], result, *facts[at:]
+
+
 def _unjudged(examined: Examination) -> Conclusion | None:
     result, suspects = examined.result, examined.inspection.suspects
     if result.answer != "can't tell" or examined.proof:
         return None
     if result.by_command:
-        return Conclusion("unknown", "The test command can't judge the case as it is, so no search can start from it.")
+        return Conclusion("unknown", "The test command can't judge the shaders as they are, so no search can start.")
     refused = [each for each in suspects if each.launch == result.launch and each.violations]
     if first := next(iter(sorted(refused, key=lambda each: verdict_of(each) != "invalid-launch") or suspects), None):
         return _accuse(examined, first)
-    return Conclusion("unknown", "The device can't run the case.", gaps(examined), result.launch)
+    return Conclusion("unknown", "The device can't run these shaders.", gaps(examined), result.launch)
 
 
 def _right_result(examined: Examination) -> Conclusion | None:
@@ -56,21 +76,21 @@ def _right_result(examined: Examination) -> Conclusion | None:
         is_right = result.by_command or bool(result.comparison and result.comparison.passed)
         return _accuse(examined, suspects[0], examined.proof.fix if examined.proof else None, latent=is_right)
     if not examined.inspection.outcome.ok:
-        said = "The result is right" if result.comparison or result.by_command else "The case has no expected.npz"
-        summary = f"{said}, and no static rule is broken, but the reference executor can't check all of it."
+        said = "The result is right" if result.comparison or result.by_command else "There is no expected.npz"
+        summary = f"{said} and the shaders are valid, but spvdbg can't check all that they do."
         return Conclusion("unknown", summary, gaps(examined))
     right = "the test command passes" if result.by_command else result.comparison or "there is nothing to compare"
     runs = f" in each of {result.runs} runs" if result.runs > 1 else ""
-    found = "No rule is broken, nothing is undefined" if not examined.unmodelled else "The checks find no fault"
+    found = "The checks find no fault" if examined.unmodelled else "The shaders are valid, nothing is undefined"
     notes = []
     if not examined.has_own_expectation:
-        notes.append("The expected values are the reference executor's.")
+        notes.append("No expected values were given, so the result was compared with the reference executor's.")
     if sizes := " or ".join(map(str, examined.failing_subgroup_sizes)):
         own = examined.device.subgroup_size
         assumed = f"It relies on the subgroup size, which is {own} here: with {sizes} (simulated) it is wrong."
         notes.append(f"{assumed} Have the pipeline require a size.")
     if any(each.kind == "robust-overrun" for each in examined.inspection.outcome.findings):
-        notes.append("It leaves a buffer. Under robustBufferAccess, another driver may give any of its values there.")
+        notes.append("It goes past the end of a buffer. robustBufferAccess permits that, but leaves the value open.")
     return Conclusion("pass", f"{found}, and {right}{runs}.", (*map(Note, notes), *gaps(examined)))
 
 
@@ -93,7 +113,8 @@ def _beside_suspects(examined: Examination) -> Conclusion | None:
         if examined.has_own_expectation:
             return other
         latent = _accuse(examined, suspects[0], latent=True)
-        return replace(latent, facts=(Note(other.summary), *other.facts[:1], *latent.facts))
+        beside = Note(f"The device differs a little from the reference executor, with or without it. {other.summary}")
+        return replace(latent, facts=(*latent.facts, beside))
     if differential and other and other.verdict != "unknown" and other.launch is not None:
         tainting = _tainting(other, differential.unfixed)
         if not tainting and other.verdict == "driver-bug" and differential.fix and not differential.workarounds_alone:
@@ -104,7 +125,7 @@ def _beside_suspects(examined: Examination) -> Conclusion | None:
         upstream = upstream or [each for each in suspects if each.key in {left.key for left in tainting}]
     if upstream:
         return _accuse(examined, upstream[0])
-    summary = "The case fails, and none of the faults that were found can be the cause."
+    summary = "The result is wrong, and none of the faults that were found can be the cause."
     return other or Conclusion("unknown", summary, gaps(examined), result.launch)
 
 
@@ -130,9 +151,11 @@ def _accuse(examined: Examination, suspect: Suspect, fix: Fix | None = None, lat
         used = {edit for _, edit in fix.edits}
         needed = tuple(each for each in suspect.violations if not used.isdisjoint(each.fix))
         suspect = replace(suspect, violations=needed or suspect.violations)
-    ids, facts = suspect.ids(shader), list[Fact]()
-    if fix:
-        facts += [Fixed(fix, examined.result.by_command), Note("The fault is gone too." if latent else "")]
+    ids, facts = suspect.ids(shader), list[Fact](details(suspect))
+    if fix and latent:
+        facts.append(Note("With the fix, the fault is gone and the result is still right."))
+    elif fix:
+        facts.append(Fixed(fix, examined.result.by_command))
     else:
         if not latent and examined.result.answer != "can't tell":
             facts.append(_UNFIXED)
@@ -144,7 +167,8 @@ def _accuse(examined: Examination, suspect: Suspect, fix: Fix | None = None, lat
         ids = interleave(ids, *(each.ids(shader) for each in beside if each.rank == suspect.rank))
     facts += map(Note, suspect.bound_twice(examined.case))
     verdict, positions = verdict_of(suspect), suspect.positions()
-    return Conclusion(verdict, suspect.summary, tuple(facts), suspect.launch, positions, ids, fix, suspect, latent)
+    summary = headline(suspect, shader)
+    return Conclusion(verdict, summary, tuple(facts), suspect.launch, positions, ids, fix, suspect, latent)
 
 
 def _is_only_compared(examined: Examination) -> bool:
@@ -155,9 +179,9 @@ def _is_only_compared(examined: Examination) -> bool:
 def _unexplained(examined: Examination) -> Conclusion:
     """A fix shows where the trouble is, but not whose fault it is: a changed rounding may be all that it did."""
     checked = ", and the reference executor finds nothing undefined" if examined.inspection.outcome.ok else ""
-    facts = Note(f"No static rule is broken{checked}."), *gaps(examined)
+    facts = Note(f"The shaders are valid{checked}."), *gaps(examined)
     if (fix := examined.unexplained_fix) is None:
-        return Conclusion("unknown", "The case fails, and no cause was found.", facts)
+        return Conclusion("unknown", "The result is wrong, and spvdbg found no cause.", facts)
     launch = fix.edits[0][0]
     summary = f"Editing {examined.case.launches[launch].entry} fixes it, but the evidence doesn't say who is at fault."
     facts = *facts, Fixed(fix, examined.result.by_command)
@@ -203,11 +227,14 @@ def _about_observed(found: Conclusion, observed: Observed) -> Conclusion:
     if observed.quirks:
         said = f"Simulating {' and '.join(sorted(observed.quirks))} reproduces the observed result."
     elif observed.quirks is not None:
-        said = "The reference executor reproduces the observed result with no quirk."
+        said = "That needs no quirk of a driver: the reference executor gives the observed result."
     elif found.verdict == "pass":
-        summary = "No quirk reproduces the observed result, and on the reference executor the case passes."
+        summary = "No quirk of a driver that spvdbg can simulate gives the observed result."
         advice = Note("Ask the reporter to run `spvdbg bisect` on their device.")
         return Conclusion("unknown", summary, (Note(found.summary), advice))
     else:
-        said = "No quirk reproduces the observed result, so this fault is not shown to be its cause."
-    return replace(found, summary=f"{found.summary} {said}", latent=found.latent and observed.quirks is not None)
+        said = "No quirk of a driver that spvdbg can simulate gives the observed result, so this may not be its cause."
+    known = sorted(QUIRKS.keys() & (observed.quirks or ()))
+    meanings = [Note(f"{name} imitates a driver on which {QUIRKS[name]}.") for name in known]
+    latent = found.latent and observed.quirks is not None
+    return replace(found, summary=f"{found.summary} {said}", facts=(*found.facts, *meanings), latent=latent)

@@ -12,7 +12,7 @@ from spvdbg.diagnose.examine.suspects import Suspect
 from spvdbg.rules.violation import Violation
 
 MOST_GAPS = 5
-CLEAN = Note("The shader is valid, and nothing in it is undefined on these inputs.")
+CLEAN = Note("The shader is valid, and does nothing undefined on these inputs.")
 
 
 @dataclass(frozen=True)

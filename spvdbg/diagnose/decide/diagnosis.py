@@ -14,16 +14,16 @@ from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
 from spvdbg.diagnose.decide.program import Placed, Standing, conclusions
 from spvdbg.diagnose.decide.test import of_failed_test
 from spvdbg.diagnose.diagnosis import AlsoSeen, Diagnosis, Fact, FaultyKernel, Grounds, Location, Overview, Repair
-from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Unchecked
+from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Stopped, Unchecked
+from spvdbg.diagnose.examine.short_launch import TOO_FEW_WORKGROUPS
 from spvdbg.diagnose.examine.suspects import as_sentence
+from spvdbg.rules.launch import recorded_violations
 from spvdbg.spirv.debug.lines import lines_of
 from spvdbg.spirv.module import Module
+from spvdbg.trace.witness import Witness
 
-_STOPPED = {
-    "interrupted": "spvdbg was interrupted, so this is only what was known by then.",
-    "out of time": "The time limit was reached, so this is only what was known by then.",
-}
 _MOST_OVERFLOWS_NAMED = 8
+_HOW_TO_JUDGE = Note("Give --good a recording or a shader that is right, or put expected.npz in this recording.")
 _UNWRITTEN_READS = Note("Reads of memory that nothing wrote are not looked for.")
 
 
@@ -56,11 +56,27 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
         _location(found, best),
         tuple(map(best.number, found.candidates)),
         found.source,
-        Grounds(facts, found.comparison, evidence.probing, tuple(evidence.tries), found.stages, found.unlike),
+        _grounds(found, facts, best, evidence),
         Repair(found.fix.edits, found.fix.fixed, found.tolerance) if found.fix else Repair((), None, found.tolerance),
         AlsoSeen(_faulty_kernels([best, *everything], later), found.other_violations, found.other_findings),
         Overview(_timeline(survey, marks)),
         is_accepted=is_accepted,
+        numbers=tuple(each.launch for each in best.places or ()),
+    )
+
+
+def _grounds(found: Conclusion, facts: tuple[Fact, ...], about: Placed, evidence: Evidence) -> Grounds:
+    rules = {each.rule for each in found.cause.violations} if found.cause else set()
+    rules -= {TOO_FEW_WORKGROUPS, *(each.rule for each in recorded_violations(about.case))}
+    return Grounds(
+        facts,
+        found.comparison,
+        evidence.probing,
+        tuple(evidence.tries),
+        found.stages,
+        found.unlike,
+        is_seen_by_lint=bool(rules),
+        is_seen_by_checks=bool(found.cause and found.cause.findings),
     )
 
 
@@ -106,14 +122,12 @@ def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:
     if isinstance(survey.good, GoodRun):
         summary = "On the same inputs, each launch gives what the good run gives."
     elif survey.good:
-        summary = "The good shader gives what the recorded one does. The logic of any other shader was not judged."
+        summary = "The good shader gives what the recorded one does. No other shader's logic was judged."
     elif evidence.as_recorded:
         summary = "The recording has the expected values."
     else:
-        summary = (
-            "The shaders' logic was not judged, only that the device does what they say. To have it judged, give a "
-            "good run or a good shader with --good, or put expected.npz in the recording's folder."
-        )
+        summary = "The device does what the shaders say. Their logic was not judged: that takes --good."
+        facts.append(_HOW_TO_JUDGE)
     return Conclusion("pass", summary, (*facts, _UNWRITTEN_READS))
 
 
@@ -135,11 +149,11 @@ def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Surve
 
 
 def _with_special_values(facts: tuple[Fact, ...], evidence: Evidence) -> tuple[Fact, ...]:
-    """They follow the failure itself."""
-    probing = evidence.probing
+    """They follow the failure itself. Once an instruction is caught in the act, they have nothing to add."""
+    probing = None if any(isinstance(each, Witness) for each in facts) else evidence.probing
     if not (probing and any(each.result == "wrong" for each in probing.probes[1:])):
         return facts
-    at = 1 if facts and isinstance(facts[0], Result) else 0
+    at = next((at + 1 for at, each in enumerate(facts) if isinstance(each, Result)), 0)
     return *facts[:at], SpecialValues(probing), *map(Note, probing.conclusions), *facts[at:]
 
 
@@ -147,7 +161,7 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
     """What the answer leaves out."""
     if evidence.whole is None:
         for place, note in list(survey.notes.values())[:MOST_GAPS]:
-            yield Note(f"No fault, in launch {place.launch}: {as_sentence(note.message)}")
+            yield Note(f"Harmless, in launch {place.launch}: {as_sentence(note.message)}")
     unchecked = {why: [each for each in all if marks[each] == "unchecked"] for why, all in survey.unchecked().items()}
     yield from [Unchecked(numbers, why) for why, numbers in unchecked.items() if numbers][:MOST_GAPS]
     if evidence.whole and survey.good and best.standing is Standing.FAULTLESS:
@@ -158,7 +172,7 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
     if evidence.test:
         yield from evidence.test.remarks
     if evidence.stopped:
-        yield Note(_STOPPED[evidence.stopped])
+        yield Stopped(evidence.stopped)
     if recording := evidence.case.recording:
         if best.device.simulated:
             yield Note(f"It was recorded on {evidence.device.name}, which is not here.")

@@ -8,6 +8,7 @@ from spvdbg.comparison.good.sides import BY_FILL, BY_HOST
 from spvdbg.comparison.good.unlike import Stray, Unlike, Why
 from spvdbg.comparison.run import Place
 from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
+from spvdbg.diagnose.decide.suspect import details, headline
 from spvdbg.diagnose.diagnosis import Fact, Source
 from spvdbg.diagnose.evidence import Note
 from spvdbg.diagnose.examine.optimiser import PassSearch
@@ -46,7 +47,7 @@ def _of_change(flagged: Unlike, undoing: Undoing) -> Conclusion:
             said.append("it has {} workgroups here and {} there".format(*map(spelled, changes.groups)))
         if changes.first_groups and (not edits or any(each.kind == "first-group" for each in edits)):
             said.append("its first workgroup is {} here and {} there".format(*changes.first_groups))
-        summary = f"The host launches it otherwise than in the good run: {'; '.join(said[:_MOST_SAID])}."
+        summary = f"The host launches it differently from the good run: {'; '.join(said[:_MOST_SAID])}."
         return Conclusion("invalid-launch", summary, (Note("" if changes.shader else "The shader is the same."),), 0)
     if not by_shader and changes.subgroup_sizes:
         summary = "The shader relies on the subgroup size, which is {} here and {} in the good run."
@@ -56,7 +57,8 @@ def _of_change(flagged: Unlike, undoing: Undoing) -> Conclusion:
         own, gone = suspect.positions(), Note(f"That comes from how the shader differs from {theirs}.")
         is_race = any(each.kind == "race" for each in suspect.findings)  # What was taken out has no line.
         positions = (*own, *undoing.positions) if is_race else (*undoing.positions[:1], *own)
-        return Conclusion(verdict_of(suspect), suspect.summary, (gone,), 0, tuple(dict.fromkeys(positions)))
+        summary, found = headline(suspect, flagged.launch.shader), (*details(suspect), gone)
+        return Conclusion(verdict_of(suspect), summary, found, 0, tuple(dict.fromkeys(positions)))
     how = "with far less precision than" if flagged.why is Why.LESS_PRECISE else "something other than"
     facts = [Note(each) for each in symptoms(flagged.comparison)] if flagged.comparison else []
     if by_host:
@@ -133,9 +135,9 @@ def _about_fix(flagged: Unlike, undoing: Undoing) -> Fact:
     if undoing.fix is None:
         return Note("")
     count = len(undoing.fix.edits)
-    edits = "this one difference" if count == 1 else f"these {count} differences"
+    edits = "one difference" if count == 1 else f"{count} differences"
     where = "on this device" if undoing.is_confirmed else "on the reference executor"
-    return Note(f"With only {edits} undone, it gives {_good(flagged)}'s result {where}.")
+    return Note(f"With the fix, which undoes just {edits}, it gives {_good(flagged)}'s result {where}.")
 
 
 def of_shared_faults() -> Conclusion:
@@ -159,7 +161,9 @@ def with_pass(found: Conclusion, search: PassSearch, entry: str) -> Conclusion:
     if not search.is_reproduced:
         facts.append(Note("This optimiser's final shader is not quite the one that was launched."))
     positions = tuple(dict.fromkeys([*kept, *found.positions]))
-    summary = f"The optimiser's pass {stage.name} breaks {entry}. {found.summary}"
+    if found.verdict != "wrong-codegen":
+        facts.append(Note(f"After it: {found.summary}"))
+    summary = f"The optimiser's pass {stage.name} breaks the shader."
     return replace(found, summary=summary, facts=(*facts, *found.facts), source=source, positions=positions, ids=())
 
 

@@ -20,6 +20,7 @@ from spvdbg.diagnose.decide.conclusion import Conclusion, verdict_of
 from spvdbg.diagnose.decide.good import OWED_TO_A_PASS, of_shared_faults, of_unlike, with_pass
 from spvdbg.diagnose.decide.launch import of_deviation, of_flaw, of_non_finite
 from spvdbg.diagnose.decide.source import of_compile_error, of_departure
+from spvdbg.diagnose.decide.suspect import headline
 from spvdbg.diagnose.decide.test import (
     of_asserted,
     of_faultless_test,
@@ -116,10 +117,11 @@ def _of_whole(examined: Examination | None) -> Iterator[Placed]:
     yield Placed(found, standing, examined.case, examined.device)
     if found.verdict == "unknown":
         return
-    others = [
-        Conclusion(verdict_of(each), each.summary, launch=each.launch, latent=found.latent)
-        for each in examined.inspection.suspects
-    ]
+    launches = examined.case.launches
+    others = []
+    for suspect in examined.inspection.suspects:
+        summary = headline(suspect, launches[suspect.launch].shader)
+        others.append(Conclusion(verdict_of(suspect), summary, launch=suspect.launch, latent=found.latent))
     for each in examined.differential.deviations if examined.differential else ():
         others.append(replace(of_deviation(each.flagged, each, each.workaround), launch=each.launch))
     yield from (Placed(each, Standing.ALSO_SEEN, examined.case, examined.device) for each in others)
@@ -289,7 +291,7 @@ def _of_hazard(hazard: Hazard, evidence: Evidence) -> Placed:
     case = evidence.case
     part, (summary, sentences) = cut(case, hazard.first, hazard.last), described(hazard, case)
     if hazard.is_hidden:
-        sentences = [*sentences, "Recording adds barriers of its own, so the fault can't show in the recorded values."]
+        sentences = [*sentences, "Recording adds barriers of its own, which hide this fault in the recorded values."]
     launch = part.launch_steps.index(case.launch_steps[hazard.launch] - hazard.first)
     facts = tuple(map(Note, sentences))
     found = Conclusion("invalid-launch", summary, facts, launch, hazard.positions, latent=hazard.is_hidden)

@@ -9,7 +9,7 @@ from spvdbg.diagnose.evidence import CompileError, Fixed, Note, Result
 from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.symptoms import symptoms
 
-_LEGALISED = Note("Operators are defined by LegalizeOps, so a wrong rule there looks the same.")
+_LEGALISED = Note("What an operator means is taken from LegalizeOps, so a bug in that pass would look the same.")
 
 
 def of_departure(flagged: Departing) -> Conclusion:
@@ -51,9 +51,9 @@ def with_source(found: Conclusion, search: StageSearch, launches: int) -> Conclu
         return _definition_mismatch(found, search) if found.verdict == "wrong-codegen" else found
     if search.result == "found":
         return _accusation(found, search, launches)
-    gap = Note(f"The stages say no more, because the oracle can't run {search.obstacle}.")
+    gap = Note(f"TVM's passes could not be searched further, because spvdbg can't run {search.obstacle}.")
     if search.result == "unchecked" and found.verdict == "wrong-codegen":
-        summary = f"{search.stages.entry} does not give the expected values, and its stages could not be checked."
+        summary = f"{search.stages.entry} does not give the expected values, and TVM's passes could not be checked."
         return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), gap))
     if search.result == "unchecked":
         return replace(found, facts=(*found.facts, gap))
@@ -87,7 +87,7 @@ def _after(search: StageSearch, index: int | None) -> str:
 def _definition_mismatch(found: Conclusion, search: StageSearch) -> Conclusion:
     summary = f"{search.stages.entry} computes what it is defined to, and the expected values are something else."
     facts = [*_results(found), *map(Note, symptoms(found.comparison) if found.comparison else ())]
-    facts.append(Note("Its definition, run through none of TVM's passes, gives what the SPIR-V and the device give."))
+    facts.append(Note("Run as it is written, with none of TVM's passes, it gives what the device gives."))
     if search.stages.is_graph:
         facts.append(_LEGALISED)
     found = replace(_unplaced(found), source=search.source)
@@ -98,7 +98,8 @@ def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclu
     source, entry = search.source, search.stages.entry
     assert source and search.first_wrong is not None
     verdict: Verdict = "undefined-behaviour" if search.fault else "wrong-codegen"
-    culprit = source.pass_name or ("The SPIR-V generator" if source.stage == "codegen" else "Code outside the passes")
+    culprit = "TVM's SPIR-V generator" if source.stage == "codegen" else "Code outside the passes"
+    culprit = f"The pass {source.pass_name}" if source.pass_name else culprit
     if source.stage == "definition":
         summary = f"{entry} has undefined behaviour as it is defined."
     elif source.stage == "pass" and search.stages.stages[search.first_wrong].was_skipped:
@@ -107,17 +108,18 @@ def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclu
         summary = f"{culprit} {'brings undefined behaviour into' if search.fault else 'miscompiles'} {entry}."
     facts: list[Fact] = [Note(str(search.clobber or "")), _difference(search)]
     if source.primitive:
-        facts.append(Note(f"Replaying its trace, the function is right until {source.primitive}"))
+        facts.append(Note(f"When its schedule is replayed, the function is right until {source.primitive}"))
     if source.record:
         facts.append(Note(f"The schedule is {source.record}."))
     if not source.is_located:
         facts.append(Note("No one statement could be singled out, so the function's last is shown."))
     if search.last_right is not None:
-        facts.append(Note("On the same inputs, the stage before is right."))
+        facts.append(Note("Up to that point of the compilation, it is right on the same inputs."))
     if found.verdict != "wrong-codegen":
-        facts += [Note(f"As it is launched: {found.summary}"), *found.facts]
+        facts += [Note(found.summary), *found.facts]
     else:
-        facts += [*_results(found), *(each for each in found.facts if isinstance(each, Fixed))]
+        facts += [] if search.difference else _results(found)
+        facts += [each for each in found.facts if isinstance(each, Fixed)]
     placed = replace(_placed(found, search, launches), latent=found.latent and not search.difference)
     return replace(placed, verdict=verdict, summary=summary, facts=tuple(facts), source=source)
 

@@ -13,7 +13,7 @@ from spvdbg.rules.lint import lint_module
 
 _FAULTLESS = "Every function computes what it is defined to, and the device gets every launch right."
 _WENT_AWAY = "The failure went away under recording"
-_UNSEEN = Note("The launches could not be seen, so the test itself judged each try, and there is no case to replay.")
+_UNSEEN = Note("The launches could not be seen, so the test itself judged each edit, and no inputs were saved.")
 _MOST_EDITS_SAID = 5
 _SMALL_SHARE = 0.1
 
@@ -35,7 +35,8 @@ def of_faultless_test(test: OfTest, lossy_passes: list[str]) -> Conclusion:
     if first := test.first_unlike_good:
         launch = f"launch {first.place.launch}, {first.launch.entry}"
         facts.append(Note(f"The first to differ from the good build is {launch}: look at its definition."))
-    summary = f"{_FAULTLESS} What the test asserts is something else, or allows too little for rounding."
+    summary = "The test expects something that the model doesn't compute, or allows too little for rounding."
+    facts.insert(0, Note(_FAULTLESS))
     return Conclusion("definition-mismatch", summary, tuple(facts), source=Source("definition", None, test.function))
 
 
@@ -66,8 +67,8 @@ def of_rounding(test: OfTest, lossy_passes: list[str]) -> Conclusion | None:
 def of_failed_test(found: Conclusion, has_launches: bool) -> Conclusion:
     """In place of `pass`, which a test that failed is never told."""
     why = found.summary if has_launches else "spvdbg saw it launch no Vulkan kernel."
-    summary = f"The test failed for a reason outside its shaders. {why}"
-    return Conclusion("unknown", summary, (*found.facts, FailedElsewhere()))
+    summary = "The test failed for a reason outside its shaders."
+    return Conclusion("unknown", summary, (Note(why), *found.facts, FailedElsewhere()))
 
 
 def of_asserted(part: Part) -> Conclusion | None:
@@ -90,15 +91,13 @@ def of_hidden_failure(hidden: HiddenFailure) -> Conclusion:
         return Conclusion("unknown", f"{_WENT_AWAY}, and did not come back without it: the test fails only at times.")
     if hidden.overwritten is None:
         summary = f"{_WENT_AWAY}, which waits for each launch, and came back without it."
-        return Conclusion("unknown", f"{summary} Look for a hazard between launches, or with the host's copies.")
-    first, second = hidden.overwritten
-    summary = (
-        "TVM has one uniform buffer for the scalars that push constants can't hold. It writes those of launch "
-        f"{second.launch} over those of launch {first.place.launch}, which may not have run yet."
-    )
+        return Conclusion("unknown", summary, (Note("Look for a missing wait between launches, or before a copy."),))
+    earlier, later = hidden.overwritten[0].place.launch, hidden.overwritten[1].launch
+    summary = f"TVM writes the scalars of launch {later} over those of launch {earlier}, which may not have run yet."
     facts = (
+        Note("It has one uniform buffer for all the scalars that push constants can't hold."),
         Note("The test passes if only such launches are waited for. Without that, it fails again."),
-        Note(f"{_WENT_AWAY}, so the saved case is right by itself."),
+        Note(f"{_WENT_AWAY}, so the saved copy of this launch is right by itself."),
         Note("To work round it, call device.sync() after each launch of over 16 scalars."),
     )
     return Conclusion("invalid-launch", summary, facts, 0)
@@ -112,18 +111,19 @@ def of_rerun_search(search: RerunSearch) -> Conclusion:
     if not (search.fix and search.proof):
         return Conclusion("unknown", "No equivalent rewrite of its shaders makes the test pass.", (_UNSEEN,))
     if search.proof.control != "fails":
-        summary = (
-            "Once a rewritten shader had passed, the original passed too. It may leave its output unwritten, with the "
-            "last run's result in it. Give the test an output of zeros, or inputs without a fixed seed."
+        why = Note(
+            "It may leave its output unwritten, with the last run's result in it. "
+            "Give the test an output of zeros, or inputs without a fixed seed."
         )
-        return Conclusion("unknown", summary, (_UNSEEN,))
+        return Conclusion("unknown", "Once a rewritten shader had passed, the original passed too.", (why, _UNSEEN))
     fix, launches = search.fix, search.fix.original.launches
     edits = (Note(f"In {launches[at].entry}: {edit.description}.") for at, edit in fix.edits[:_MOST_EDITS_SAID])
     first, facts = launches[index := fix.edits[0][0]], (*edits, _UNSEEN)
     if broken := [each for each in lint_module(first.shader) if {each.position} == set(fix.positions(index))]:
         return Conclusion("invalid-module", f"{first.entry} breaks {broken[0].rule}: {broken[0].message}", facts)
-    summary = (
-        f"Rewriting {first.entry} without changing its meaning fixes the test. So the driver gets the shader "
-        "wrong, or the shader relies on what Vulkan leaves open: a test with a local device can tell which."
+    either = Note(
+        "So the driver gets the shader wrong, or the shader relies on what Vulkan leaves open. "
+        "A test with a local device can tell which."
     )
-    return Conclusion("unknown", summary, facts)
+    summary = f"Rewriting {first.entry} without changing its meaning fixes the test."
+    return Conclusion("unknown", summary, (*facts, either))

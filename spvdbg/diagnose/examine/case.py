@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from spvdbg.case.compare import compare
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name
 from spvdbg.comparison.command import CommandJudge
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.fix import find_fixes
@@ -108,8 +109,12 @@ class CaseExaminer:
             result,
             inspection,
             has_own_expectation=bool(given.expected),
-            has_good_shader=self.good is not None,
-            unmodelled=tuple(Unmodelled(index, tuple(used)) for each, index in shaders if (used := unmodelled(each))),
+            unmodelled=tuple(
+                Unmodelled(kernel_name(case.launches[index]), tuple(used))
+                for each, index in shaders
+                if (used := unmodelled(each))
+            ),
+            numbers=self.numbers,
         )
         prover = Prover(judge, inspection, self.reference, self.device.info, self.good, found.has_own_expectation)
         if answer == "passes" and suspects:

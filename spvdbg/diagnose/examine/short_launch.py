@@ -24,6 +24,7 @@ from spvdbg.spirv.builtins import axes_read
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
+TOO_FEW_WORKGROUPS = "spvdbg-too-few-workgroups"
 _UNWRITTEN = ("never-written", "unwritten-read")
 _MOST_SHAPES = 8
 _MOST_REPEATS = 16  # A launch that has so often written all of its buffers has enough workgroups.
@@ -50,7 +51,7 @@ def short_launches(case: Case, outcome: Outcome, reference: Device) -> Iterator[
         for groups in _Growth(alone, reference, partial(matters, index)).grids():
             grown = reference.run(case.with_launch(index, groups=groups))
             if grown.ok and _is_better(case, outcome, grown):
-                yield _violation(case, index, groups, outcome, grown)
+                yield _violation(case, index, groups)
                 break
 
 
@@ -151,15 +152,10 @@ def _unwritten(outcome: Outcome) -> int:
     return sum(each.count for each in outcome.findings if each.kind in _UNWRITTEN)
 
 
-def _violation(case: Case, index: int, groups: Triple, before: Outcome, after: Outcome) -> Violation:
-    right = compare_with_expected(
-        case if case.expected else case.with_expected({n: after.buffers[n] for n in case.outputs}), before
-    )
-    share = f", so {right.wrong:,} of {right.elements:,} elements ({right.wrong / right.elements:.0%}) are wrong"
+def _violation(case: Case, index: int, groups: Triple) -> Violation:
     return Violation(
-        "spvdbg-too-few-workgroups",
-        f"The launch has {spelled(case.launches[index].groups)} workgroups where {spelled(groups)} are needed"
-        f"{share if right.wrong else ''}.",
+        TOO_FEW_WORKGROUPS,
+        f"The launch has {spelled(case.launches[index].groups)} workgroups where {spelled(groups)} are needed.",
         f"Launch {spelled(groups)} workgroups.",
         "invalid-launch",
         index,

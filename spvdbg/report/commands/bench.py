@@ -18,6 +18,9 @@ def write_bench(page: Page, bench: Bench) -> None:
     for name, each in sides.items():
         if not each.comparison.passed:
             page.paragraph(f"{name} is wrong, so it may not do the same work: {each.comparison}.", "red", hang=2)
+    if len(set(bench.launches)) > 1:
+        counts = "CASE and OTHER make {:,} and {:,} launches".format(*bench.launches)
+        page.paragraph(f"{counts}, so the ratio is not the cost of one change.", "red", hang=2)
     page.paragraph(f"Device time on {bench.device}, {len(bench.ratios)} interleaved runs each.", "dim")
 
 

@@ -26,7 +26,8 @@ def recording_text(case: Case, folder: Path) -> str:
     )
     text = as_text([" ".join([*said, *case.recording.remarks]), privacy], terminal_width())
     name = f"./{folder}" if str(folder).startswith("-") else str(folder)  # or it would be an option
-    return f"{text.rstrip()}\n\nNext: {command_line(['spvdbg', 'bisect', name])}"
+    command = command_line(["spvdbg", "bisect", name])
+    return f"{text.rstrip()}\n\nNext: Find what is wrong. In the current folder, run:\n  {command}"
 
 
 def cut_text(case: Case, folder: Path) -> str:

@@ -10,6 +10,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.writer import write_case
 from spvdbg.diagnose.diagnosis import Diagnosis, Saving
 from spvdbg.diagnose.evidence import FailedElsewhere
+from spvdbg.report.advice import nearby
 from spvdbg.report.folder import write_diagnosis
 from spvdbg.tvm.shaders import binary
 from spvdbg.tvm.shaders.substitutes import ShaderSource, Substitute, write_substitutes
@@ -62,9 +63,7 @@ def write_results(explanation: Explanation, identity: str, folder: Path) -> Diag
     context, replay = dict(diagnosis.overview.context), tuple[str, ...]()
     if explanation.fixed:
         copy = f"Copy {shown_path(folder / 'fixed')} into your project,"
-        context["Workaround"] = f"{copy}\nand use @spvdbg.debug(substitute=THE_COPY)."
-    if explanation.repro:
-        context["Reproducer"] = shown_path(folder / "repro.py")
+        context["To use the fixed shaders"] = f"{copy}\nand use @spvdbg.debug(substitute=THE_COPY)."
     if with_case := bool(diagnosis.case.launches):
         replay = "spvdbg", "bisect", shown_path(folder / "case"), "--device", diagnosis.device.name
     saving = Saving(replay, has_reproducer=bool(explanation.repro))
@@ -85,4 +84,4 @@ def cause_of(diagnosis: Diagnosis) -> str:
 
 
 def shown_path(path: Path) -> str:
-    return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return os.fspath(nearby(path))
