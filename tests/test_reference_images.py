@@ -129,7 +129,7 @@ def test_atomics_count_in_a_texel_buffer():
 
 @pytest.mark.parametrize(
     ("features", "found"),
-    [((), ["out-of-bounds"]), (["robustImageAccess"], ["robust-overrun"]), (["robustImageAccess2"], [])],
+    [((), ["out-of-bounds"]), (["robustImageAccess"], ["outside-image"]), (["robustImageAccess2"], [])],
 )
 def test_a_texel_out_of_bounds_is_a_fault_without_robustness(features, found):
     a = image("uniform sampler2D", FLOATS, (7, 2), 5)
@@ -145,7 +145,7 @@ def test_a_write_out_of_bounds_is_discarded():
     outcome = execute(
         image_kernel("imageStore(a, ivec2(i, 0), vec4(1));", a=image("uniform image2D", FLOATS, (4, 2), 0))
     )
-    assert (kinds(outcome), outcome.faults) == (["discarded-write"], [])
+    assert (kinds(outcome), outcome.faults) == (["outside-image"], [])
     assert outcome.buffers["a"].ravel().tolist() == [1] * 4 + [0] * 4
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spvdbg.case.arrays import Array, bits, is_float, is_poison
+from spvdbg.case.images.model import Image
 from spvdbg.display import Displayed
 
 Mask = NDArray[np.bool_]
@@ -22,6 +23,11 @@ class Mismatch:
     expected: Array = field(repr=False)
     wrong: Mask = field(repr=False)
     count: int
+    image: Image | None = None
+
+    def texel(self, flat: int) -> str:
+        """An element of an image in words. Empty for any other buffer."""
+        return self.image.describe_byte(flat * self.got.itemsize) if self.image else ""
 
     @property
     def first(self) -> tuple[int, ...]:
@@ -35,9 +41,10 @@ class Mismatch:
     def __str__(self) -> str:
         at = self.first
         got = "never written" if is_poison(self.got)[at] else self.got[at]
+        element = self.texel(int(np.argmax(self.wrong))) or f"{self.buffer}{list(at)}"
         return (
             f"{self.count:,} of {self.wrong.size:,} elements of {self.buffer} are wrong; "
-            f"{self.buffer}{list(at)} is {got!s}, expected {self.expected[at]!s}"
+            f"{element} is {got!s}, expected {self.expected[at]!s}"
         )
 
 
@@ -59,12 +66,19 @@ class Comparison(Displayed):
         return "; ".join(map(str, self.mismatches)) or f"all {self.elements:,} elements are right"
 
 
-def compare(got: Mapping[str, Array], expected: Mapping[str, Array], rtol: float, atol: float) -> Comparison:
+def compare(
+    got: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    rtol: float,
+    atol: float,
+    images: Mapping[str, Image] | None = None,
+) -> Comparison:
+    """With the case's `images`, their elements are named as texels."""
     mismatches = []
     for name, right in expected.items():
         wrong = wrong_elements(got[name], right, rtol, atol)
         if count := int(np.count_nonzero(wrong)):
-            mismatches.append(Mismatch(name, got[name], right, wrong, count))
+            mismatches.append(Mismatch(name, got[name], right, wrong, count, (images or {}).get(name)))
     return Comparison(tuple(mismatches), sum(each.size for each in expected.values()))
 
 

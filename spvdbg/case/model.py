@@ -8,6 +8,7 @@ from typing import Any
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Buffer, Span, span_of, with_contents
+from spvdbg.case.images.formats import TexelFormat
 from spvdbg.case.images.model import Image
 from spvdbg.case.recording import Recording
 from spvdbg.case.steps import Command, HostWrite, Launch, Step, View
@@ -65,6 +66,13 @@ class Case:
         """The buffers that some launch is given as an image."""
         views = (view for launch in self.launches for view in launch.bindings if isinstance(view, View))
         return {each.buffer: each.texels.image for each in views if each.texels and each.texels.kind != "buffer"}
+
+    @cached_property
+    def written_formats(self) -> dict[str, TexelFormat]:
+        """For each image or texel buffer that a launch may write, the format of the last view to do so."""
+        launches = (each for each in self.launches if any(view.texels for view in each.views))
+        views = (view for each in launches for binding, view in each.bound_views if binding.written)
+        return {each.buffer: each.texels.format for each in views if each.texels}
 
     def enabled_for(self, launch: Launch) -> Enabled | None:
         if self.enabled is None or not launch.disabled:

@@ -95,6 +95,11 @@ class Launch:
         ]
 
     @property
+    def image_views(self) -> dict[int, ImageView]:
+        """By the shader's variable, for images and texel buffers. Of an array, the last."""
+        return {binding.variable: view.texels for binding, view in self.bound_views if view.texels}
+
+    @property
     def buffers(self) -> list[str]:
         """All that it is given, used or not."""
         return list(dict.fromkeys([*(each.buffer for each in self.views), *self._addressed]))

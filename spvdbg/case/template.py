@@ -1,14 +1,20 @@
 """A case to fill in, from what a bare shader says about itself."""
 
 import re
+from typing import Literal, cast
+
+import msgspec
 
 from spvdbg.case.arrays import DTYPES, is_float, numpy_dtype
-from spvdbg.case.manifest import BufferEntry2, LaunchStep, Manifest, ViewEntry
+from spvdbg.case.images.entries import image_entry
+from spvdbg.case.images.formats import FORMATS, FORMATS_BY_SPIRV_NAME
+from spvdbg.case.images.model import CUBE_FACES, Image, ImageView, ViewKind
+from spvdbg.case.manifest import BufferEntry2, LaunchStep, Manifest, SamplerEntry, ViewEntry
 from spvdbg.case.steps import Launch
 from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.reflect import Binding, laid_out_bytes, reflect, whole_words
-from spvdbg.spirv.types import Type
+from spvdbg.spirv.reflect import Binding, Interface, laid_out_bytes, reflect, whole_words
+from spvdbg.spirv.types import ImageType, Type
 
 _MOST_ELEMENTS = 1024
 
@@ -19,6 +25,7 @@ def template(module: Module, shader_file: str, entry: str | None = None) -> Mani
     buffers: dict[str, BufferEntry2] = {}
     bindings: list[str] = []
     views: list[ViewEntry] = []
+    samplers: list[SamplerEntry] = []
     used = {(each.set or 0, each.binding or 0): each for each in interface.bindings}
     for (set_, slot), binding in sorted(used.items()):
         block, stem = module.pointee(binding.variable), re.sub(r"_ptr$|\W", "", module.names.get(binding.variable, ""))
@@ -27,13 +34,23 @@ def template(module: Module, shader_file: str, entry: str | None = None) -> Mani
             name = stem if stem and not is_array else f"{stem or 'buffer'}{len(buffers)}"
             while name in buffers:
                 name += str(slot)
-            buffers[name] = _buffer(module, binding, block.element if is_array else block, interface.invocations)
+            if binding.needs_sampler:
+                samplers.append(SamplerEntry(slot, set_, element))
+            if binding.kind == "sampler":
+                continue
+            if binding.image:
+                buffers[name], view = _image(binding, binding.image, interface)
+                views.append(msgspec.structs.replace(view, buffer=name, binding=slot, set=set_, element=element))
+                continue
+            buffers[name] = _buffer(module, binding, block.descriptor, interface.invocations)
             if (set_, slot, element) == (0, len(bindings), 0):
                 bindings.append(name)
             else:
                 views.append(ViewEntry(name, slot, set_, element))
     pushed = bytes(whole_words(interface.push_constant_bytes)).hex()
-    launch = LaunchStep(shader_file, interface.entry, (1, 1, 1), tuple(bindings), pushed, tuple(views))
+    launch = LaunchStep(
+        shader_file, interface.entry, (1, 1, 1), tuple(bindings), pushed, tuple(views), samplers=tuple(samplers)
+    )
     return Manifest(2, buffers, [launch])
 
 
@@ -43,6 +60,22 @@ def specialization_hint(module: Module, entry: str) -> str:
     return ", ".join(
         f"{spec_id} ({types.get(spec_id, 'bytes')}, by default {each})" for spec_id, each in defaults.items()
     )
+
+
+def _image(binding: Binding, type_: ImageType, interface: Interface) -> tuple[BufferEntry2, ViewEntry]:
+    """With a texel for each invocation, and the view of it."""
+    numeric = "SFLOAT" if "float" in type_.sampled_dtype else "UINT" if "uint" in type_.sampled_dtype else "SINT"
+    format_ = FORMATS_BY_SPIRV_NAME.get(type_.format) or FORMATS[f"R32G32B32A32_{numeric}"]
+    extent, layers = interface.workgroup_size[: type_.dimensions], 1
+    if type_.dim == "Cube":
+        extent, layers = (max(extent),) * 2, CUBE_FACES
+    image = Image(format_, extent, layers)
+    fill: Literal["random", 0] = "random" if is_float(numpy_dtype(format_.dtype)) else 0
+    buffer = BufferEntry2(format_.dtype, image.shape, fill if binding.read else None)
+    if type_.dim == "Buffer":
+        return buffer, ViewEntry("", 0, format=format_.name)
+    buffer.image, kind = image_entry(image), cast(ViewKind, type_.view_kind)
+    return buffer, ViewEntry("", 0, kind=None if kind == ImageView.whole(image).kind else kind)
 
 
 def _buffer(module: Module, binding: Binding, block: Type, invocations: int) -> BufferEntry2:

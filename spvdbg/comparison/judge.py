@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def compare_with_expected(case: Case, outcome: Outcome) -> Comparison:
-    return compare(outcome.buffers, case.expected, case.rtol, case.atol)
+    return compare(outcome.buffers, case.expected, case.rtol, case.atol, case.images)
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,8 @@ class LaunchRun:
 
     @cached_property
     def comparison(self) -> Comparison:
-        return compare(self.got, self.right, self.before.case.rtol, self.before.case.atol)
+        case = self.before.case
+        return compare(self.got, self.right, case.rtol, case.atol, case.images)
 
     def alone(self) -> Case:
         """As a case of its own, on the inputs that it had. It expects what the oracle left, if anything.

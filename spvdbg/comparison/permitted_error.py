@@ -75,7 +75,8 @@ class PermittedError:
     def _graded(self, outcome: Outcome, values: Buffers, rtol: float, atol: float) -> Iterator[tuple[str, Graded]]:
         for name in (each for each in self._names if each in values):
             got, right = np.ascontiguousarray(values[name]).reshape(-1), outcome.buffers[name].reshape(-1)
-            for found in graded([Stretch(0, raw(got), raw(right), outcome.errors.get(name))], right.dtype):
+            whole = Stretch(0, raw(got), raw(right), outcome.errors.get(name))
+            for found in graded([whole], right.dtype, self._case.written_formats.get(name)):
                 grades = found.grades
                 if is_float(found.right.dtype):
                     # A driver may do that, but values that aren't a driver's show that the case shouldn't have one.
@@ -100,7 +101,9 @@ class PermittedError:
         for name, mask in masks.items():  # A wrong value may lie across several elements, of which some are right.
             mask &= bits(values[name]).reshape(mask.shape) != bits(self.exact[name])
         mismatches = (
-            Mismatch(name, values[name], self.exact[name], mask, int(np.count_nonzero(mask)))
+            Mismatch(
+                name, values[name], self.exact[name], mask, int(np.count_nonzero(mask)), self._case.images.get(name)
+            )
             for name, mask in masks.items()
         )
         return Comparison(tuple(mismatches), sum(each.size for name, each in self.exact.items() if name in values))

@@ -35,7 +35,7 @@ FindingKind = Literal[
     "never-written",
     "texel-overflow",
     "clamped-texel",
-    "discarded-write",
+    "outside-image",
 ]
 
 
@@ -166,7 +166,7 @@ class Finding:
             "robust-overrun",
             "harmless-undefined",
             "clamped-texel",
-            "discarded-write",
+            "outside-image",
         )
 
 

@@ -118,11 +118,11 @@ def _with_expected(case: Case, reference: Reference) -> Comparison | None:
     """None if it has no final result."""
     if case.recording is None:
         outcome = reference.run(case, checks=False, kept=case.expected)
-        return compare(outcome.buffers, case.expected, case.rtol, case.atol) if outcome.ok else None
+        return compare(outcome.buffers, case.expected, case.rtol, case.atol, case.images) if outcome.ok else None
     if any(each.results is None for each in case.recording.launches):
         return None
     state = Playback(case).advance_to(len(case.steps))
-    return compare({name: state.view(name) for name in case.expected}, case.expected, case.rtol, case.atol)
+    return compare({name: state.view(name) for name in case.expected}, case.expected, case.rtol, case.atol, case.images)
 
 
 def _take_case(inquiry: Inquiry, case: Case, command: Sequence[str] | None, observed: Observed | None) -> None:

@@ -107,7 +107,7 @@ class Beyond:
         if (furthest := self.judgement.furthest) is None:
             return ""
         got, right = f"{furthest.got:.9g}", f"{furthest.right:.9g}"
-        values = f"{furthest.buffer}[{furthest.index}] is {got} on the device and {right} on the reference executor"
+        values = f"{furthest.name} is {got} on the device and {right} on the reference executor"
         if self.judgement.grade is not Grade.FORBIDDEN:
             return f"{values}. Rounding is likely to move it by {furthest.likely_error:.2g}."
         allowed = f"at most {furthest.worst_error:.2g} of error" if furthest.worst_error else "no error"

@@ -4,7 +4,8 @@ from spvdbg.case.arrays import is_float
 from spvdbg.case.model import Case
 from spvdbg.case.steps import Launch
 from spvdbg.spirv.analysis.flow import flow_of
-from spvdbg.spirv.analysis.pointers import root_variable
+from spvdbg.spirv.analysis.images import images_used, texel_access
+from spvdbg.spirv.analysis.pointers import is_write, root_variable
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 
@@ -26,7 +27,7 @@ def _steers(case: Case, launch: Launch, variable: int, name: str, steering: set[
     def carries_value(position: int) -> bool:
         user = module.instructions[position]
         if user.opcode == "OpVariable":
-            return user.operands[0] not in ("StorageBuffer", "Uniform")
+            return user.operands[0] not in ("StorageBuffer", "Uniform", "UniformConstant")
         # Comparing floats only chooses between indices that are legal already, as in a sort.
         return not (holds_floats and user.opcode.startswith(("OpFOrd", "OpFUnord")))
 
@@ -41,6 +42,9 @@ def _is_steered(module: Module, position: int, reached: set[int], steering_varia
     user = module.instructions[position]
     if user.opcode in ACCESS_CHAINS:
         return not reached.isdisjoint(user.ids[1:])
+    if texel := texel_access(module, user):
+        is_stored_there = not steering_variables.isdisjoint(images_used(module).get(user, ())) and is_write(user)
+        return is_stored_there or not reached.isdisjoint([texel.coordinates, texel.level, texel.offset])
     if user.opcode == "OpStore":
         return root_variable(module, user.id_at(0)) in steering_variables
     if user.opcode == "OpBranchConditional":

@@ -74,7 +74,9 @@ def run_case(
             # The assertions have taken the place of a run that a stray access might crash.
             result = result if result.assertions else _by_launch(result, device, reference, checks)
     elif result.outcome.ok and case.expected:
-        result = replace(result, comparison=compare(result.outcome.buffers, case.expected, case.rtol, case.atol))
+        result = replace(
+            result, comparison=compare(result.outcome.buffers, case.expected, case.rtol, case.atol, case.images)
+        )
     if (
         case.recording
         and case.expected
@@ -82,7 +84,7 @@ def run_case(
         and (result.comparison is None or result.comparison.passed)
     ):
         whole = result.outcome if result.outcome.buffers else device.run(case, checks=False, kept=case.expected)
-        missed = compare(whole.buffers, case.expected, case.rtol, case.atol) if whole.ok else None
+        missed = compare(whole.buffers, case.expected, case.rtol, case.atol, case.images) if whole.ok else None
         result = replace(result, comparison=missed, outcome=result.outcome if whole.ok else whole)
     if (outcome := result.outcome).status == "unsupported":
         where = "The case" if outcome.launch is None else f"Launch {outcome.launch}"

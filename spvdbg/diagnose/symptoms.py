@@ -16,14 +16,19 @@ def symptoms(comparison: Comparison) -> list[str]:
     return [each for each in found if each]
 
 
-def _where(mask: Array) -> str:
+def _axis_names(mismatch: Mismatch) -> list[str]:
+    axes, image = mismatch.wrong.ndim, mismatch.image
+    if image and mismatch.wrong.shape == image.shape:
+        if image.levels > 1:
+            return ["texels", "channels"]
+        within = ["slices", "rows", "columns"][-len(image.extent) :]
+        return ["layers", *within, "channels"][-axes:]
+    return ["elements"] if axes == 1 else [*(f"axis {axis} indices" for axis in range(axes - 2)), "rows", "columns"]
+
+
+def _where(mismatch: Mismatch, mask: Array) -> str:
     """`rows 512 on`, `columns 0 to 7`, or else a count."""
-    names = (
-        ["elements"]
-        if mask.ndim == 1
-        else [*(f"axis {axis} indices" for axis in range(mask.ndim - 2)), "rows", "columns"]
-    )
-    count = int(mask.sum())
+    names, count = _axis_names(mismatch), int(mask.sum())
     for axis, name in enumerate(names if mask.ndim and count < mask.size else ()):
         hit = np.flatnonzero(mask.any(axis=tuple(each for each in range(mask.ndim) if each != axis)))
         if count == len(hit) * mask.size // mask.shape[axis] and hit[-1] - hit[0] == len(hit) - 1:
@@ -34,7 +39,7 @@ def _where(mask: Array) -> str:
 def _never_written(mismatch: Mismatch) -> str | None:
     if not mismatch.never_written:
         return None
-    return f"In {mismatch.buffer}, {_where(mismatch.wrong & is_poison(mismatch.got))} are never written."
+    return f"In {mismatch.buffer}, {_where(mismatch, mismatch.wrong & is_poison(mismatch.got))} are never written."
 
 
 def _written_and_wrong(mismatch: Mismatch) -> tuple[Array, Array, str]:
@@ -43,7 +48,7 @@ def _written_and_wrong(mismatch: Mismatch) -> tuple[Array, Array, str]:
         return (
             mismatch.got[mask].astype(float),
             mismatch.expected[mask].astype(float),
-            _where(mask) if mask.any() else "",
+            _where(mismatch, mask) if mask.any() else "",
         )
 
 

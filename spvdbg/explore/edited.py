@@ -162,7 +162,7 @@ def _binding_problems(old: Launch, new: Launch) -> Iterator[str]:
             if place not in supplied:
                 yield f"It uses {where}, and the original has nothing there."
         elif original.kind != each.kind:
-            yield f"It has a {each.kind} buffer for {where}, and the original has a {original.kind} buffer."
+            yield f"It has a {each.noun} for {where}, and the original has a {original.noun}."
         elif _descriptors(new, each) > _descriptors(old, original):
             yield f"It has {_descriptors(new, each)} buffers for {where}, and the original has fewer."
 

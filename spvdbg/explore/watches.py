@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from spvdbg.case.steps import Launch
 from spvdbg.rewrite.instrument.instrumenter import body_of, is_numeric
 from spvdbg.spirv.analysis.flow import BasicBlock, Function, flow_of
-from spvdbg.spirv.analysis.pointers import accessed, follow, offset_of, written_value
+from spvdbg.spirv.analysis.images import images_used, is_sampling, texel_access
+from spvdbg.spirv.analysis.pointers import accessed, follow, offset_of, variable_name, written_value
 from spvdbg.spirv.debug.names import names_of
 from spvdbg.spirv.module import Module
 from spvdbg.trace.sites import TraceSite
@@ -100,7 +101,9 @@ class LinePlan:
             if is_from_elsewhere and self._can_show(id_):
                 yield WatchedValue("read", before(id_), self._names.of(id_) or self._label(id_))
         result, stored = instruction.result, written_value(instruction)
-        if path := accessed(module, instruction):
+        if images := images_used(module).get(instruction):
+            yield from self._on_image(position, images[0])
+        elif path := accessed(module, instruction):
             # The compiler's own variables hold arguments and the like, which are shown where they are made or used.
             if path.storage in _OWN_STORAGE and not (self._names.of(path.root) or self._with_instructions):
                 return
@@ -119,6 +122,18 @@ class LinePlan:
         elif result and instruction.opcode != "OpUndef" and self._is_wanted(result) and self._can_show(result):
             role: Role = "written" if self._names.of(result) else "computed"
             yield WatchedValue(role, TraceSite(position, "value"), self._label(result))
+
+    def _on_image(self, position: int, variable: int) -> Iterator[WatchedValue]:
+        """Its coordinates, then what it reads or writes."""
+        module, instruction = self._module, self._module.instructions[position]
+        name, texel = variable_name(module, variable), texel_access(module, instruction)
+        coordinates = texel.coordinates if texel else instruction.id_at(1) if is_sampling(instruction) else None
+        if coordinates and instruction.opcode != "OpImageTexelPointer":
+            yield WatchedValue("read", TraceSite(position, "operand", operand=coordinates), f"{name}.at")
+        if instruction.opcode == "OpImageWrite":
+            yield WatchedValue("written", TraceSite(position, "operand", operand=instruction.id_at(2)), name)
+        elif instruction.result and self._can_show(instruction.result):
+            yield WatchedValue("read", TraceSite(position, "value"), name if coordinates else f"{name}.size")
 
     def _is_wanted(self, result: int) -> bool:
         """Optimised code keeps no variables, so what a line gives is whatever another line uses."""

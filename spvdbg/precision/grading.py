@@ -1,12 +1,14 @@
 """Grades each element of a result against the errors that the reference executor stored beside its own."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from spvdbg.case.arrays import Array, is_poison, largest_of, numpy_dtype
+from spvdbg.case.images.formats import Channel, TexelFormat
+from spvdbg.case.images.model import Image
 from spvdbg.precision.judgement import Departure, Grade, Judgement
 from spvdbg.precision.permission import Permission
 from spvdbg.precision.stored import (
@@ -84,12 +86,19 @@ def _format_of(dtype: np.dtype[np.generic]) -> Format:
     return FORMATS[FORMAT_NUMBERS.get(dtype.name) or FORMAT_NUMBERS[f"int{8 * dtype.itemsize}"]]
 
 
-def graded(stretches: Iterable[Stretch], dtype: np.dtype[np.generic]) -> Iterator[Graded]:
-    """The elements that differ in one buffer. `dtype` is the buffer's, for bytes that no store gave a type."""
+def graded(
+    stretches: Iterable[Stretch], dtype: np.dtype[np.generic], texels: TexelFormat | None = None
+) -> Iterator[Graded]:
+    """The elements that differ in one buffer. `dtype` is the buffer's, for bytes that no store gave a type.
+
+    `texels` is the format that it was written in, if any.
+    """
     reordered: dict[np.dtype[np.generic], list[Graded]] = defaultdict(list)
     for stretch in stretches:
         for at in range(0, stretch.got.size, CHUNK_BYTES):
             for found in _graded_chunk(stretch, at, dtype):
+                if texels and texels.is_packed and found.got.itemsize == texels.texel_bytes:
+                    found = _by_channel(found, texels)
                 if (moved := found.causes == Cause.ATOMIC_ORDER).any():
                     reordered[found.got.dtype].append(found.only(moved))
                     found = found.only(~moved)
@@ -126,6 +135,24 @@ def _graded_chunk(stretch: Stretch, at: int, own: np.dtype[np.generic]) -> Itera
                 chosen,
             )
             yield with_grades(found)
+
+
+def _by_channel(found: Graded, format_: TexelFormat) -> Graded:
+    """Each packed texel as the channel that is furthest out. Its errors are packed like its values."""
+
+    def channel(each: Channel) -> Graded:
+        def field(words: Array) -> Array:
+            return np.asarray(words.astype(np.int64) >> each.first_bit & (1 << each.bits) - 1)
+
+        def code(words: Array) -> Array:
+            return np.asarray(field(words) - ((field(words) > format_.codes(each)[-1]) << each.bits), words.dtype)
+
+        likely, worst = (field(np.minimum(error, 2**32 - 1)).astype(float) for error in (found.likely, found.worst))
+        return with_grades(found._replace(got=code(found.got), right=code(found.right), likely=likely, worst=worst))
+
+    channels = [channel(each) for each in format_.channels]
+    furthest = np.argmax([2 * each.grades + (each.got != each.right) for each in channels], axis=0)
+    return Graded(*(np.choose(furthest, parts) for parts in zip(*channels, strict=True)))
 
 
 def _gaps(found: Graded) -> Array:
@@ -173,8 +200,10 @@ def _as_a_set(found: Graded) -> Graded:
     return min(paired, found, key=lambda each: int(each.grades.max()))
 
 
-def judgement_of(elements: Iterable[tuple[str, Graded]], not_carried: str = "") -> Judgement:
-    """Takes each buffer's name with its elements, and the opcodes that have no rule."""
+def judgement_of(
+    elements: Iterable[tuple[str, Graded]], not_carried: str = "", images: Mapping[str, Image] | None = None
+) -> Judgement:
+    """Takes each buffer's name with its elements, the opcodes that have no rule, and the case's images."""
     grade, count, furthest, cause, record = Grade.EXACT, 0, None, Cause.NONE, -1.0
     for buffer, found in elements:
         if (highest := Grade(int(found.grades.max()))) < grade:
@@ -186,15 +215,17 @@ def judgement_of(elements: Iterable[tuple[str, Graded]], not_carried: str = "") 
         with np.errstate(all="ignore"):
             excess = np.fmax(_gaps(found) / (found.worst if grade == Grade.FORBIDDEN else found.likely), 0)
         if excess[at := int(excess.argmax())] > record:
-            record, furthest = excess[at], _departure(buffer, found, at)
+            record, furthest = excess[at], _departure(buffer, found, at, (images or {}).get(buffer))
     if cause == Cause.NOT_CARRIED and grade == Grade.DOUBTFUL:
         return Judgement(grade, count, furthest, not_carried=not_carried)
     permission = cause.permission or Permission.ROUNDING
     return Judgement(grade, count, furthest, permission if Grade.EXACT < grade < Grade.FORBIDDEN else None)
 
 
-def _departure(buffer: str, found: Graded, at: int) -> Departure:
+def _departure(buffer: str, found: Graded, at: int, image: Image | None) -> Departure:
     number = float if _format_of(found.right.dtype).fraction_bits else int
     values = number(found.got[at]), number(found.right[at])
     errors = float(permitted(found.likely[at], found.worst[at])), float(found.worst[at])
-    return Departure(buffer, int(found.indices[at]), found.right.dtype.name, *values, *errors)
+    index = int(found.indices[at])
+    texel = image.describe_byte(index * found.right.itemsize) if image else ""
+    return Departure(buffer, index, found.right.dtype.name, *values, *errors, texel)

@@ -32,6 +32,12 @@ class Departure:
     likely_error: float
     """The most that is permitted with no further evidence: a few times the size that its errors add up to."""
     worst_error: float
+    texel: str = ""
+    """In an image, the element in words: `channel G of texel (3, 4)`."""
+
+    @property
+    def name(self) -> str:
+        return f"In {self.buffer}, {self.texel}" if self.texel else f"{self.buffer}[{self.index}]"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from spvdbg.case.buffers import Buffer, only
+from spvdbg.case.images.model import ImageView
 from spvdbg.case.model import Case
+from spvdbg.case.steps import View, bindings_of
 from spvdbg.comparison.fix import Placed
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import changes_host
@@ -34,9 +36,20 @@ def keep_last_workgroups(case: Case) -> Iterator[Placed]:
 
 
 def cut_buffers(case: Case, factor: int) -> Iterator[Placed]:
+    of_texels = {view.buffer for launch in case.launches for view in launch.views if view.texels}
     for name, buffer in _plain_buffers(case):
-        if buffer.size > 1:
+        if buffer.size > 1 and name not in of_texels:
             yield _placed(0, _cut_buffer, name, -(-buffer.size // factor))
+        elif (image := case.images.get(name)) and _is_only_seen_whole(case, name):
+            for axis, length in enumerate(image.extent):
+                if length > 1:
+                    yield _placed(0, _cut_image, name, axis, -(-length // factor))
+
+
+def _is_only_seen_whole(case: Case, name: str) -> bool:
+    """As an image of one level, by views that don't count on its extent."""
+    views = [view.texels for launch in case.launches for view in launch.views if view.buffer == name]
+    return all(each and each.image.levels == 1 and each.kind == ImageView.whole(each.image).kind for each in views)
 
 
 def fill_unwritten(case: Case) -> Iterator[Placed]:
@@ -54,8 +67,10 @@ def fill_buffers(case: Case, value: int) -> Iterator[Placed]:
 
 def drop_unused_arguments(case: Case) -> Iterator[Placed]:
     for index, launch in enumerate(case.launches):
-        if launch.binds_in_order and not launch.addresses:
+        if launch.binds_in_order and not (launch.addresses or launch.samplers):
             yield _placed(index, _bind_only_used)
+        elif any(each.texels for each in launch.views):
+            yield _placed(index, _unbind_unused)
 
 
 def _placed(launch: int, operation: Callable[..., Case], *arguments: Hashable) -> Placed:
@@ -122,10 +137,36 @@ def _cut_buffer(case: Case, _: int, name: str, size: int) -> Case:
 
 
 @changes_host
+def _cut_image(case: Case, _: int, name: str, axis: int, length: int) -> Case:
+    old, buffer = case.images[name], case.buffers[name]
+    image = replace(old, extent=(*old.extent[:axis], length, *old.extent[axis + 1 :]))
+    kept = tuple(map(slice, image.shape))
+    data = None if buffer.data is None else np.ascontiguousarray(buffer.data.reshape(old.shape)[kept])
+    mask = None if buffer.unwritten is None else buffer.unwritten.reshape(*old.shape, -1)[kept].reshape(-1)
+
+    def seeing_it(view: View) -> View:
+        return view._replace(texels=replace(view.texels, image=image)) if view.texels and view.buffer == name else view
+
+    launches = tuple(replace(each, bindings=bindings_of(map(seeing_it, each.views))) for each in case.launches)
+    cut = replace(buffer, shape=image.shape, data=data, unwritten=mask)
+    return replace(case.with_buffers({**case.buffers, name: cut}), launches=launches)
+
+
+@changes_host
 def _fill_buffer(case: Case, _: int, name: str, value: int) -> Case:
     old = case.buffers[name]
     filled = Buffer(old.dtype, old.shape, np.full(old.shape, value, old.numpy_dtype), value)
     return case.with_buffers({**case.buffers, name: filled})
+
+
+@changes_host
+def _unbind_unused(case: Case, index: int) -> Case:
+    """Those that stay keep their places."""
+    launch = case.launches[index]
+    used = {(each.set or 0, each.binding or 0) for each in launch.interface.bindings}
+    views = bindings_of(each for each in launch.views if (each.set, each.binding) in used)
+    samplers = tuple(each for each in launch.samplers if (each.set, each.binding) in used)
+    return _without_unbound(case.with_launch(index, bindings=views, samplers=samplers))
 
 
 @changes_host

@@ -49,7 +49,9 @@ class Observation(NamedTuple):
 def observe(case: Case, trusted: Outcome, outcome: Outcome) -> Observation:
     case = case.with_expected({name: trusted.buffers[name] for name in case.outputs})
     return Observation(
-        case, outcome, compare(outcome.buffers, case.expected, case.rtol, case.atol) if outcome.ok else None
+        case,
+        outcome,
+        compare(outcome.buffers, case.expected, case.rtol, case.atol, case.images) if outcome.ok else None,
     )
 
 

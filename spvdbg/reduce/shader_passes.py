@@ -27,6 +27,8 @@ def store_constants(module: Module) -> Iterator[Edit]:
         pointer = accessed(module, store)
         if pointer and pointer.is_buffer and is_numeric(module.type_of(store.id_at(1))):
             yield _edit(position, _operand_to_constant, 1, 1)
+    for position, _ in module.find("OpImageWrite"):
+        yield _edit(position, _operand_to_constant, 2, 1)
 
 
 def drop_writes(module: Module) -> Iterator[Edit]:

@@ -109,8 +109,8 @@ def describe(module: Module, position: int) -> str:
     instruction = module.instructions[position]
     if instruction.result is not None:
         return f"%{instruction.result} {instruction.operation}"
-    if instruction.opcode == "OpStore":
-        return f"OpStore to %{instruction.id_at(0)}"
+    if instruction.opcode in ("OpStore", "OpImageWrite"):
+        return f"{instruction.opcode} to %{instruction.id_at(0)}"
     return (
         str(instruction) if position < module.body_start else f"{instruction.opcode} in %{culprit_id(module, position)}"
     )

@@ -11,6 +11,7 @@ from spvdbg.devices.fit import unsupported
 from spvdbg.devices.needs import Need, needs
 from spvdbg.devices.outcome import DeviceInfo, DeviceLimits
 from spvdbg.rewrite.fixes.launch import enable, fold_groups, pack_push_constants
+from spvdbg.rules.images import mismatched_images, mismatched_samplers
 from spvdbg.rules.validator import first_use
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
@@ -225,6 +226,8 @@ LAUNCH_RULES: tuple[Callable[[Case, Launch, DeviceInfo | None], Iterator[Violati
     push_constants,
     short_uniform_buffers,
     misaligned_views,
+    mismatched_images,
+    mismatched_samplers,
     partial_subgroups,
     split_matrices,
     empty_arrays,

@@ -73,7 +73,10 @@ def _launch_violations(case: Case, launch: Launch, device: DeviceInfo | None) ->
                     "VUID-VkPipelineShaderStageCreateInfo-pName-00707", problem, "Name one of its entry points."
                 )
                 return
-            remedy, position = "Bind a buffer for each one that the shader uses.", launch.shader.positions[variable]
+            remedy, position = (
+                "Bind what the shader declares at each of its bindings.",
+                launch.shader.positions[variable],
+            )
             yield broken("VUID-vkCmdDispatch-None-08114", problem, remedy, ids=(variable,), position=position)
         for rule in LAUNCH_RULES:
             yield from rule(case, launch, device)

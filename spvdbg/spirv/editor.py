@@ -24,6 +24,7 @@ _SECTIONS = (
 )
 _SECTION_OF = {opcode: index for index, opcodes in enumerate(_SECTIONS) for opcode in opcodes}
 ORDERS_ALL_MEMORY = 0x8 | 0x40 | 0x100  # AcquireRelease, UniformMemory, WorkgroupMemory
+_ORDERS_IMAGES = 0x800
 _WIDTH_CAPABILITY = {
     ("OpTypeInt", "8"): "Int8",
     ("OpTypeInt", "16"): "Int16",
@@ -85,7 +86,8 @@ class Code:
 
     def barrier(self) -> None:
         workgroup = self._editor.uint(2)
-        self.do("OpControlBarrier", workgroup, workgroup, self._editor.uint(ORDERS_ALL_MEMORY))
+        images = _ORDERS_IMAGES if "OpImageWrite" in self._editor.module.operations else 0
+        self.do("OpControlBarrier", workgroup, workgroup, self._editor.uint(ORDERS_ALL_MEMORY | images))
 
 
 class Editor:

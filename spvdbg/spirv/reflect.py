@@ -43,6 +43,10 @@ class Binding:
         return self.kind in ("storage", "uniform")
 
     @property
+    def noun(self) -> str:
+        return f"{self.kind} buffer" if self.is_block else self.kind.replace("-", " ")
+
+    @property
     def needs_sampler(self) -> bool:
         return self.kind in ("sampler", "combined-image-sampler")
 

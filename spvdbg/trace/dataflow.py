@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from spvdbg.case.steps import Launch
 from spvdbg.rewrite.instrument.instrumenter import body_of
-from spvdbg.spirv.analysis.pointers import accessed, is_write
+from spvdbg.spirv.analysis.pointers import accessed, is_write, only_writes
 from spvdbg.spirv.analysis.slicer import Slicer, Via
 from spvdbg.trace.sites import TraceSite, sites_at
 
@@ -21,7 +21,8 @@ class Dataflow(Slicer):
     def writes_to(self, pointer: int) -> list[int]:
         """Those that can be recorded."""
         writes = super().writes_to(pointer)
-        return [each for each in writes if each in self._body and is_write(self.module.instructions[each])]
+        made = ((each, self.module.instructions[each]) for each in writes if each in self._body)
+        return [at for at, each in made if is_write(each) and accessed(self.module, each)]
 
     def computed(self, ids: Iterable[int | None]) -> list[int]:
         """The positions of those that are values which a function computes."""
@@ -44,7 +45,7 @@ class Dataflow(Slicer):
     def shared_writes_behind(self, store: int) -> set[int]:
         """The writes through which another invocation may have a part in a store."""
         accesses = (self.module.instructions[each.position] for each in self.sites_behind(store))
-        read = filter(None, (accessed(self.module, each) for each in accesses if each.opcode != "OpStore"))
+        read = filter(None, (accessed(self.module, each) for each in accesses if not only_writes(each)))
         return {write for pointer in read if pointer.is_shared for write in self.writes_to(pointer.root)}
 
     def _sites(self, position: int, is_goal: bool) -> Iterator[TraceSite]:

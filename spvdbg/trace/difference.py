@@ -74,7 +74,7 @@ def _first_wrong_launch(case: Case, device: Device, reference: Reference, is_off
             deviates = each.deviates and (is_off or each.grade is Grade.FORBIDDEN)
             if deviates or (is_off and found is None and not each.agrees):
                 alone = each.alone()
-                for mismatch in compare(each.got, alone.expected, alone.rtol, alone.atol).mismatches[:1]:
+                for mismatch in compare(each.got, alone.expected, alone.rtol, alone.atol, alone.images).mismatches[:1]:
                     found = _WrongLaunch(each.index, alone, mismatch, each.on_oracle.faults)
                     if deviates:
                         return found
@@ -92,7 +92,7 @@ def trace_launch(
 
 
 def _agreement(case: Case, got: Outcome, device: Device) -> Trace:
-    if (comparison := compare(got.buffers, case.expected, case.rtol, case.atol)).passed:
+    if (comparison := compare(got.buffers, case.expected, case.rtol, case.atol, case.images)).passed:
         return Trace("pass", "The device gives the same result as the reference executor.", device.info)
     summary = "The device agrees with the reference executor, but not with the expected values."
     advice = "Compare with a shader that works (--good), or follow a wrong element (--element)."

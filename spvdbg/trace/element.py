@@ -31,7 +31,10 @@ class Element(NamedTuple):
     def name(self, case: Case) -> str:
         buffer = case.buffers[self.buffer]
         index = np.unravel_index(self.flat, buffer.shape) if self.flat < buffer.size else (self.flat,)
-        return f"{self.buffer}[{', '.join(map(str, index))}]"
+        name = f"{self.buffer}[{', '.join(map(str, index))}]"
+        if (image := case.images.get(self.buffer)) and self.flat < buffer.size:
+            return f"{name} ({image.describe_byte(self.flat * buffer.numpy_dtype.itemsize)})"
+        return name
 
     def among(self, case: Case, names: Iterable[str]) -> "Element | None":
         """The same bytes, as an element of one of these buffers."""

@@ -64,7 +64,7 @@ def _first_on(pages: Iterable[TracePage]) -> Step | None:
 
 
 def _summary(step: Step) -> str:
-    if " = OpLoad " in step.instruction:
+    if any(f" = {each} " in step.instruction for each in ("OpLoad", "OpImageRead", "OpImageFetch")):
         return f"The first NaN is read from {next(iter(step.operands.values()), 'memory')}."
     if any("nan" in value for value in step.operands.values()):
         return f"The first NaN is a constant, which %{step.id} uses."

@@ -37,7 +37,10 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
     value = spelled(outcome.buffers[element.buffer].reshape(-1)[element.flat :][:1])
     if (written := last_write(case, device, element, len(case.launches))) is None:
         if any(map(has_unseen_stores, case.first_launches)):
-            unseen = "Stores of cooperative matrices, and through addresses or variable pointers, are not followed."
+            unseen = (
+                "Stores of cooperative matrices, and through addresses, variable pointers or arrays of images, "
+                "are not followed."
+            )
             return Trace("unknown", f"{element.name(case)} is {value}. {unseen}", device.info)
         start = "is never written" if case.buffers[element.buffer].data is None else f"starts as {value}, and stays so"
         start = f"is {value}" if case.commands else start
@@ -55,7 +58,10 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
         sources=tuple(
             replace(each, written_by=_last_writer(case, written.launch, each.buffer)) for each in walk.sources()
         ),
-        notes=(_CUT_SHORT,) if walk.is_cut else (),
+        notes=(
+            *(f"It also takes texels of {name}, which are not followed further." for name in walk.sampled),
+            *([_CUT_SHORT] if walk.is_cut else []),
+        ),
     )
 
 

@@ -15,7 +15,7 @@ from spvdbg.devices.device import Reference
 from spvdbg.precision.permission import SATURATION
 from spvdbg.spirv.module import Module
 from spvdbg.trace.element import Element
-from spvdbg.trace.non_finite import making_steps
+from spvdbg.trace.non_finite import making_steps, overflowing_dtype
 from spvdbg.trace.origin import last_write, walk_back
 from spvdbg.trace.result import Step
 
@@ -75,7 +75,7 @@ def _within(run: LaunchRun, reference: Reference) -> Overflow | None:
     if not steps:
         return None
     step = next(filter(matters, list(steps.values())[:-1]), list(steps.values())[-1])
-    return Overflow(run.index, step, shader.type_of(step.id or 0).scalar.dtype)
+    return Overflow(run.index, step, overflowing_dtype(shader, step))
 
 
 def _is_pole(step: Step, operation: str) -> bool:

@@ -12,7 +12,7 @@ from spvdbg.precision.grading import error_of
 from spvdbg.precision.stored import CAUSE_BITS, StoredErrors
 from spvdbg.rewrite.instrument.instrumenter import is_numeric
 from spvdbg.spirv.analysis.flow import culprit_id
-from spvdbg.spirv.analysis.pointers import follow, is_pointer, member_of, variable_name
+from spvdbg.spirv.analysis.pointers import PointerPath, accessed, follow, is_pointer, member_of, variable_name
 from spvdbg.spirv.reflect import Triple
 from spvdbg.spirv.types import Type
 from spvdbg.trace.element import Element
@@ -168,7 +168,10 @@ class TracePage:
             return None
         module, offset = self.module, int(offsets[0])
         id_ = module.instructions[position].id_at(0)
-        pointer = follow(module, id_)
+        pointer = self._reached(position)
+        if texels := self.launch.image_views.get(pointer.root):
+            where = texels.image.describe(texels.image.texel_at(offset)) if offset < texels.image.nbytes else "no texel"
+            return f"{where} of {self.buffer_of(pointer.root)}"
         if element := self.element(position, at):
             return element.name(self.case)
         name = variable_name(module, pointer.root)
@@ -178,10 +181,19 @@ class TracePage:
 
     def element(self, position: int, at: Moment) -> Element | None:
         """The same, if it is in a buffer."""
-        buffer = self.buffer_of(follow(self.module, self.module.instructions[position].id_at(0)).root)
+        buffer = self.buffer_of(self._reached(position).root)
         if buffer is None or (offsets := self.read(position, "address", at)) is None:
             return None
         return Element(buffer, int(offsets[0]) // self.case.buffers[buffer].numpy_dtype.itemsize)
+
+    def _reached(self, position: int) -> PointerPath:
+        instruction = self.module.instructions[position]
+        return accessed(self.module, instruction) or follow(self.module, instruction.id_at(0))
+
+    def bytes_accessed(self, position: int) -> int:
+        if texels := self.launch.image_views.get(self._reached(position).root):
+            return texels.format.texel_bytes
+        return self.module.pointee(self.module.instructions[position].id_at(0)).packed_bytes
 
     def buffer_of(self, variable: int) -> str | None:
         return next((name for binding, name in self.launch.bound if binding.variable == variable), None)
@@ -206,7 +218,9 @@ class TracePage:
     def _operand(self, position: int, id_: int, at: Moment) -> str | None:
         if self.module.definition(id_).type_id is None:
             return None
-        return self.place(position, at) if is_pointer(self.module, id_) else spelled(self.value_of(id_, at))
+        if is_pointer(self.module, id_) or self.module.type_of(id_).image:
+            return self.place(position, at)
+        return spelled(self.value_of(id_, at))
 
     def invocation(self, at: Moment) -> Triple:
         z, y, x = np.unravel_index(self.first_invocation + at.invocation, self.launch.interface.workgroup_size[::-1])

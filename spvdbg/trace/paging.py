@@ -83,7 +83,8 @@ class Watch:
     def _run(self, rows: Array, earlier: TracePage | None = None) -> TracePage:
         launch, name = self.launch, unused_name("log", self.case.buffers)
         check_room_for_log(launch, self.device.info)
-        shader, exchanged = recording_shader(launch.specialised, launch.entry, launch.free_binding, self.plan)
+        plan = self.plan._replace(images=tuple(launch.image_views.items()))
+        shader, exchanged = recording_shader(launch.specialised, launch.entry, launch.free_binding, plan)
         logged = replace(launch.with_view(name, launch.free_binding), shader=shader)
         if self.alone and not axes_read(launch.shader, "NumWorkgroups"):
             x, y, z = self.workgroup

@@ -9,9 +9,11 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from spvdbg.case.images.model import ImageView
 from spvdbg.rewrite.instrument.instrumenter import Instrumenter, body_of
+from spvdbg.rewrite.instrument.texels import texel_offset
 from spvdbg.spirv.analysis.flow import flow_of
-from spvdbg.spirv.analysis.pointers import accessed, follow, is_write
+from spvdbg.spirv.analysis.pointers import PointerPath, accessed, is_write
 from spvdbg.spirv.builtins import invocation_index, load_builtin
 from spvdbg.spirv.editor import Code
 from spvdbg.spirv.module import Module
@@ -50,6 +52,8 @@ class TracePlan(NamedTuple):
 
     Every instruction thus gets the same operands on both sides, and no difference is carried on to the next.
     """
+    images: tuple[tuple[int, ImageView], ...] = ()
+    """The view that the launch gives each image's variable."""
 
 
 class RecordingShader(NamedTuple):
@@ -68,7 +72,7 @@ def recording_shader(module: Module, entry: str, binding: int, plan: TracePlan) 
         if instruction.opcode == "OpControlBarrier" and module.constant(instruction.id_at(0)) == _WORKGROUP_SCOPE:
             recorder.count_barrier(position)
         elif is_write(instruction) and (pointer := accessed(module, instruction)) and pointer.root in plan.target:
-            recorder.look_for_writer(position)
+            recorder.look_for_writer(position, pointer)
     if plan.replay:
         recorder.leave_loops_after_page()
     recorder.wrap_entry()
@@ -78,7 +82,7 @@ def recording_shader(module: Module, entry: str, binding: int, plan: TracePlan) 
 class _TraceInstrumenter(Instrumenter):
     def __init__(self, module: Module, entry: str, binding: int, plan: TracePlan) -> None:
         super().__init__(module, entry, binding, lanes=4)
-        self._replay = plan.replay
+        self._replay, self._images = plan.replay, dict(plan.images)
         self.exchanged: list[tuple[int, int]] = []
         self._count, self._start, self._room, self._base = (self.private() for _ in range(4))
         self._epoch, self._diverged, self._sought, self._invocation = (self.private() for _ in range(4))
@@ -135,8 +139,8 @@ class _TraceInstrumenter(Instrumenter):
         module, code = self.module, self._code_for(site)
         instruction, value = module.instructions[site.position], watched_id(module, site)
         if value is None:
-            is_address = site.kind == "address"
-            offset = self.byte_offset(code, follow(module, instruction.id_at(0))) if is_address else self.uint(0)
+            pointer = accessed(module, instruction) if site.kind == "address" else None
+            offset = self._offset(code, pointer) if pointer else self.uint(0)
             self._call(code, tags[0], (offset, self.uint(0)))
             return
         type_, is_exchanged = module.type_of(value), self._replay and site.kind == "value"
@@ -150,6 +154,11 @@ class _TraceInstrumenter(Instrumenter):
                     self.require("OpDecorate", own, name, *arguments)
             pairs = [self.split(code, answer, 2) for answer in answers]
             self.from_words(code, [(low, high) for low, high in pairs], type_, result=value)
+
+    def _offset(self, code: Code, pointer: PointerPath) -> int:
+        if pointer.texel:
+            return texel_offset(self, code, pointer.texel, self._images[pointer.root])
+        return self.byte_offset(code, pointer)
 
     def _call(self, code: Code, tag: int, words: tuple[int, int]) -> int:
         returns = self._pair if self._replay else self.void
@@ -168,11 +177,14 @@ class _TraceInstrumenter(Instrumenter):
         code = self.after(position)
         code.do("OpStore", self._epoch, self._add(code, self.load(code, self._epoch), self.uint(1)))
 
-    def look_for_writer(self, position: int) -> None:
-        code, pointer = self.before(position), self.module.instructions[position].id_at(0)
-        offset = self.byte_offset(code, follow(self.module, pointer))
-        size = self.uint(laid_out_bytes(self.module, self.module.pointee(pointer)))
-        code.value("OpFunctionCall", self.void, self._note_writer, self.uint(position), offset, size)
+    def look_for_writer(self, position: int, pointer: PointerPath) -> None:
+        code, module = self.before(position), self.module
+        if pointer.texel:
+            size = self._images[pointer.root].format.texel_bytes
+        else:
+            size = laid_out_bytes(module, module.pointee(module.instructions[position].id_at(0)))
+        offset = self._offset(code, pointer)
+        code.value("OpFunctionCall", self.void, self._note_writer, self.uint(position), offset, self.uint(size))
 
     def leave_loops_after_page(self) -> None:
         """The rest of a long run would take far longer than the page, and nobody looks at it."""

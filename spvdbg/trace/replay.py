@@ -126,7 +126,11 @@ class _PageDifferences:
 
         if opcode.startswith("OpAtomic") and site.kind == "value":
             permit(Permission.ATOMIC_ORDER, left.copy())
-        if opcode == "OpLoad" and site.kind == "value" and site.position not in undefined_at:
+        if (
+            opcode in ("OpLoad", "OpImageRead", "OpImageFetch")
+            and site.kind == "value"
+            and site.position not in undefined_at
+        ):
             permit(Permission.UNDEFINED, is_poison(right) | (~bits(right) == 0))  # as unwritten memory reads
         if not exact:
             permit(Permission.ROUNDING, ~wrong_elements(got, right, self._ours.case.rtol, self._ours.case.atol))

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from spvdbg.rewrite.instrument.instrumenter import body_of, is_numeric
-from spvdbg.spirv.analysis.pointers import accessed
+from spvdbg.spirv.analysis.images import images_used
+from spvdbg.spirv.analysis.pointers import accessed, is_write
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.types import Type
 
 Kind = Literal["value", "operand", "address", "visit"]
 """A result; what a store writes or a branch tests; the byte that an access reaches; or just that it ran."""
 
-_WATCHED_OPERAND = {"OpStore": 1, "OpBranchConditional": 0, "OpSwitch": 0}
+_WATCHED_OPERAND = {"OpStore": 1, "OpImageWrite": 2, "OpBranchConditional": 0, "OpSwitch": 0}
 
 
 class TraceSite(NamedTuple):
@@ -50,7 +51,9 @@ def all_sites(module: Module, entry: str) -> tuple[TraceSite, ...]:
 
 
 def has_unseen_stores(module: Module) -> bool:
-    """Whether it may write where no site tells which element: by a matrix, an address or a variable pointer."""
+    """Whether it may write where no site tells: by a matrix, an address, a variable pointer or a chosen image."""
+    if any(is_write(each) and not accessed(module, each) for each in images_used(module)):
+        return True
     return any(
         each.startswith(("CooperativeMatrix", "PhysicalStorage", "VariablePointers")) for each in module.capabilities
     )

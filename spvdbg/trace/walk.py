@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from spvdbg.case.arrays import Array
-from spvdbg.spirv.analysis.pointers import PointerPath, accessed, written_value
+from spvdbg.rewrite.instrument.texels import NO_TEXEL
+from spvdbg.spirv.analysis.images import SIZE_QUERIES, images_used
+from spvdbg.spirv.analysis.pointers import PointerPath, accessed, only_writes, written_value
 from spvdbg.trace.dataflow import Dataflow
 from spvdbg.trace.element import Element
 from spvdbg.trace.page import Moment, TracePage
@@ -32,6 +34,8 @@ class Walk:
         self._read: dict[str, set[int]] = defaultdict(set)
         self._writes: dict[tuple[TracePage, int], _Writes] = {}
         self.is_cut = False
+        self.sampled: dict[str, None] = {}
+        """The images of which it reads texels that the trace doesn't name."""
         self.events = {store: None}
         waiting = deque([store])
         while waiting and len(self.events) < _MOST_STEPS:
@@ -58,7 +62,7 @@ class Walk:
         instruction = self._module.instructions[position]
         if pointer := accessed(self._module, instruction):
             yield from self._computing([written_value(instruction)], page, at)
-            if instruction.opcode != "OpStore":
+            if not only_writes(instruction):
                 yield from self._in_memory(position, pointer, page, at)
         elif ways := self._flow.ways_in(position):
             visits = {visit: value for way, value in ways.items() if (visit := page.last(TraceSite(way, "visit"), at))}
@@ -66,6 +70,9 @@ class Walk:
             for visit in sorted(visits)[-1:]:
                 yield from self._computing([visits[visit]], page, visit)
         else:
+            if instruction.opcode not in SIZE_QUERIES:
+                images = images_used(self._module).get(instruction, ())
+                self.sampled |= dict.fromkeys(filter(None, map(page.buffer_of, images)))
             yield from self._computing(self._used(position, page, at), page, at)
 
     def _used(self, position: int, page: TracePage, at: Moment) -> tuple[int, ...]:
@@ -94,7 +101,7 @@ class Walk:
             self.is_cut = True
             return
         start = int(page.events[reached.invocation, reached.turn, LOW])
-        span = range(start, start + _size(page, position))
+        span = range(start, start + page.bytes_accessed(position))
         seen = [self._writes_on(page, pointer).own_before(span, reached)]
         if pointer.is_shared:
             seen.append(self._writes_on(self._crowd, pointer).before_epoch(span, at.epoch))
@@ -105,7 +112,7 @@ class Walk:
             yield write
         elif self._flow.writes_to(pointer.root) and (page.starts.any() or not self._crowd.is_whole):
             self.is_cut = True
-        elif name := page.buffer_of(pointer.root):
+        elif (name := page.buffer_of(pointer.root)) and not (pointer.texel and start == NO_TEXEL):
             width = page.case.buffers[name].numpy_dtype.itemsize
             self._read[name].update(range(span.start // width, -(-span.stop // width)))
 
@@ -121,7 +128,7 @@ class _Writes:
     def __init__(self, page: TracePage, positions: list[int]) -> None:
         sizes = np.zeros(len(page.sites) + 1, np.int64)
         for position in positions:
-            sizes[page.tag_of[TraceSite(position, "address")]] = _size(page, position)
+            sizes[page.tag_of[TraceSite(position, "address")]] = page.bytes_accessed(position)
         invocations, turns = np.nonzero((sizes > 0)[page.tags])
         starts = page.events[invocations, turns, LOW].astype(np.int64)
         columns = starts, starts + sizes[page.tags[invocations, turns]], page.events[invocations, turns, EPOCH]
@@ -146,7 +153,3 @@ class _Writes:
         if not moments.size:
             return None
         return TracedEvent(self._page, Moment(*moments[:, np.argmax(moments[0] << 32 | moments[1])].tolist()))
-
-
-def _size(page: TracePage, position: int) -> int:
-    return page.module.pointee(page.module.instructions[position].id_at(0)).packed_bytes

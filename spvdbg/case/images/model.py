@@ -117,6 +117,17 @@ class ImageView:
         kinds: tuple[ViewKind, ...] = ("1d-array", "2d-array") if image.layers > 1 else ("1d", "2d", "3d")
         return cls(image, kinds[len(image.extent) - 1], image.format, range(image.levels), range(image.layers))
 
+    def extent_at(self, level: int) -> Triple:
+        """The width, the height, and the depth or the count of layers. The view's first level is its level 0."""
+        width, height, depth = self.image.extent_at(self.levels[level])
+        return width, height, depth if self.kind == "3d" else len(self.layers)
+
+    def offset_at(self, level: int) -> int:
+        """Of the first texel that it has at that level."""
+        # Where slices stand in for layers, they lie just as layers do.
+        first = Texel(z=self.layers.start) if len(self.image.extent) == 3 else Texel(layer=self.layers.start)
+        return self.image.offset_of(first._replace(level=self.levels[level]))
+
     def is_apart_from(self, other: "ImageView") -> bool:
         """Whether the two are of one image, and share no texel."""
         is_sliced = len(self.image.extent) == 3 and self.kind != other.kind

@@ -143,8 +143,11 @@ class Describer:
         message = f"{self._name(site.position)} {site.text} {place} of {self._memory(site)}, which has only {room}"
         kind: FindingKind = "out-of-bounds"
         if site.kind == "robust":
-            kind = "discarded-write" if site.text == "writes" and view.kind != "buffer" else "robust-overrun"
-        return replace(self._located(site, record), kind=kind, message=f"{message}, in {self._who(record)}", index=x)
+            kind = "robust-overrun" if view.kind == "buffer" else "outside-image"
+        message += f", in {self._who(record)}"
+        if kind == "outside-image":
+            message += "; Vulkan discards it" if site.text == "writes" else "; under robustImageAccess it gets zeros"
+        return replace(self._located(site, record), kind=kind, message=message, index=x)
 
     def _out_of_range(self, site: Site, record: Record, _: int) -> Finding:
         texels, value = self._texels(site), _shown(record["a"], site.formats[0])

@@ -5,7 +5,7 @@ from enum import IntFlag
 from typing import Literal, NamedTuple
 
 from spvdbg.case.images.formats import TexelFormat
-from spvdbg.case.images.model import BoundSampler, ImageView, Sampler, Texel
+from spvdbg.case.images.model import BoundSampler, ImageView, Sampler
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Triple
 
@@ -44,12 +44,7 @@ def geometry_of(view: ImageView | None) -> tuple[int, ...]:
     """Its width, its height and its depth or layers. Then, for each of its levels, the number of the first texel."""
     if view is None:
         return ()
-    image = view.image
-    width, height, depth = image.extent_at(view.levels.start)
-    # Where slices stand in for layers, they lie just as layers do.
-    first = Texel(z=view.layers.start) if len(image.extent) == 3 else Texel(layer=view.layers.start)
-    starts = (image.offset_of(first._replace(level=each)) // view.format.texel_bytes for each in view.levels)
-    return width, height, depth if view.kind == "3d" else len(view.layers), *starts
+    return *view.extent_at(0), *(view.offset_at(each) // view.format.texel_bytes for each in range(len(view.levels)))
 
 
 class Placement(NamedTuple):

@@ -46,6 +46,8 @@ class Conclusion:
 def verdict_of(suspect: Suspect) -> Verdict:
     if suspect.violations:
         return suspect.violations[0].verdict
+    if suspect.findings[0].kind == "texel-overflow":
+        return "overflow"
     return "hang" if suspect.is_endless_loop else "undefined-behaviour"
 
 

@@ -29,6 +29,7 @@ _FIXES: dict[FindingKind, Proposer] = {
     "race": end_races,
     "unwritten-read": write_first,
     "undefined-result": define_results,
+    "texel-overflow": lambda case, findings: iter(()),
     "fragment-dependence": lambda case, findings: iter(()),
 }
 

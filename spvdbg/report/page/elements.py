@@ -48,10 +48,11 @@ def notable_elements(mismatch: Mismatch, picture: HeatMap) -> list[ShownElement]
 
     def element(rank: str, at: int) -> ShownElement:
         index = [int(each) for each in np.unravel_index(at, mismatch.wrong.shape)]
+        name = mismatch.texel(at) or f"{mismatch.buffer}{index}"
         if is_poison(got[at : at + 1])[0]:
-            return ShownElement(rank, f"{mismatch.buffer}{index}", "never written", str(expected[at]), "")
+            return ShownElement(rank, name, "never written", str(expected[at]), "")
         gap = f"{got[at].item() - expected[at].item():+.4g}"
-        return ShownElement(rank, f"{mismatch.buffer}{index}", str(got[at]), str(expected[at]), gap)
+        return ShownElement(rank, name, str(got[at]), str(expected[at]), gap)
 
     others = [at for negated, at in sorted(worst)[:_LISTED] if at not in first and -negated > least]
     return [*(element("first", at) for at in first), *(element("worst", at) for at in others)]

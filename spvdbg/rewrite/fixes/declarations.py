@@ -149,3 +149,29 @@ def set_constant(module: Module, position: int, operand: int, value: int, words:
 @rewrites
 def _set_constant(editor: Editor, position: int, operand: int, value: int) -> None:
     set_operand(editor, position, operand, editor.uint(value))
+
+
+def declare_image_format(module: Module, variable: int, format_: str | None) -> tuple[Edit, ...]:
+    """None where SPIR-V has no name for the format."""
+    if format_ is None:
+        return ()
+    position = module.positions[module.pointee(variable).descriptor.id]
+    return (Edit.at(position, "image-format", f"declare {module.label(variable)} as {format_}", _to_format, format_),)
+
+
+@rewrites
+def _to_format(editor: Editor, position: int, format_: str) -> None:
+    """Another image may have that type already, and a module may declare each only once."""
+    module = editor.module
+    old = module.instructions[position]
+    editor.require("OpCapability", "StorageImageExtendedFormats")
+    new = old.with_operand(6, format_)
+    twin = next((at for at, each in module.find("OpTypeImage") if each.operands == new.operands), None)
+    if twin is None:
+        editor.replace(position, new)
+        return
+    kept, dropped = (module.instructions[at].result or 0 for at in sorted((position, twin)))
+    editor.replace(min(position, twin), new._replace(result=kept))
+    editor.replace(max(position, twin))
+    for user in module.uses[dropped]:
+        editor.replace(user, editor.current(user).renumbered({dropped: kept}))

@@ -9,13 +9,16 @@ from spvdbg.rewrite.edit import Edit, describe
 from spvdbg.rewrite.fixes.launch import clear_buffer
 from spvdbg.rewrite.operation import replaces, rewrites
 from spvdbg.rewrite.workarounds.variables import is_movable, move_variable, only_array, start_with
+from spvdbg.spirv.analysis.images import texel_access
 from spvdbg.spirv.analysis.pointers import is_access
 from spvdbg.spirv.editor import Code, Editor
 from spvdbg.spirv.guard import guard, in_bounds, with_own_chain
 from spvdbg.spirv.instruction import Instruction
-from spvdbg.spirv.module import ACCESS_CHAINS
+from spvdbg.spirv.module import ACCESS_CHAINS, Module
+from spvdbg.spirv.texel_bounds import TexelBounds
 
 _ON_CHIP = ("Function", "Private", "Workgroup")
+_READING_TEXELS = ("OpImageRead", "OpImageFetch")
 # What sums, maxima, minima and products start from.
 _NEUTRAL_VALUES = (0, -math.inf, math.inf, 1)
 
@@ -26,11 +29,12 @@ def keep_in_bounds(case: Case, findings: Sequence[Finding]) -> Iterator[list[Edi
         if longer := list(_lengthen(case, findings, factor)):
             yield longer
     positions = dict.fromkeys(each.position for each in findings)
+    on_texels = [at for at in positions if at is not None and texel_access(module, module.instructions[at])]
     chains = [at for at in positions if at is not None and module.instructions[at].opcode in ACCESS_CHAINS]
     users = [
         at for chain in chains for at in module.uses[module.instructions[chain].result or 0] if at not in positions
     ]
-    yield [
+    guards = [
         Edit.at(at, "sink-chain", f"form the pointer of {describe(module, at)} only where it is used", _sink_chain)
         for at in users
         if is_access(module.instructions[at])
@@ -39,6 +43,32 @@ def keep_in_bounds(case: Case, findings: Sequence[Finding]) -> Iterator[list[Edi
         for position in positions
         if position is not None and is_access(module.instructions[position])
     ]
+    if any(module.instructions[at].opcode in _READING_TEXELS for at in on_texels):
+        yield [*guards, *(_keep_texel_inside(module, at, takes_edge=True) for at in on_texels)]
+    yield [*guards, *(_keep_texel_inside(module, at, takes_edge=False) for at in on_texels)]
+
+
+def _keep_texel_inside(module: Module, position: int, takes_edge: bool) -> Edit:
+    name = describe(module, position)
+    if takes_edge and module.instructions[position].opcode in _READING_TEXELS:
+        return Edit.at(position, "clamp", f"clamp the coordinates of {name} to its image", _bound_texel, True)
+    return Edit.at(position, "guard", f"skip {name} when it is out of bounds", _bound_texel, False)
+
+
+@rewrites
+def _bound_texel(editor: Editor, position: int, takes_edge: bool) -> None:
+    module, code = editor.module, editor.instead(position)
+    access = module.instructions[position]
+    bounds = TexelBounds(editor, code, access)
+    if takes_edge or access.opcode == "OpImageTexelPointer":
+        code.instructions.append(bounds.clamped)
+    elif access.opcode in _READING_TEXELS:
+        bounds.read_or_zero()
+    else:
+        guard(editor, code, access, bounds.is_inside)
+    for user in module.uses[access.result or 0] if access.opcode == "OpImageTexelPointer" else ():
+        if is_access(module.instructions[user]):
+            guard(editor, editor.instead(user), module.instructions[user], bounds.is_inside)
 
 
 def _lengthen(case: Case, findings: Sequence[Finding], factor: int) -> Iterator[Edit]:

@@ -1,11 +1,14 @@
 """What is done with an image or a sampler, which reaches its users by loads, copies and calls."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
+from spvdbg.spirv.types import ImageType
 
 SIZE_QUERIES = frozenset({"OpImageQuerySize", "OpImageQuerySizeLod", "OpImageQueryLevels", "OpImageQuerySamples"})
+ON_ONE_TEXEL = frozenset({"OpImageRead", "OpImageFetch", "OpImageWrite", "OpImageTexelPointer"})
 _PASSING_ON = ACCESS_CHAINS | {
     *("OpLoad", "OpCopyObject", "OpSelect", "OpPhi", "OpCompositeExtract"),
     *("OpSampledImage", "OpImage", "OpImageTexelPointer"),
@@ -52,10 +55,52 @@ def image_users(module: Module, variable: int) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def image_variables(module: Module, position: int) -> list[int]:
-    """The images that an instruction may work on."""
-    variables = (each.result or 0 for _, each in module.find("OpVariable") if each.operands[0] == "UniformConstant")
-    return [each for each in variables if module.pointee(each).image_type and position in image_users(module, each)]
+@lru_cache(maxsize=256)
+def images_used(module: Module) -> dict[Instruction, list[int]]:
+    """For each image instruction, and each atomic on a texel: the variables of the images that it may work on."""
+    found: dict[Instruction, list[int]] = {}
+    for _, each in module.find("OpVariable"):
+        if each.operands[0] == "UniformConstant" and each.result and module.pointee(each.result).image_type:
+            for user in dict.fromkeys(module.instructions[at] for at in image_users(module, each.result)):
+                found.setdefault(user, []).append(each.result)
+    return found
+
+
+class TexelAccess(NamedTuple):
+    """The ids with which an instruction names one texel."""
+
+    type: ImageType
+    image: int
+    """Or for an atomic, a pointer to it."""
+    coordinates: int
+    level: int | None
+    offset: int | None
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """What each coordinate counts."""
+        has_layers = self.type.is_arrayed or self.type.dim == "Cube"
+        return *"xyz"[: self.type.dimensions], *(["layer"] if has_layers else [])
+
+
+def texel_access(module: Module, instruction: Instruction) -> TexelAccess | None:
+    """None for any other instruction, such as one that samples."""
+    if instruction.opcode.startswith("OpAtomic"):
+        instruction = module.definition(instruction.id_at(0))
+    if instruction.opcode not in ON_ONE_TEXEL:
+        return None
+    given = module.type_of(instruction.id_at(0))
+    if (type_ := (given.element if given.kind == "pointer" else given).image) is None:
+        return None
+    operands = image_operands(instruction)
+    level, offset = operands.get("Lod"), operands.get("ConstOffset") or operands.get("Offset")
+    return TexelAccess(
+        type_, instruction.id_at(0), instruction.id_at(1), level[0] if level else None, offset[0] if offset else None
+    )
+
+
+def is_sampling(instruction: Instruction) -> bool:
+    return instruction.opcode.startswith(("OpImageSample", "OpImageGather", "OpImageDrefGather"))
 
 
 def _parameters_given(module: Module, call: tuple[int, ...], value: int) -> list[int]:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from spvdbg.spirv.analysis.images import TexelAccess, images_used, texel_access
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import ACCESS_CHAINS, Module
 from spvdbg.spirv.types import Type
@@ -21,10 +22,12 @@ class PointerPath(NamedTuple):
     """A variable, a function's parameter, or a pointer that is chosen at run time."""
     storage: str
     indices: tuple[Index, ...]
+    texel: TexelAccess | None = None
+    """For the storage class Image, whose root is the image's variable."""
 
     @property
     def is_buffer(self) -> bool:
-        return self.storage in ("StorageBuffer", "Uniform")
+        return self.storage in ("StorageBuffer", "Uniform", "Image")
 
     @property
     def is_shared(self) -> bool:
@@ -117,7 +120,12 @@ def is_access(instruction: Instruction) -> bool:
 
 
 def is_write(instruction: Instruction) -> bool:
-    return is_access(instruction) and instruction.opcode not in ("OpLoad", "OpAtomicLoad")
+    is_store = is_access(instruction) and instruction.opcode not in ("OpLoad", "OpAtomicLoad")
+    return is_store or instruction.opcode == "OpImageWrite"
+
+
+def only_writes(instruction: Instruction) -> bool:
+    return instruction.opcode in ("OpStore", "OpImageWrite")
 
 
 def may_read(user: Instruction, pointer: int) -> bool:
@@ -130,13 +138,23 @@ def may_read(user: Instruction, pointer: int) -> bool:
 def may_write(user: Instruction, pointer: int) -> bool:
     if user.opcode == "OpCopyMemory":
         return user.id_at(0) == pointer
+    if user.opcode.startswith("OpImage"):
+        return user.opcode == "OpImageWrite"
     return user.opcode != "OpArrayLength" and "Load" not in user.opcode
 
 
 def accessed(module: Module, instruction: Instruction) -> PointerPath | None:
-    """What a load, store or atomic reaches. None for other instructions, and for physical addresses."""
+    """What a load, a store, an atomic or an access to one texel reaches.
+
+    None for other instructions, for physical addresses, and for an image that is chosen at run time.
+    """
+    if instruction.opcode != "OpImageTexelPointer" and (texel := texel_access(module, instruction)):
+        variable, *others = images_used(module).get(instruction, [0])
+        is_known = variable and not others and module.pointee(variable).image
+        return PointerPath(variable, "Image", (), texel) if is_known else None
     if is_access(instruction) and is_pointer(module, instruction.id_at(0)):
-        return follow(module, instruction.id_at(0))
+        path = follow(module, instruction.id_at(0))
+        return None if path.storage == "UniformConstant" else path
     return None
 
 
@@ -144,6 +162,8 @@ def written_value(instruction: Instruction) -> int | None:
     """The operand that a store or an atomic puts in, or adds to, memory."""
     if instruction.opcode == "OpStore":
         return instruction.id_at(1)
+    if instruction.opcode == "OpImageWrite":
+        return instruction.id_at(2)
     if is_write(instruction) and len(instruction.ids) > 3:
         return instruction.ids[4 if "CompareExchange" in instruction.opcode else 3]
     return None

@@ -10,7 +10,9 @@ from enum import Flag, auto
 from functools import cached_property
 
 from spvdbg.spirv.analysis.flow import flow_of
-from spvdbg.spirv.analysis.pointers import is_pointer, may_read, may_write, root_of
+from spvdbg.spirv.analysis.images import ON_ONE_TEXEL, SIZE_QUERIES, images_used
+from spvdbg.spirv.analysis.pointers import is_pointer, may_read, may_write, root_of, written_value
+from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 
 
@@ -113,12 +115,17 @@ class Slicer:
         return users
 
     def _edges(self) -> Iterator[tuple[int, int, Via]]:
-        module, positions = self.module, self.module.positions
+        module, positions, images = self.module, self.module.positions, images_used(self.module)
         for parameter, argument in self._passed():
             if argument in positions and not is_pointer(module, argument):
                 yield positions[argument], positions[parameter], Via.ARGUMENT
         for position, user in module.semantic():
             if position < module.body_start and user.type_id is None:
+                continue
+            if user in images or (
+                user.opcode == "OpLoad" and module.type_of(user.id_at(0)).storage == "UniformConstant"
+            ):
+                yield from self._image_edges(position, user, images.get(user, []))
                 continue
             is_call = user.opcode == "OpFunctionCall"
             if is_call:
@@ -142,6 +149,22 @@ class Slicer:
                         yield self.memory_position(id_), position, Via.MEMORY
                     if may_write(user, id_):
                         yield position, self.memory_position(id_), Via.MEMORY
+
+    def _image_edges(self, position: int, user: Instruction, images: list[int]) -> Iterator[tuple[int, int, Via]]:
+        """An image's variable stands for its texels. To load the image itself, or to ask its size, reads none."""
+        module = self.module
+        names_texel = user.opcode in ON_ONE_TEXEL
+        for at, id_ in enumerate(user.ids):
+            if id_ in module.positions and module.definition(id_).opcode != "OpVariable":
+                is_value = id_ == written_value(user) or (at > 0 and not names_texel)
+                yield module.positions[id_], position, Via.VALUE if is_value else Via.ADDRESS
+        for memory in (
+            () if user.opcode in {*SIZE_QUERIES, "OpImageTexelPointer"} else map(self.memory_position, images)
+        ):
+            if user.opcode not in ("OpImageWrite", "OpAtomicStore"):
+                yield memory, position, Via.MEMORY
+            if may_write(user, user.id_at(0)):
+                yield position, memory, Via.MEMORY
 
 
 def _reach(edges: _Edges, start: Iterable[int], via: Via, through: Callable[[int], bool]) -> list[int]:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.rewrite.instrument.instrumenter import Instrumenter, body_of
+from spvdbg.spirv.analysis.images import ON_ONE_TEXEL, images_used, texel_access
 from spvdbg.spirv.analysis.pointers import (
     Index,
     PointerPath,
@@ -26,6 +27,7 @@ from spvdbg.spirv.editor import Code
 from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import laid_out_bytes, reflect
+from spvdbg.spirv.texel_bounds import TexelBounds
 from spvdbg.trace.assertions import log
 from spvdbg.trace.assertions.guard import Chain, guard_access
 from spvdbg.trace.assertions.log import Check, Checked, Kind
@@ -95,22 +97,31 @@ class _Checker(Instrumenter):
                     code, "OpLogicalAnd", self.truth, [self._has("overflow", code, result), *are_finite]
                 )
                 self._note_origin("overflow", position, is_made)
-        if value and self._is_float(value) and (pointer := accessed(self.module, instruction)):
+        if value and self._is_float(value) and (pointer := self._written(instruction)):
             # Whoever takes an infinity out of shared memory has not made it.
             kinds = [kind for kind in self._origins if (pointer.is_shared if kind == "overflow" else pointer.is_buffer)]
             if kinds:
                 self._check_store(position, pointer, value, kinds)
 
+    def _written(self, store: Instruction) -> PointerPath | None:
+        """Of several images that it may write, the first."""
+        if images := images_used(self.module).get(store):
+            return PointerPath(images[0], "Image", (), texel_access(self.module, store))
+        return accessed(self.module, store)
+
     def _check_store(self, position: int, pointer: PointerPath, value: int, kinds: list[Kind]) -> None:
         code = self.before(position)
         index = next((step.id for step in pointer.indices if step.within.kind != "struct"), None)
+        index = pointer.texel.coordinates if pointer.texel else index
         words = (self.uint(0), self.uint(0)) if index is None else self.index_words(code, index)
         for kind in kinds:
             origin, failed = self.load(code, self._origins[kind]), self._has(kind, code, value)
             if kind == "overflow":  # A mask's -inf is a constant, which no instruction has made.
                 is_made = code.value("OpINotEqual", self.truth, origin, self.uint(0))
                 failed = code.value("OpLogicalAnd", self.truth, failed, is_made)
-            self._note(code, Check(kind, position, pointer.root, index), failed, words, origin)
+            self._note(
+                code, Check(kind, position, pointer.root, index, "x" if pointer.texel else ""), failed, words, origin
+            )
 
     def _note_origin(self, kind: Kind, position: int, is_made: int) -> None:
         code = self.after(position)
@@ -140,14 +151,32 @@ class _Checker(Instrumenter):
 
     def check_bounds(self, position: int, access: Instruction) -> None:
         module = self.module
+        if access.opcode in ON_ONE_TEXEL:
+            self._check_texel(position, access)
         if not is_access(access) and access.opcode not in ("OpCopyMemory", "OpExtInst"):
             return
-        pointers = {id_: follow(module, id_) for id_ in access.ids if is_pointer(module, id_)}
+        paths = {id_: follow(module, id_) for id_ in access.ids if is_pointer(module, id_)}
+        pointers = {id_: each for id_, each in paths.items() if each.storage != "UniformConstant"}
         tests: list[int] = []
         chains = {id_: self._checked_chain(position, pointer, tests) for id_, pointer in pointers.items()}
         if tests:
             in_range = self.fold(self.before(position), "OpLogicalAnd", self.truth, tests)
             guard_access(self, position, chains, in_range)
+
+    def _check_texel(self, position: int, access: Instruction) -> None:
+        """Vulkan discards a write outside an image, so that is no failure. An atomic is left to the driver."""
+        texel, images = texel_access(self.module, access), images_used(self.module).get(access)
+        if not (texel and images) or (access.opcode == "OpImageWrite" and texel.type.dim != "Buffer"):
+            return
+        code = self.instead(position)
+        bounds = TexelBounds(self, code, access)
+        for axis, index, length in bounds.axes:
+            check = Check("out-of-bounds", position, images[0], texel.coordinates, axis)
+            self._in_range(code, check, (index, self.uint(0)), length)
+        if access.opcode in ("OpImageRead", "OpImageFetch"):
+            bounds.read_or_zero()
+        else:
+            code.instructions.append(access)
 
     def _checked_chain(self, position: int, pointer: PointerPath, tests: list[int]) -> Chain:
         """Adds a test of each doubtful index to `tests`."""

@@ -19,6 +19,7 @@ from spvdbg.spirv.reflect import Triple
 
 Kind = Literal["out-of-bounds", "nan", "overflow"]
 
+_EXTENTS = {"x": "width", "y": "height", "z": "depth", "layer": "count of layers", "level": "count of levels"}
 SIZED_BINDINGS = 63
 UNKNOWN_SIZE = 0xFFFFFFFF
 GENERATION, SIZES = 0, 1
@@ -34,6 +35,8 @@ class Check(NamedTuple):
     position: int
     variable: int
     index_id: int | None
+    axis: str = ""
+    """Of an image: `x`, `y`, `z`, `layer` or `level`."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class FailedAssertion:
     """The first instruction that gave this invocation a NaN, or an infinity from finite operands."""
     shader: Module | None = field(default=None, repr=False, compare=False)
     origin_position: int | None = None
+    axis: str = ""
+    """For an image, what its index counts."""
 
     @property
     def lines(self) -> tuple[SourceLine, ...]:
@@ -74,11 +79,13 @@ class FailedAssertion:
     @property
     def problem(self) -> str:
         element = self.variable if self.index is None else f"{self.variable}[{self.index}]"
+        if self.axis:
+            element = f"{self.variable} at {self.axis} = {self.index}"
         if self.kind == "nan":
             return f"NaN is stored to {element}"
         if self.kind == "overflow":
             return f"An infinity from `{self.origin}` is stored to {element}"
-        return f"{element} is out of bounds: the length is {self.length}"
+        return f"{element} is out of bounds: the {_EXTENTS.get(self.axis, 'length')} is {self.length}"
 
     def __str__(self) -> str:
         line = "".join(f"{each}: " for each in self.lines[:1])
@@ -145,4 +152,5 @@ def _failure(record: list[int], checked: Checked) -> FailedAssertion:
         None if origin is None else str(module.instructions[origin]),
         module,
         origin,
+        check.axis,
     )

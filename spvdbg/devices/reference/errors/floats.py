@@ -330,7 +330,6 @@ class FloatRules:
         return self._origins.total(self._error_of(x), own)
 
     def _interpolate(self, mark: Mark, result: Node, x: Node, coordinate: Node, slope: Node) -> Error:
-        """The slope holds only within half a texel."""
         moved = self._moved(coordinate, lambda error: (error <= 0.5).choose(error * as_double(slope), OPEN))
         return self._origins.total(self._error_of(x), moved)
 

@@ -73,7 +73,7 @@ class LaunchGrader:
         self._rewind()
         if (report := run(quirks)).status != "ok":
             return Judgement(Grade.DOUBTFUL, not_carried=report.message)
-        return judgement_of(self._elements(), self._machine.not_carried())
+        return judgement_of(self._elements(), self._machine.not_carried(), self._case.images)
 
     def _elements(self) -> Iterator[tuple[str, Graded]]:
         case, machine = self._case, self._machine
@@ -85,7 +85,11 @@ class LaunchGrader:
                 for around, span, _, led, _ in self._disputed
                 if around == within
             )
-            yield from ((name, each) for each in graded(found, case.buffers[name].numpy_dtype))
+            written = (
+                view.texels for binding, view in self._launch.bound_views if binding.written and view.buffer == name
+            )
+            texels = next((each.format for each in written if each), None)
+            yield from ((name, each) for each in graded(found, case.buffers[name].numpy_dtype, texels))
 
 
 def _ranked_by_gap(found: Graded) -> Graded:

@@ -64,6 +64,10 @@ class Marks:
         """A value that may be off by so much more, and at worst by a multiple of that."""
         return self.mark("approximate", x, x, self.exact(likely), variant=str(worst_factor))
 
+    def interpolated(self, x: Node, operand: Node, slope: Node) -> Node:
+        """A value that moves by so much for each unit that an operand is off. Past half a unit, it may be anything."""
+        return self.mark("interpolate", x, x, operand, self.exact(slope))
+
     def loosened(self, x: Node) -> Node:
         """A result whose FPMaxErrorDecorationINTEL allows it so many ULP more. Translated TIR has those."""
         result = self._module.instructions[self._position()].result or 0

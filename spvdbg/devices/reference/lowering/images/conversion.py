@@ -3,7 +3,7 @@
 from spvdbg.case.images.formats import HALF_BITS, Channel, TexelFormat
 from spvdbg.devices.reference.ir import Node
 from spvdbg.devices.reference.lowering.context import Context
-from spvdbg.devices.reference.lowering.floats import is_nan
+from spvdbg.devices.reference.lowering.floats import is_nan, widened
 from spvdbg.devices.reference.lowering.glsl import greatest, least
 from spvdbg.devices.reference.plan import Site
 
@@ -26,20 +26,16 @@ def decoded_channel(c: Context, format_: TexelFormat, channel: Channel, code: No
     return _to_linear(c, share) if format_.is_curved(channel) else share
 
 
-def _power(c: Context, x: Node, exponent: float) -> Node:
-    return c.floats.libm("exp2", c.floats.multiply(c.floats.libm("log2", x), exponent))
-
-
 def _to_linear(c: Context, x: Node) -> Node:
-    floats = c.floats
-    curve = _power(c, floats.divide(floats.add(x, 0.055), 1.055), 2.4)
-    steepest = x * 2.3 + 0.1
-    return c.marks.approximate((x <= 0.04045).choose(floats.divide(x, 12.92), curve), steepest * _SRGB_STEP)
+    curve = ((widened(x) + 0.055) / 1.055).apply("libm.pow", 2.4).cast("fptrunc", "float")
+    linear, slope = c.marks.exact((x <= 0.04045).choose(x / 12.92, curve)), x * 2.3 + 0.1
+    return c.marks.approximate(c.marks.interpolated(linear, x, slope), slope * _SRGB_STEP)
 
 
 def _to_srgb(c: Context, x: Node) -> Node:
     floats, knee = c.floats, x.like(0.0031308)
-    curve = floats.subtract(floats.multiply(_power(c, greatest(c, x, knee), 1 / 2.4), 1.055), 0.055)
+    power = floats.libm("exp2", floats.multiply(floats.libm("log2", greatest(c, x, knee)), 1 / 2.4))
+    curve = floats.subtract(floats.multiply(power, 1.055), 0.055)
     return c.marks.approximate((x <= knee).choose(floats.multiply(x, 12.92), curve), x.like(_SRGB_STEP / 2))
 
 

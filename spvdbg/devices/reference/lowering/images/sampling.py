@@ -43,17 +43,22 @@ class Lookup(NamedTuple):
         level = _snapped(c, _clamped(c, lod, 0, last), bounds.LEVEL_STEP)
         if sampler.mipmap_mode == "nearest":
             nearest = c.marks.mark("whole", _floor(-level + 0.5) * -1, level, variant="nearest")
-            return swizzled(self.image, self._filtered(nearest, is_magnified))
-        first, share = _split(c.marks.exact(level))
+            colour = self._filtered(nearest, is_magnified)
+            if colour[0].is_float:  # Where it may be another level, the weights may be any.
+                flips = c.floats.from_integer(nearest, "float", signed=True)
+                colour = tuple(c.marks.interpolated(each, flips, each.like(0)) for each in colour)
+            return swizzled(self.image, colour)
+        first, share = _split(c, level)
         finer = self._filtered(first, is_magnified)
         coarser = self._replace(when=self.when & share.ne(0))._filtered(
             (first + 1).apply("llvm.smin", last), is_magnified
         )
         colour = _weighted(c, [(share.like(1) - share, finer), (share, coarser)])
         if c.marks.are_on:
-            beside = [(first + each).apply("llvm.smax", 0).apply("llvm.smin", last) for each in (-1, 0, 1)]
-            spreads = _spreads([each for number in beside for each in self._around(level_of(c, self.image, number))])
-            colour = self._with_filter_error(colour, spreads, [level])
+            beside = [(first + each).apply("llvm.smax", 0).apply("llvm.smin", last) for each in (-1, 1)]
+            others = [self._around(level_of(c, self.image, each), [0])[0] for each in beside]
+            taken = tuple(map(share.ne(0).choose, coarser, finer))
+            colour = self._with_filter_error(colour, _spreads([finer, taken, *others]), [level])
         return swizzled(self.image, colour)
 
     def lod_of(self, gradients: Sequence[Value]) -> Node:
@@ -74,20 +79,30 @@ class Lookup(NamedTuple):
         return tuple(swizzled(self.image, self._texel(level, each))[component] for each in places)
 
     def _filtered(self, number: Node, is_magnified: Node) -> Value:
-        level = level_of(self.c, self.image, number)
-        if self.sampler.mag_filter == self.sampler.min_filter:
-            return self._linear(level) if self.sampler.mag_filter == "linear" else self._nearest(level)
-        is_linear = is_magnified if self.sampler.mag_filter == "linear" else ~is_magnified
-        linear = self._replace(when=self.when & is_linear)._linear(level)
-        return tuple(map(is_linear.choose, linear, self._replace(when=self.when & ~is_linear)._nearest(level)))
+        level, sampler = level_of(self.c, self.image, number), self.sampler
+        if sampler.mag_filter == sampler.min_filter == "nearest":
+            return self._nearest(level)
+        if sampler.mag_filter == sampler.min_filter:
+            colour = self._linear(level)
+        else:  # A device may do both with its linear filter, and its errors.
+            is_linear = is_magnified if sampler.mag_filter == "linear" else ~is_magnified
+            linear = self._replace(when=self.when & is_linear)._linear(level)
+            colour = tuple(map(is_linear.choose, linear, self._replace(when=self.when & ~is_linear)._nearest(level)))
+        if not self.c.marks.are_on:
+            return colour
+        # These are all that it may take, if the coordinates are off by up to half a texel.
+        return self._with_filter_error(colour, _spreads(self._around(level, [-1, 0, 1])), self._in_texels(level))
 
     def _in_texels(self, level: Level) -> list[Node]:
         """The coordinates, as a device may snap them."""
         c, found = self.c, []
         for coordinate, size in zip(self.coordinates, level.sizes[: len(self.offset)], strict=False):
             scale = c.marks.exact(size.cast("sitofp", "float"))
-            scaled = coordinate if self.sampler.unnormalized else c.floats.multiply(coordinate, scale)
-            found.append(_snapped(c, scaled, bounds.SUBTEXEL_STEP))
+            if self.sampler.unnormalized:
+                found.append(_snapped(c, coordinate, bounds.SUBTEXEL_STEP))
+            else:  # How it is scaled and wrapped is open, so even one on a texel's very edge may take either side.
+                scaled, step = c.floats.multiply(coordinate, scale), bounds.SUBTEXEL_STEP
+                found.append(c.marks.approximate(scaled, scaled.like(step), bounds.COARSEST_STEP / step))
         return found
 
     def _nearest(self, level: Level) -> Value:
@@ -97,7 +112,7 @@ class Lookup(NamedTuple):
         c, coordinates = self.c, self._in_texels(level)
         if self.image.texels.format.is_integer:
             raise ValueError(f"{self.image.texels.format.name} can't be filtered")
-        firsts, shares = zip(*(_split(c.marks.exact(each - 0.5)) for each in coordinates), strict=True)
+        firsts, shares = zip(*(_split(c, each - 0.5) for each in coordinates), strict=True)
         terms = []
         for corner in product((0, 1), repeat=len(coordinates)):
             factors = (share if is_far else share.like(1) - share for share, is_far in zip(shares, corner, strict=True))
@@ -105,13 +120,12 @@ class Lookup(NamedTuple):
             # What has no weight may as well be unwritten.
             lookup = self._replace(when=self.when & c.marks.exact(weight.ne(0)))
             terms.append((weight, lookup._texel(level, [at + step for at, step in zip(firsts, corner, strict=True)])))
-        colour = _weighted(c, terms)
-        return self._with_filter_error(colour, _spreads(self._around(level)), coordinates) if c.marks.are_on else colour
+        return _weighted(c, terms)
 
-    def _around(self, level: Level) -> list[Value]:
-        """The texels that a linear filter may take if the coordinates are off by up to half of one."""
+    def _around(self, level: Level, distances: Sequence[int]) -> list[Value]:
+        """The texels at such distances from the nearest, along each axis. No check sees them read."""
         own = [_floor(each) for each in self._in_texels(level)]
-        steps = product((-1, 0, 1), repeat=len(own))
+        steps = product(distances, repeat=len(own))
         return [self._texel(level, [at + step for at, step in zip(own, each, strict=True)], "peek") for each in steps]
 
     def _with_filter_error(self, colour: Value, spreads: Value, coordinates: Sequence[Node]) -> Value:
@@ -122,7 +136,7 @@ class Lookup(NamedTuple):
             absolute, relative = bounds.filter_error(format_, channel)
             value = marks.approximate(value, ((abs(value) + spread) * relative + absolute) * len(coordinates), 2)
             for each in coordinates:
-                value = marks.mark("interpolate", value, value, each, marks.exact(spread))
+                value = marks.interpolated(value, each, spread)
             found[channel.component] = value
         return tuple(found)
 
@@ -165,11 +179,11 @@ def _whole(c: Context, x: Node) -> Node:
     return c.marks.mark("whole", _floor(x), x, variant="floor")
 
 
-def _split(x: Node) -> tuple[Node, Node]:
+def _split(c: Context, x: Node) -> tuple[Node, Node]:
     """The whole part and the fraction. A coordinate that only rounding keeps from a whole number is taken as that."""
     nearest = x.apply("float.roundeven")
     x = (abs(x - nearest) <= (abs(x) + 1) * _ROUNDING_NOISE).choose(nearest, x)
-    return _floor(x), x - x.apply("float.floor")
+    return c.marks.exact(_floor(x)), c.marks.exact(x - x.apply("float.floor"))
 
 
 def _weighted(c: Context, terms: Sequence[tuple[Node, Value]]) -> Value:
