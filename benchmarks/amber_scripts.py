@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from spvdbg.case.buffers import Buffer, linked
+from spvdbg.case.images.formats import FORMATS
+from spvdbg.case.images.model import BoundSampler, Image, ImageView, Sampler
 from spvdbg.case.model import Case, Enabled
 from spvdbg.case.steps import Copy, HostWrite, Launch, View
 from spvdbg.spirv.module import Module
@@ -30,6 +32,9 @@ class Format:
     """A scalar, a vector or a matrix, with its padding."""
 
     def __init__(self, name, std140=False):
+        self.texels = FORMATS.get(name)
+        if self.texels:
+            name = f"vec{self.texels.elements}<{self.texels.dtype}>"
         shape = re.fullmatch(r"(\w*?)(?:(vec|mat)(\d)(?:x(\d))?(?:<(\w+)>)?)?(?:_t)?(\[\])?", name)
         scalar, kind, count, rows, component, is_array = shape.groups()
         scalar = re.sub(r"^[iuf](?=\d*$)", lambda letter: _PREFIXES[letter[0]], component or scalar)
@@ -38,6 +43,13 @@ class Format:
         self.components, self._room = self._rows * columns, self._rows + (self._rows == 3)
         if std140 and (is_array or kind == "mat"):
             self._room = max(self._room, 16 // self.dtype.itemsize)
+
+    @property
+    def texel_format(self):
+        """For an image or a texel buffer, a vector stands for the format with such channels."""
+        numeric = {"f": "SFLOAT", "i": "SINT", "u": "UINT"}[self.dtype.kind]
+        channels = "".join(f"{each}{8 * self.dtype.itemsize}" for each in "RGBA"[: self.components])
+        return self.texels or FORMATS[f"{channels}_{numeric}"]
 
     def parsed(self, words):
         def bits(word):
@@ -133,6 +145,7 @@ class _AmberScript:
 
     def __init__(self, script, text):
         self._script, self._shaders, self._formats, self._pipelines = script, {}, {}, {}
+        self._images, self._samplers = {}, {}
         text = re.sub(r"^\s*SHADER ([^\n]* FILE [^\n]*)()", self._shader, text, flags=re.M)
         text = re.sub(r"^\s*SHADER ([^\n]*)\n(.*?)^\s*END\b", self._shader, text, flags=re.M | re.S)
         text = re.sub(
@@ -170,6 +183,23 @@ class _AmberScript:
             values = first + step * np.arange(count).astype(layout.dtype)
         self._script.arrays[name] = layout.padded(values)
 
+    def _on_image(self, name, _, type_, *words):
+        sizes = (_after(words, each) for each in ("WIDTH", "HEIGHT", "DEPTH"))
+        extent = tuple(int(each) for each in sizes if each)
+        contents = words if {"FILL", "DATA", "SERIES_FROM"} & set(words) else (*words, "FILL", "0")
+        self._on_buffer(name, _, type_, "SIZE", str(np.prod(extent)), *contents)
+        self._images[name] = Image(self._formats[name].texel_format, extent)
+
+    def _on_sampler(self, name, *words):
+        modes = (_after(words, f"ADDRESS_MODE_{each}", "repeat").replace("_", "-") for each in "UVW")
+        self._samplers[name] = Sampler(
+            *(_after(words, each, "nearest") for each in ("MAG_FILTER", "MIN_FILTER")),
+            address_modes=tuple(modes),
+            unnormalized="UNNORMALIZED_COORDS" in words,
+            min_lod=float(_after(words, "MIN_LOD", 0)),
+            max_lod=float(_after(words, "MAX_LOD", 1)),
+        )
+
     def _on_pipeline(self, _, name):
         self._name = name
 
@@ -188,8 +218,18 @@ class _AmberScript:
     def _on_fully_populated(self, state):
         self._change(full_subgroups=state == "on")
 
-    def _on_bind(self, _, *words):
+    def _bind_samplers(self, names, words):
+        place = int(_after(words, "BINDING")), int(_after(words, "DESCRIPTOR_SET"))
+        bound = (BoundSampler(self._samplers[name], *place, element) for element, name in enumerate(names))
+        self._change(samplers=(*self._pipelines[self._name].samplers, *bound))
+
+    def _on_bind(self, what, *words):
+        if what.startswith("SAMPLER"):
+            self._bind_samplers(words[: words.index("DESCRIPTOR_SET")], words)
+            return
         names, script = words[: words.index("AS")], self._script
+        if "SAMPLER" in words:
+            self._bind_samplers([_after(words, "SAMPLER")] * len(names), words)
         if _after(words, "AS") == "push_constant":
             self._change(push_constants=script.arrays[names[0]].tobytes())
             return
@@ -203,7 +243,10 @@ class _AmberScript:
             script.ranges[part := f"{name}+{dynamic + fixed}:{size}"] = Buffer(
                 "uint8", (size,), memory=name, offset=dynamic + fixed
             )
-            views.append(View(part, *place, element))
+            texels = ImageView.whole(self._images[name]) if "image" in _after(words, "AS") else None
+            if "texel" in _after(words, "AS"):
+                texels = ImageView.of_buffer(self._formats[name].texel_format, size)
+            views.append(View(part, *place, element, texels))
         self._change(bindings=tuple(views))
 
     def _on_run(self, *words):
@@ -214,6 +257,12 @@ class _AmberScript:
         if kind == "EQ_BUFFER":
             one, other = self._script.kept(name), self._script.kept(first)
             self._script.checks.append(lambda buffers: buffers[one].tobytes() == buffers[other].tobytes())
+        elif "EQ_RGBA" in words:
+            x, y, _, width, height, _, *colour = (int(each) if each.isdigit() else 0 for each in (first, *words))
+            copy, shape = self._script.kept(name), self._images[name].shape
+            self._script.checks.append(
+                lambda buffers: (buffers[copy].reshape(shape)[y : y + height, x : x + width] == colour).all()
+            )
         else:
             at = next(at for at, word in enumerate(words) if word in _RELATIONS)
             self._script.expect(

@@ -22,8 +22,6 @@ def is_compute_test(path):
 
 
 def grade(path, device):
-    if re.search(r"^\s*(IMAGE|SAMPLER)\b|AS \w*(image|texel)", path.read_text(), re.M):
-        return "has images", ""
     try:
         script = read_script(path)
     except Unreadable as error:

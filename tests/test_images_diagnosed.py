@@ -59,9 +59,9 @@ def test_each_channel_may_round_either_way(name, lavapipe, reference):
 def test_a_read_out_of_bounds_is_proven_by_clamping_it(current_lavapipe):
     found = spvdbg.bisect(blur(), current_lavapipe)
     assert found.verdict == "undefined-behaviour"
-    assert "texel (4, 0) of image a" in found.summary
+    assert found.summary == "The shader reads out of bounds in image a."
     assert "SClamp" in found.mended_shader.operations and "OpSelect" not in found.mended_shader.operations
-    assert "texel (3, 0) is 4.0, expected 8.0" in str(found.comparison)
+    assert "texel (3, 0) is 4.0, expected 8.0" in str(found.grounds.comparison)
 
 
 def test_a_race_for_a_texel_is_proven_by_a_barrier(current_lavapipe):
@@ -72,13 +72,16 @@ def test_a_race_for_a_texel_is_proven_by_a_barrier(current_lavapipe):
     found = spvdbg.bisect(
         case.with_expected({"y": np.arange(64, dtype=np.float32)[::-1].reshape(64, 1).copy()}), current_lavapipe
     )
-    assert found.verdict == "undefined-behaviour" and "OpImageWrite" in found.summary
+    assert found.verdict == "undefined-behaviour" and "race for an element of image a" in found.summary
     assert "OpControlBarrier" in found.mended_shader.operations
 
 
 @pytest.mark.parametrize(
     ("declaration", "format_", "element", "said"),
-    [("image1D", "R16_SFLOAT", "vec4", "overflows float16"), ("iimage1D", "R16_SINT", "ivec4", "holds only -32,768")],
+    [
+        ("image1D", "R16_SFLOAT", "vec4", "overflows float16"),
+        ("iimage1D", "R16_SINT", "ivec4", "does not fit the format"),
+    ],
 )
 def test_a_value_that_does_not_fit_is_an_overflow(declaration, format_, element, said, current_lavapipe):
     declared = f"layout({'r16f' if element == 'vec4' else 'r16i'}) uniform {declaration}"

@@ -11,10 +11,14 @@ _HEADLINES = {
     "out-of-bounds": "The shader {access} out of bounds in {memory}.",
     "unwritten-read": "The shader uses an element of {memory} that nothing has written.",
     "undefined-result": "{operation} is given operands for which it is undefined.",
+    "texel-overflow": "The shader writes an integer that does not fit the format of {memory}.",
     "divergent-barrier": "Only some invocations of a workgroup reach a barrier, and all of them must.",
     "endless-loop": "A loop never ends.",
     "fragment-dependence": "The shader relies on how a cooperative matrix is spread over invocations.",
 }
+_VERBS = dict.fromkeys(("OpLoad", "OpImageRead", "OpImageFetch"), "reads") | dict.fromkeys(
+    ("OpStore", "OpImageWrite"), "writes"
+)
 
 
 def headline(suspect: Suspect, shader: Module) -> str:
@@ -22,7 +26,7 @@ def headline(suspect: Suspect, shader: Module) -> str:
         return as_sentence(suspect.violations[0].message.splitlines()[0])
     finding = suspect.findings[0]
     operation = shader.instructions[finding.position].operation if finding.position is not None else "An instruction"
-    access = {"OpLoad": "reads", "OpStore": "writes"}.get(operation, "goes")
+    access = _VERBS.get(operation, "goes")
     return _HEADLINES[finding.kind].format(memory=_memory(finding, shader), operation=operation, access=access)
 
 
@@ -38,7 +42,8 @@ def details(suspect: Suspect) -> list[Note]:
 
 def _memory(finding: Finding, shader: Module) -> str:
     if finding.buffer:
-        return f"buffer {finding.buffer}"
+        image = shader.pointee(finding.variable).image_type if finding.variable else None
+        return f"{'image' if image and image.dim != 'Buffer' else 'buffer'} {finding.buffer}"
     if finding.variable is None or finding.variable not in shader.positions:
         return "memory"
     is_shared = "Workgroup" in shader.definition(finding.variable).operands
