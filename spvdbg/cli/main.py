@@ -24,6 +24,7 @@ _GROUPS = {
     "find the fault": {
         "bisect": Command("name the launch, the instruction and who is at fault", "bug --device reference"),
         "check": Command("look for faults in every kernel that a TVM script launches", "model.py"),
+        "hunt": Command("find TVM's miscompiles, or your own pass's, with random programs", "--minutes 5"),
         "record": Command("run any Vulkan program, and save its compute work as a case", "--out bug -- ./program"),
     },
     "look closer": {

@@ -68,6 +68,8 @@ class Run:
     """What the program gets back: a launch's index and a buffer that it writes. By default, all that none reads."""
     calls: Sequence[Call] = ()
     """Those that end in it, each after the calls within it."""
+    is_translated: bool = False
+    """Its shaders are the stage oracle's own, which no driver is given. So Vulkan's static rules don't bind them."""
 
 
 def places_in(case: Case) -> list[Place]:

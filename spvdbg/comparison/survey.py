@@ -187,11 +187,13 @@ class Survey:
         for violation in (one for one in violations if one.is_note):
             self.notes.setdefault((shader, violation.rule), (marked.place, violation))
         broken = [one for one in violations if not one.is_note]
-        is_invalid = broken or any(not one.is_note for one in lint_module(shader, run.case.enabled_for(each.launch)))
+        of_module = [] if run.is_translated else lint_module(shader, run.case.enabled_for(each.launch))
+        is_invalid = broken or any(not one.is_note for one in of_module)
         if own.faults or broken:
             ways = {(one.kind, each.grade > Grade.PERMITTED) for one in own.faults} | {one.rule for one in broken}
             if self._is_first([(Flawed, shader, way) for way in ways]):
-                around = (one for one in run.calls if not one.stages.is_graph and marked.place in one.places)
+                own_calls = (one for one in run.calls if run.is_translated or not one.stages.is_graph)
+                around = (one for one in own_calls if marked.place in one.places)
                 self.flagged.append(replace(flawed(run, each, broken), call=next(around, None) if own.faults else None))
         if own.faults or is_invalid:
             marked.mark = "faulty"
@@ -226,6 +228,6 @@ def _ways(flagged: Flagged) -> list[object]:
 
 def _violations(run: Run) -> dict[int, list[Violation]]:
     found = defaultdict(list)
-    for each in (*recorded_violations(run.case), *lint_case(run.case, run.device)):
+    for each in () if run.is_translated else (*recorded_violations(run.case), *lint_case(run.case, run.device)):
         found[each.launch or 0].append(each)
     return found

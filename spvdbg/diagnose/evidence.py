@@ -274,6 +274,8 @@ class Examination:
     """Edits with which the case passes, found with no oracle to say why."""
     stages: StageSearch | None = None
     observed: Observed | None = None
+    is_brief: bool = False
+    """Only its stages were examined, so none of its launches can be named."""
     numbers: Sequence[int] | None = None
     """Of the launches, if the case is cut from a longer program."""
 

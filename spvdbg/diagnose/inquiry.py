@@ -48,8 +48,13 @@ class Inquiry:
         deadline: Deadline,
         good: Callable[[Case], Module | None] = lambda _: None,
         repeats: int | None = None,
+        is_brief: bool = False,
     ) -> None:
-        """`device` is the one that the program ran on, if it is here. `good` finds a right shader for some launches."""
+        """`device` is the one that the program ran on, if it is here. `good` finds a right shader for some launches.
+
+        A brief inquiry finds the stage that is wrong, and tries no fix.
+        """
+        self._is_brief = is_brief
         self.survey, self.evidence = survey, evidence
         self._device, self.reference, self.deadline = device, reference.judging(evidence.device), deadline
         self.good, self._repeats = good, repeats
@@ -82,7 +87,7 @@ class Inquiry:
     def examine_part(self, case: Case, places: Sequence[Place], got: Results | None = None) -> Part:
         """`got` is what the device left of a call's results in the program itself."""
         examiner = replace(self.examiner(case), numbers=[each.launch for each in places], got=got)
-        examination = examiner.examine(case.with_recording(None))
+        examination = (examiner.by_stages if self._is_brief else examiner.examine)(case.with_recording(None))
         return Part(case, places, examination, is_on_own_device=self._device is not None)
 
     def examine_flagged(self) -> None:
@@ -92,6 +97,8 @@ class Inquiry:
             match flagged:
                 case Flawed() if any(recorded_violations(flagged.case)):  # A replay gets those right.
                     evidence.flaws[flagged] = None
+                case Flawed() if self._is_brief:
+                    evidence.flaws[flagged] = self._examine_call(flagged.call) if flagged.call else None
                 case Flawed():
                     part = self._examine_call(flagged.call) if flagged.call else None
                     evidence.flaws[flagged] = part or self.examine_part(flagged.case, [flagged.place])

@@ -62,14 +62,14 @@ def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
     """`with_case` if the case lies beside it."""
     title = f"{diagnosis.verdict}: {wording.place(diagnosis)}"
     replay = portable_replay(diagnosis) if with_case else diagnosis.saving.replay
-    return _page(title, diagnosis_body(diagnosis, replay))
+    return whole_page(title, diagnosis_body(diagnosis, replay))
 
 
 def diff_page(difference: Diff, first: str, second: str) -> str:
     """`first` and `second` are the shaders' files."""
     title = " → ".join(_told_apart(first, second))
     sections = diff_sections(difference, Lister(_DIFF_PAGE_BYTES))
-    return _page(title, fill("diff_page.html", title=title, sections=sections, difference=difference))
+    return whole_page(title, fill("diff_page.html", title=title, sections=sections, difference=difference))
 
 
 def _told_apart(first: str, second: str) -> tuple[str, str]:
@@ -170,7 +170,7 @@ def _views(diagnosis: Diagnosis, share: float) -> Iterator[CodeView]:
             yield view("GLSL", "decompiled from that SPIR-V", glsl, _GLSL_BYTES, "glsl")
 
 
-def _page(title: str, body: Markup) -> str:
+def whole_page(title: str, body: Markup) -> str:
     script = asset("listings.js") + asset("pictures.js") + asset("buttons.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     style = asset("page.css") + asset("parts.css")

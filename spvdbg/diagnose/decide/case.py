@@ -36,8 +36,8 @@ def conclude(examined: Examination) -> Conclusion:
         other_findings=tuple(each for each in inspection.outcome.findings if each not in named),
     )
     if search := examined.stages:
-        return replace(with_source(found, search, len(examined.case.launches)), stages=search.states)
-    return found
+        found = replace(with_source(found, search, len(examined.case.launches)), stages=search.states)
+    return replace(found, launch=None) if examined.is_brief else found
 
 
 def _with_result(found: Conclusion, examined: Examination) -> tuple[Fact, ...]:

@@ -7,6 +7,7 @@ from spvdbg.diagnose.decide.conclusion import Conclusion
 from spvdbg.diagnose.diagnosis import Fact, Source, Verdict
 from spvdbg.diagnose.evidence import CompileError, Fixed, Note, Result
 from spvdbg.diagnose.examine.stages.search import StageSearch
+from spvdbg.diagnose.examine.suspects import as_sentence
 from spvdbg.diagnose.symptoms import symptoms
 
 _LEGALISED = Note("What an operator means is taken from LegalizeOps, so a bug in that pass would look the same.")
@@ -44,7 +45,9 @@ def with_source(found: Conclusion, search: StageSearch, launches: int) -> Conclu
         return _accusation(found, search, launches)
     if is_wrong and found.verdict in ("pass", "unknown", "permitted-difference", "overflow"):
         # The definition gives something else, whatever the case expects.
-        found = Conclusion("wrong-codegen", "", _results(found), comparison=found.comparison)
+        found = Conclusion(
+            "wrong-codegen", "", _results(found), comparison=found.comparison, other_findings=found.other_findings
+        )
     if found.verdict not in ("wrong-codegen", "undefined-behaviour"):
         return found
     if search.result == "agrees":
@@ -118,6 +121,7 @@ def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclu
     if found.verdict != "wrong-codegen":
         facts += [Note(found.summary), *found.facts]
     else:
+        facts.append(Note(as_sentence(search.fault.message) if search.fault else ""))
         facts += [] if search.difference else _results(found)
         facts += [each for each in found.facts if isinstance(each, Fixed)]
     placed = replace(_placed(found, search, launches), latent=found.latent and not search.difference)

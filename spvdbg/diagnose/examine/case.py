@@ -61,6 +61,16 @@ class CaseExaminer:
         examiner = replace(self, good=self.good or (stages.good if stages else None))
         return replace(examiner._examine(given, survey), stages=stages)
 
+    def by_stages(self, case: Case) -> Examination:
+        """Of a call that is known to be wrong. It is not run on the device again."""
+        search, outcome = first_wrong_stage(case, self.reference), self.reference.run(case)
+        inspection = Inspection((), outcome, suspects=())
+        return Examination(case, self.device.info, self._as_surveyed(case), inspection, stages=search, is_brief=True)
+
+    def _as_surveyed(self, case: Case) -> Result:
+        comparison = compare(self.got, case.expected, case.rtol, case.atol) if self.got and case.expected else None
+        return Result("fails", comparison=None if comparison and comparison.passed else comparison)
+
     def _of_wrong_graph(self, case: Case, search: StageSearch) -> Examination | None:
         """A pass that is caught changing a graph's values is the cause, and its launches have been surveyed.
 
@@ -71,8 +81,7 @@ class CaseExaminer:
         outcome = self.reference.run(case, kept=list(self.got))
         if not outcome.ok:
             return None
-        comparison = compare(self.got, case.expected, case.rtol, case.atol) if case.expected else None
-        result = Result("fails", comparison=None if comparison and comparison.passed else comparison)
+        result = self._as_surveyed(case)
         inspection = Inspection(tuple(lint_case(case, self.device.info)), outcome, suspects=())
         return Examination(
             case, self.device.info, result, inspection, has_own_expectation=bool(case.expected), stages=search

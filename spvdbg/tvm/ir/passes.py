@@ -149,6 +149,17 @@ def paused() -> Iterator[None]:
         _pauses.pop()
 
 
+def forget_events() -> None:
+    """Between builds that have nothing to do with each other. The work after each build grows with their number."""
+    _events.clear()
+    _schedules.clear()
+    _running.clear()
+
+
+def names_so_far() -> set[str]:
+    return {each.name for each in _events if each.name} | {name for name, _ in _running}
+
+
 def so_far() -> list[PassEvent]:
     """Taken when a build ends."""
     ends = {start: PassEvent(SCHEDULE, schedule.mod.functions, start) for start, schedule in _schedules}

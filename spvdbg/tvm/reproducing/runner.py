@@ -28,7 +28,7 @@ class ScriptRunner:
         self._process: subprocess.Popen[bytes] | None = None
         self._folder, self._alarm = tempfile.TemporaryDirectory(prefix="spvdbg-"), Alarm()
 
-    def run(self, script: str, **given: object) -> Ending:
+    def run(self, script: str, seconds: float = _LONGEST_SECONDS, **given: object) -> Ending:
         """`given` are variables that the script starts with."""
         process = self._process = self._process or subprocess.Popen(
             launcher.command("spvdbg.tvm.reproducing.serve:serve", self._folder.name),
@@ -37,23 +37,29 @@ class ScriptRunner:
             stderr=subprocess.DEVNULL,
         )
         assert process.stdin and process.stdout
-        self._alarm.set(_LONGEST_SECONDS, process.kill)
+        self._alarm.set(seconds, process.kill)
         try:
             pickle.dump((script, given), process.stdin)
             process.stdin.flush()
             return Ending(*pickle.load(process.stdout))
         except (EOFError, OSError, pickle.UnpicklingError):
             has_crashed = process.wait() in FAULTS
-            self._stop()
+            self.restart()
             return Ending("crashed" if has_crashed else "lost")
         finally:
             self._alarm.clear()
 
+    def kill(self) -> None:
+        """From another thread, whose script is then lost."""
+        if process := self._process:
+            process.kill()
+
     def close(self) -> None:
-        self._stop()
+        self.restart()
         self._folder.cleanup()
 
-    def _stop(self) -> None:
+    def restart(self) -> None:
+        """The next script gets a new process."""
         if process := self._process:
             self._process = None
             with suppress(OSError), process:  # Unsent bytes have nowhere to go.

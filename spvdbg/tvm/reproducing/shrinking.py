@@ -15,17 +15,19 @@ Proposer = Callable[[ast.FunctionDef], Iterator[ScriptEdit]]
 Judge = Callable[[ScriptDraft, Any], bool]
 """Whether a draft, which TVM has parsed as this module, still shows the fault."""
 _MOST_SECONDS = 120.0
-_MOST_TRIES = 48
+MOST_TRIES = 48
 _MOST_TRIES_OF_A_KIND = 14
 log = logging.getLogger(__name__)
 
 
-def shrink(draft: ScriptDraft, judge: Judge, deadline: Deadline, keeps_accesses: bool = False) -> list[ScriptDraft]:
+def shrink(
+    draft: ScriptDraft, judge: Judge, deadline: Deadline, keeps_accesses: bool = False, most_tries: int = MOST_TRIES
+) -> list[ScriptDraft]:
     """Each draft that was accepted, from the given one to the smallest.
 
     `keeps_accesses` leaves guards and indices alone, since changing one could make a new race.
     """
-    search = _Shrinker(draft, judge, deadline.within(_MOST_SECONDS))
+    search = _Shrinker(draft, judge, deadline.within(_MOST_SECONDS), most_tries)
     search.one_by_one(edits.return_earlier)
     search.one_by_one(edits.start_later)
     search.in_chunks(edits.drop_effects)
@@ -65,9 +67,9 @@ def _resized(value: Input | float, sizes: Mapping[int, int]) -> Input | float:
 
 
 class _Shrinker:
-    def __init__(self, draft: ScriptDraft, judge: Judge, deadline: Deadline) -> None:
+    def __init__(self, draft: ScriptDraft, judge: Judge, deadline: Deadline, most_tries: int) -> None:
         self.accepted, self._judge, self._deadline = [draft], judge, deadline
-        self._seen, self._tries = {draft.text}, 0
+        self._seen, self._tries, self._most_tries = {draft.text}, 0, most_tries
 
     def one_by_one(self, propose: Proposer) -> None:
         self._sweep(propose, 1, self._tries + _MOST_TRIES_OF_A_KIND)
@@ -84,8 +86,8 @@ class _Shrinker:
         return len(list(propose(function_in(ast.parse(best.text), best.entry))))
 
     def _sweep(self, propose: Proposer, size: int, most: int) -> None:
-        start = 0
-        while start < self._count(propose) and self._tries < min(most, _MOST_TRIES) and self._deadline.left > 0:
+        start, most = 0, min(most, self._most_tries)
+        while start < self._count(propose) and self._tries < most and self._deadline.left > 0:
             if not self._accepts(edited(self.accepted[-1], propose, slice(start, start + size))):
                 start += size
 

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,10 @@ from spvdbg.tvm.reproducing.draft import ScriptDraft, call_of, listed, script, t
 from spvdbg.tvm.reproducing.edits import without_threads
 from spvdbg.tvm.reproducing.first_drafts import first_drafts
 from spvdbg.tvm.reproducing.meaning import DraftCall
+from spvdbg.tvm.reproducing.own_passes import SAFE_EXIT, ways_to_load
 from spvdbg.tvm.reproducing.races import race_reproducer
 from spvdbg.tvm.reproducing.runner import ScriptRunner
-from spvdbg.tvm.reproducing.shrinking import edited, shrink
+from spvdbg.tvm.reproducing.shrinking import MOST_TRIES, edited, shrink
 
 _MOST_INLINE = 64
 _MOST_ASSERTED = 8
@@ -39,48 +41,84 @@ class _Setting:
     needs_gpu: bool
     transform: str = ""
     """Code that changes `module` before it is compiled. Without any, the fault is in TVM's default pipeline."""
+    loading: str = ""
+    """Code that imports the user's own pass."""
 
 
-def reproducer(history: History, source: Source, case: Case, deadline: Deadline, reference: Reference) -> str | None:
+@dataclass(frozen=True)
+class ReproOptions:
+    files: Sequence[Path] = ()
+    """Those that put the user's own passes in TVM's pipeline."""
+    most_tries: int = MOST_TRIES
+    runner: ScriptRunner | None = None
+    """One that is warm. It is left open."""
+
+
+USUAL = ReproOptions()
+
+
+def reproducer(
+    history: History,
+    source: Source,
+    case: Case,
+    deadline: Deadline,
+    reference: Reference,
+    options: ReproOptions = USUAL,
+) -> str | None:
     """None unless, in a Python of its own, it fails as it should. `case` holds the call's stages."""
-    with closing(ScriptRunner()) as runner, suppress(CannotRun, SyntaxError, *registry.UNKNOWN_LAYOUT):
+    with ExitStack() as stack, suppress(CannotRun, SyntaxError, *registry.UNKNOWN_LAYOUT):
+        runner, loaded = options.runner or stack.enter_context(closing(ScriptRunner())), ""
         stages = decode(case.stages)
         if source.stage == "definition":
             return race_reproducer(history, stages, case.buffers, runner, reference, deadline)
-        for setting in _settings(history, source, stages):
+        for setting in _settings(history, source, stages, options.files):
+            if loaded not in ("", setting.loading):  # An import can't be taken back.
+                runner.restart()
+            loaded = setting.loading
             writer = _ReproWriter(setting, source, stages.is_graph, runner, reference)
             for draft in first_drafts(setting.version, stages, case.buffers):
                 draft = draft if setting.needs_gpu or stages.is_graph else edited(draft, without_threads)
-                if deadline.left > 0 and (text := writer.smallest(draft, deadline)):
+                if deadline.left > 0 and (text := writer.smallest(draft, deadline, options.most_tries)):
                     return text
     return None
 
 
-def _settings(history: History, source: Source, stages: Stages) -> Iterator[_Setting]:
-    """Those that need no GPU, and are short, come first."""
+def _settings(history: History, source: Source, stages: Stages, files: Sequence[Path]) -> Iterator[_Setting]:
+    """Those that need none of the user's code, no GPU, and are short, come first."""
     versions = (history.graph_versions if stages.is_graph else history.versions_of)(source.function)
     earlier, call = versions[: source.index], call_of(source.pass_name or "")
     if source.index and (trace := history.trace_behind(source.function, source.index)):
         lines = (re.sub(r', func_name="\w+"', "", each) for each in trace.lines)
         start = f'sch = tvm.s_tir.Schedule(module["{source.function}"])'
         yield _Setting(earlier[-1], True, "\n".join([start, *lines, "module = sch.mod"]))
-    if source.stage == "pass" and call is None:  # It is the user's own.
+    if source.stage != "pass" or call:
+        is_legalised = any(each.name == "LegalizeOps" for each in earlier)
+        is_in_pipeline = is_legalised if stages.is_graph else not call or (source.pass_name or "").startswith(LOWERING)
+        if is_in_pipeline:
+            yield from _in_default_pipeline(earlier, stages.is_graph, source.stage == "pass")
+        else:
+            yield from (_calling(call, earlier[-1], each) for each in ((False, True) if stages.is_graph else (True,)))
+    for own in ways_to_load(source.pass_name, files) if source.pass_name and (files or not call) else ():
+        called = (_calling(own.call, earlier[-1], each) for each in (False, True))
+        settings = called if own.call else _in_default_pipeline(earlier, stages.is_graph, True)
+        yield from (replace(each, loading=own.loading) for each in settings)
+
+
+def _calling(call: str | None, given: Version, needs_gpu: bool) -> _Setting:
+    return _Setting(given, needs_gpu, f"with target:\n    module = {call}(module)")
+
+
+def _in_default_pipeline(earlier: Sequence[Version], is_graph: bool, may_need_no_gpu: bool) -> Iterator[_Setting]:
+    if is_graph:
+        yield from (_Setting(earlier[0], needs_gpu) for needs_gpu in (False, True))
         return
-    transform = f"with target:\n    module = {call}(module)"
-    if stages.is_graph:
-        is_lowered = any(each.name == "LegalizeOps" for each in earlier)
-        for needs_gpu in False, True:
-            yield _Setting(versions[0], needs_gpu) if is_lowered else _Setting(earlier[-1], needs_gpu, transform)
-    elif source.pass_name and not source.pass_name.startswith(LOWERING):
-        yield _Setting(earlier[-1], True, transform)
-    else:
-        # Until buffers are flattened, each size stands in the text as itself.
-        names = [each.name for each in earlier]
-        last = earlier[: names.index(_FLATTENS)][-1] if _FLATTENS in names else earlier[-1]
-        given = [each for each in earlier if not (each.name or "").startswith(LOWERING)][-1]
-        if source.stage == "pass":
-            yield from (_Setting(each, False) for each in _distinct(versions[0], last))
-        yield from (_Setting(each, True) for each in _distinct(last, given))
+    # Until buffers are flattened, each size stands in the text as itself.
+    names = [each.name for each in earlier]
+    last = earlier[: names.index(_FLATTENS)][-1] if _FLATTENS in names else earlier[-1]
+    given = [each for each in earlier if not (each.name or "").startswith(LOWERING)][-1]
+    if may_need_no_gpu:
+        yield from (_Setting(each, False) for each in _distinct(earlier[0], last))
+    yield from (_Setting(each, True) for each in _distinct(last, given))
 
 
 def _distinct(first: Version, second: Version) -> list[Version]:
@@ -94,7 +132,7 @@ class _ReproWriter:
         self._setting, self._source, self._is_graph = setting, source, is_graph
         self._runner, self._reference = runner, reference
 
-    def smallest(self, draft: ScriptDraft, deadline: Deadline) -> str | None:
+    def smallest(self, draft: ScriptDraft, deadline: Deadline, most_tries: int) -> str | None:
         if (module := draft.parsed()) is None:
             return None
         try:
@@ -112,7 +150,7 @@ class _ReproWriter:
 
         if not (is_wrong(draft, module) and (first := self._proven(draft))):
             return None
-        smaller = shrink(draft, is_wrong, deadline)[:0:-1]
+        smaller = shrink(draft, is_wrong, deadline, most_tries=most_tries)[:0:-1]
         # The quick judge may have slipped to another fault, or to rounding. Then go back, in growing steps.
         steps = (smaller[at] for at in (0, 1, 3, 7, 15) if at < len(smaller))
         return next(filter(None, map(self._proven, steps)), first)
@@ -132,7 +170,7 @@ class _ReproWriter:
             got = self._results(draft, right)
             if got is None or not (wrong := _wrong_places(got, right, tolerance)) or call.permits(got):
                 return None
-            if self._is_graph:
+            if self._is_graph or self._setting.loading:
                 control = self._results(draft, right, is_control=True)
                 is_the_cause = control is not None and not _wrong_places(control, right, tolerance)
             else:
@@ -141,7 +179,9 @@ class _ReproWriter:
             return None
         body = f"{self._running(draft, list(right))}\n\n{_assertion(right, wrong, tolerance)}"
         text = script(self._title(), draft, body)
-        return text if is_the_cause and "Not equal to tolerance" in self._runner.run(text).message else None
+        if not (is_the_cause and "Not equal to tolerance" in self._runner.run(text).message):
+            return None
+        return f"{text}\n{SAFE_EXIT}\n" if self._setting.loading else text
 
     def _title(self) -> str:
         culprit = self._source.pass_name or "the SPIR-V generator"
@@ -158,7 +198,7 @@ class _ReproWriter:
         compiling = f"compiled = tvm.compile({'module' if lines[2:] else 'Module'}, target)"
         if is_control:
             compiling = f"with tvm.transform.PassContext(disabled_pass=[{self._source.pass_name!r}]): {compiling}"
-        lines += [compiling, "", draft.arguments]
+        lines = [*filter(None, [self._setting.loading]), *lines, compiling, "", draft.arguments]
         if self._is_graph:
             lines.append(f'result = tvm.relax.VirtualMachine(compiled, device)["{draft.entry}"](*arguments.values())')
             tensors = [f"result[{each}]" if each else "result" for each in results]

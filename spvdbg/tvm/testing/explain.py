@@ -24,8 +24,9 @@ from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir.convert import IrConverter
 from spvdbg.tvm.ir.history import script_of
+from spvdbg.tvm.known_bugs import with_known_bug
 from spvdbg.tvm.reproducing.stops import examine_stop, first_sight
-from spvdbg.tvm.reproducing.wrong_values import reproducer
+from spvdbg.tvm.reproducing.wrong_values import USUAL, ReproOptions, reproducer
 from spvdbg.tvm.testing.assertions import DeviceAssertions
 from spvdbg.tvm.testing.by_layer import LayerComparison
 from spvdbg.tvm.testing.expectation import failed_assertion
@@ -42,7 +43,14 @@ _UNSEEN_DEVICE = DeviceInfo("the test's own device", "gpu", "unknown", 8)
 class Explainer:
     """A run that has passed is checked all the same."""
 
-    def __init__(self, test: RepeatableTest, first: Attempt, assertions: DeviceAssertions | None) -> None:
+    def __init__(
+        self,
+        test: RepeatableTest,
+        first: Attempt,
+        assertions: DeviceAssertions | None,
+        repro_options: ReproOptions = USUAL,
+    ) -> None:
+        self._repro_options = repro_options
         self._test, self._first, self._recorded = test, first, first
         self._assertion = failed_assertion(first.error) if first.error else None
         self._judge, self._handover = RerunnableTest(test, first), first.handover
@@ -78,7 +86,7 @@ class Explainer:
             found, overview=replace(found.overview, context={key: text for key, text in context.items() if text})
         )
         fixed = substitutes(proof.swaps) if proof and proof.is_proven else []
-        return Explanation(found, self._recorded.log, fixed, repro, program)
+        return Explanation(with_known_bug(found), self._recorded.log, fixed, repro, program)
 
     def _went_unseen(self) -> bool:
         """A test that only reads a shader's text would also answer to edits, so it takes a sign of running one."""
@@ -203,6 +211,7 @@ class Explainer:
         if self._inquiry.evidence.stopped:
             return None
         try:
-            return reproducer(history, found.source, found.case, self._test.deadline, self._inquiry.reference)
+            deadline, reference = self._test.deadline, self._inquiry.reference
+            return reproducer(history, found.source, found.case, deadline, reference, self._repro_options)
         except KeyboardInterrupt as interrupt:
             raise Interrupted(found) from interrupt

@@ -1,0 +1,65 @@
+"""What a worker says of a program. It is plain data, which crosses between processes."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from spvdbg.diagnose.diagnosis import Diagnosis
+
+
+class TvmSetUp(NamedTuple):
+    version: str
+    device: str | None
+    """None if programs are checked only as far as the SPIR-V generator."""
+    target: dict[str, object]
+
+
+class Habitat(NamedTuple):
+    """The programs in whose pipelines a pass runs."""
+
+    has_kernels: bool = True
+    choice: str | None = None
+    """The optional pass or the schedule that a graph's pipeline needs for it."""
+
+
+class FaultKind(NamedTuple):
+    """Faults of different kinds have different causes. Those of one kind may still have several."""
+
+    verdict: str
+    culprit: str
+    """A pass, the generator, the definition or the driver."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    operations: frozenset[str] = frozenset()
+    """For a driver's: those of the shader, each with its type."""
+
+
+@dataclass(frozen=True)
+class Stoppage:
+    """TVM raised an error, crashed or hung while it compiled."""
+
+    kind: FaultKind
+    message: str
+
+
+@dataclass(frozen=True)
+class NoFault:
+    why: Literal["right", "untouched", "unchecked", "unsupported", "failed"]
+    """`untouched`: the pass that is hunted changed nothing. `failed`: spvdbg itself did."""
+    reason: str = ""
+
+
+Judged = Fault | Stoppage | NoFault
+
+
+@dataclass(frozen=True, eq=False)
+class WrittenUp:
+    diagnosis: Diagnosis
+    repro: str | None
+    """One that needs only TVM and NumPy."""
+    has_case: bool
+    operations: frozenset[str] = frozenset()
+    """For a driver's fault: the one to blame, if that is known."""

@@ -1,0 +1,1 @@
+"""Seeded programs with their inputs. They are plain data, made without TVM."""

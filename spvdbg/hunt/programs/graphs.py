@@ -1,0 +1,168 @@
+"""A Relax function: a few operators in a row, with the pipeline that compiles it."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from spvdbg.case.arrays import Array
+from spvdbg.hunt.programs.choosing import Chooser
+from spvdbg.hunt.programs.operators import OPERATORS, GraphOperator
+from spvdbg.hunt.programs.pipelines import META_SCHEDULE, TrialPipeline, random_graph_pipeline
+from spvdbg.hunt.programs.scalars import UNDEFINED
+from spvdbg.hunt.programs.script import array_text
+from spvdbg.hunt.programs.sites import DRAWINGS, Drawing, OperatorSite, new_input
+from spvdbg.hunt.programs.terms import CONSTANT, INPUT, TrialTerm, in_order, operators_in, smaller_terms
+from spvdbg.hunt.programs.values import Number
+
+_BY_NAME = {each.name: each for each in OPERATORS}
+_DYNAMIC_SIZE = 7
+"""In a dynamic graph, each axis of an input that has this length is symbolic."""
+_LONGEST_AXES = {1: 200, 2: 24, 3: 8, 4: 6}
+_TRIES = 3
+_RUN = """
+def run(compiled, arguments, device):
+    given = [tvm.runtime.tensor(each, device) for each in arguments]
+    return [relax.VirtualMachine(compiled, device)["main"](*given).numpy()]
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class GraphProgram:
+    result: TrialTerm
+    pipeline: TrialPipeline
+    is_dynamic: bool = False
+
+    @property
+    def traits(self) -> frozenset[str]:
+        """What it has that a fault may depend on."""
+        dynamic = ["dynamic shape"] if self.is_dynamic else []
+        return frozenset([*operators_in([self.result]), *self.pipeline.traits, *dynamic])
+
+    @cached_property
+    def _inputs(self) -> list[TrialTerm]:
+        return [each for each in in_order([self.result]) if each.operator == INPUT]
+
+    @property
+    def arguments(self) -> list[Array | Number]:
+        return [each.values for each in self._inputs]
+
+    @property
+    def expected(self) -> list[Array]:
+        """By NumPy."""
+        return [self.result.values]
+
+    @property
+    def source(self) -> str:
+        """Python that defines `build(target)` and `run(compiled, arguments, device)`."""
+        model = "def model():\n" + textwrap.indent("\n".join(self._model()), "    ")
+        return "\n\n".join([f"{model}\n", self.pipeline.building("model()", is_graph=True), _RUN])
+
+    def _model(self) -> Iterator[str]:
+        names = {each: f"x{at}" for at, each in enumerate(self._inputs)}
+        if self.is_dynamic:
+            yield 'n = tvm.tirx.Var("n", "int64")'
+        for each, name in names.items():
+            shape = ", ".join("n" if self.is_dynamic and size == _DYNAMIC_SIZE else str(size) for size in each.shape)
+            yield f'{name} = relax.Var("{name}", relax.TensorType([{shape}], "{each.dtype}"))'
+        yield "builder = relax.BlockBuilder()"
+        yield f'with builder.function("main", [{", ".join(names.values())}]):'
+        yield "    with builder.dataflow():"
+        for term in (each for each in in_order([self.result]) if each not in names):
+            names[term] = f"v{len(names) - len(self._inputs)}"
+            if term.operator == CONSTANT:
+                yield f"        {names[term]} = relax.const({array_text(term.values)})"
+            else:
+                yield f"        {names[term]} = builder.emit({term.code.format(*map(names.get, term.operands))})"
+        yield f"        result = builder.emit_output({names[self.result]})"
+        yield "    builder.emit_func_output(result)"
+        yield "return builder.get()"
+
+    def parts(self) -> list["GraphProgram"]:
+        return []
+
+    def simpler(self) -> Iterator["GraphProgram"]:
+        """Programs that are as well defined, and have something less."""
+        yield from (replace(self, pipeline=each) for each in self.pipeline.simpler())
+        if self.is_dynamic:
+            yield replace(self, is_dynamic=False)
+        yield from (replace(self, result=_storable(each)) for each in smaller_terms(self.result))
+
+
+def random_graph(choose: Chooser, choice: str | None) -> GraphProgram:
+    pipeline = random_graph_pipeline(choose, choice)
+    bait = [_BY_NAME[name] for each in pipeline.optional for name in choose.rarest(each.name, each.baits)]
+    may_be_dynamic = pipeline.schedule != META_SCHEDULE and all(each.may_be_dynamic for each in bait)
+    maker = _GraphMaker(choose, may_be_dynamic and choose.chance(0.2))
+    while True:
+        with suppress(*UNDEFINED), np.errstate(all="ignore"):
+            result = maker.chain(bait)
+            return GraphProgram(result if choose.chance(0.1) else _storable(result), pipeline, maker.is_dynamic)
+
+
+def _storable(term: TrialTerm) -> TrialTerm:
+    """TVM's SPIR-V generator stops on a store of a boolean."""
+    if term.dtype != "bool":
+        return term
+    return TrialTerm("astype", term.values.astype(np.int8), 'R.astype({0}, "int8")', (term,))
+
+
+class _GraphMaker:
+    """Its methods raise one of UNDEFINED where no values were found on which an operator is well defined."""
+
+    def __init__(self, choose: Chooser, is_dynamic: bool) -> None:
+        self._choose, self.is_dynamic = choose, is_dynamic
+        self._usable = [each for each in OPERATORS if each.may_be_dynamic or not is_dynamic]
+
+    def chain(self, bait: Sequence[GraphOperator]) -> TrialTerm:
+        choose = self._choose
+        if bait:
+            dtype = choose.choice([each for each in bait[0].dtypes if all(each in other.dtypes for other in bait)])
+            ranks = [each for each in bait[0].ranks if all(each in other.ranks for other in bait)]
+            term = self._first(bait[0], dtype, ranks)
+        else:
+            first = choose.rarest("first operator", self._usable, lambda each: each.name)
+            term = self._first(first, choose.rarest(f"type of {first.name}", first.dtypes), first.ranks)
+        for each in bait[1:]:
+            term = self._next(each, term)
+        for _ in range(choose.randint(0, 2) if bait else choose.randint(1, 3)):
+            fitting = [each for each in self._usable if term.dtype in each.dtypes and len(term.shape) in each.ranks]
+            with suppress(*UNDEFINED):
+                term = self._next(choose.rarest(f"operator on {term.dtype}", fitting, lambda each: each.name), term)
+        return term
+
+    def _drawings(self) -> list[Drawing]:
+        return self._choose.sample(list(DRAWINGS.values()), len(DRAWINGS))
+
+    def _first(self, chosen: GraphOperator, dtype: str, ranks: Sequence[int]) -> TrialTerm:
+        *earlier, last = (drawing for _ in range(_TRIES) for drawing in self._drawings())
+
+        def on_new_input(drawing: Drawing) -> TrialTerm:
+            x = new_input(self._choose, self._shape(self._choose.choice(ranks)), dtype, drawing)
+            return chosen.make(OperatorSite(self._choose, chosen.name, x, drawing))
+
+        for drawing in earlier:
+            with suppress(*UNDEFINED):
+                return on_new_input(drawing)
+        return on_new_input(last)
+
+    def _next(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
+        if x.dtype not in chosen.dtypes or len(x.shape) not in chosen.ranks:
+            raise TypeError
+        *earlier, last = self._drawings()
+        for drawing in earlier:
+            with suppress(*UNDEFINED):
+                return chosen.make(OperatorSite(self._choose, chosen.name, x, drawing))
+        return chosen.make(OperatorSite(self._choose, chosen.name, x, last))
+
+    def _shape(self, rank: int) -> tuple[int, ...]:
+        choose, longest = self._choose, _LONGEST_AXES[rank]
+        shape = [1 if choose.chance(0.1) else choose.randint(2, longest) for _ in range(rank)]
+        if rank > 1 and choose.chance(0.25):  # Axes that are mixed up then still fit.
+            shape = [min(shape[0], 5) + 1] * rank if rank < 4 else [2, 3, 3, 3]
+        if self.is_dynamic:
+            shape[choose.randrange(rank)] = _DYNAMIC_SIZE
+        return tuple(shape)

@@ -1,0 +1,191 @@
+"""Relax's operators. To add one, add a row to OPERATORS. A row's function gives its code, and its values by NumPy."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from spvdbg.hunt.programs import layers, movements, scalars
+from spvdbg.hunt.programs.scalars import Meaning, moderate
+from spvdbg.hunt.programs.sites import OperatorSite
+from spvdbg.hunt.programs.terms import TrialTerm
+from spvdbg.hunt.programs.values import BOOL, EMULATED, FLOATS, INTEGERS, NUMBERS, SHORT_FLOATS, SIGNED, Number
+
+_ANY = (*NUMBERS, *BOOL)
+_WITH_SIGN = (*SIGNED, *FLOATS)
+_PRODUCTS = (*SHORT_FLOATS, "int8", "int32")
+
+
+class GraphOperator(NamedTuple):
+    name: str
+    make: Callable[[OperatorSite], TrialTerm]
+    dtypes: Sequence[str] = _ANY
+    ranks: Sequence[int] = (1, 2, 3, 4)
+    may_be_dynamic: bool = True
+    """Its code has no size of its operand's in it."""
+
+
+def _each_element(code: str, meaning: Meaning, site: OperatorSite, count: int, result: str = "") -> TrialTerm:
+    operands = [site.x, *(site.beside() for _ in range(count - 1))]
+    if site.choose.chance(0.25) and len(operands[-1].shape) == site.rank:
+        operands.reverse()
+    with np.errstate(all="ignore"):
+        values = np.frompyfunc(meaning, count, 1)(*(each.exact.astype(object) for each in operands))
+    return site.term(code, values, *operands, dtype=result)
+
+
+def _unary(path: str, dtypes: Sequence[str], meaning: Meaning, options: str = "", result: str = "") -> GraphOperator:
+    make = partial(_each_element, f"R.{path}({{0}}{options})", meaning, count=1, result=result)
+    return GraphOperator(path.removeprefix("nn."), make, dtypes)
+
+
+def _binary(name: str, dtypes: Sequence[str], meaning: Meaning, result: str = "") -> GraphOperator:
+    return GraphOperator(
+        name, partial(_each_element, f"R.{name}({{0}}, {{1}})", meaning, count=2, result=result), dtypes
+    )
+
+
+def _of_integers(name: str, meaning: Meaning) -> GraphOperator:
+    """The meaning takes the type first."""
+    return GraphOperator(name, lambda site: _binary(name, (), partial(meaning, site.x.dtype)).make(site), INTEGERS)
+
+
+def _astype(site: OperatorSite) -> TrialTerm:
+    targets = SHORT_FLOATS if site.x.dtype in EMULATED else [each for each in _ANY if each != site.x.dtype]
+    target = site.choose.rarest(f"astype from {site.x.dtype}", targets)
+    return _each_element(f'R.astype({{0}}, "{target}")', partial(scalars.converted, target), site, 1, target)
+
+
+def _where(site: OperatorSite) -> TrialTerm:
+    condition, other = site.new(site.x.shape, "bool"), site.beside()
+    values = np.where(condition.values, site.x.exact, other.exact)
+    return site.term("R.where({0}, {1}, {2})", values, condition, site.x, other)
+
+
+def _twice(site: OperatorSite) -> TrialTerm:
+    """One operator twice, on the same operands or with them exchanged."""
+    name, x, y = site.choose.choice(("add", "subtract", "multiply")), site.x, site.new(site.x.shape)
+    orders = (x, y), site.choose.choice([(x, y), (y, x)])
+    function = getattr(np, name)
+    first, second = (
+        site.term(f"R.{name}({{0}}, {{1}})", function(a.exact, b.exact), a, b, name=name) for a, b in orders
+    )
+    return site.term("R.add({0}, {1})", first.exact + second.exact, first, second, name="add")
+
+
+def _add_constants(site: OperatorSite) -> TrialTerm:
+    a, b = site.constant(site.x.shape[-1:]), site.constant(())
+    product = site.term("R.multiply({0}, {1})", a.exact * b.exact, a, b, name="multiply")
+    return site.term("R.add({0}, {1})", site.x.exact + product.exact, site.x, product, name="add")
+
+
+def _gelu(x: float) -> float:
+    return x * (1 + math.erf(x / math.sqrt(2))) / 2
+
+
+def _gelu_tanh(x: float) -> float:
+    return x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+
+def _sign(x: Number) -> int:
+    return int(x > 0) - int(x < 0)
+
+
+def _fixed(name: str, make: Callable[[OperatorSite], TrialTerm], ranks: Sequence[int] = (1, 2, 3, 4)) -> GraphOperator:
+    return GraphOperator(name, make, ranks=ranks, may_be_dynamic=False)
+
+
+OPERATORS = (
+    _binary("add", (*NUMBERS, "bfloat16"), operator.add),
+    _binary("subtract", NUMBERS, operator.sub),
+    _binary("multiply", (*NUMBERS, "bfloat16"), operator.mul),
+    _binary("divide", FLOATS, operator.truediv),
+    _binary("floor_divide", NUMBERS, operator.floordiv),
+    _of_integers("floor_mod", scalars.floored_remainder),
+    _of_integers("mod", scalars.truncated_remainder),
+    _binary("power", SHORT_FLOATS, moderate(scalars.power)),
+    _binary("atan2", SHORT_FLOATS, moderate(scalars.angle)),
+    _binary("log_add_exp", SHORT_FLOATS, moderate(lambda a, b: math.log(math.exp(a) + math.exp(b)))),
+    _binary("maximum", NUMBERS, max),
+    _binary("minimum", NUMBERS, min),
+    _binary("less", NUMBERS, operator.lt, "bool"),
+    _binary("less_equal", NUMBERS, operator.le, "bool"),
+    _binary("greater", NUMBERS, operator.gt, "bool"),
+    _binary("greater_equal", NUMBERS, operator.ge, "bool"),
+    _binary("equal", NUMBERS, operator.eq, "bool"),
+    _binary("not_equal", NUMBERS, operator.ne, "bool"),
+    _binary("logical_and", BOOL, operator.and_),
+    _binary("logical_or", BOOL, operator.or_),
+    _binary("logical_xor", BOOL, operator.xor),
+    _binary("bitwise_and", INTEGERS, operator.and_),
+    _binary("bitwise_or", INTEGERS, operator.or_),
+    _binary("bitwise_xor", INTEGERS, operator.xor),
+    _of_integers("left_shift", partial(scalars.shifted, operator.lshift)),
+    _of_integers("right_shift", partial(scalars.shifted, operator.rshift)),
+    _unary("logical_not", BOOL, operator.not_),
+    _unary("bitwise_not", INTEGERS, operator.invert),
+    _unary("abs", _WITH_SIGN, abs),
+    _unary("negative", _WITH_SIGN, operator.neg),
+    _unary("sign", _WITH_SIGN, _sign),
+    _unary("square", NUMBERS, lambda x: x * x),
+    _unary("clip", _WITH_SIGN, lambda x: min(max(x, -1), 3), ", -1, 3"),
+    _unary("floor", FLOATS, math.floor),
+    _unary("ceil", FLOATS, math.ceil),
+    _unary("trunc", FLOATS, math.trunc),
+    _unary("round", FLOATS, round),
+    _unary("sqrt", FLOATS, math.sqrt),
+    _unary("rsqrt", FLOATS, lambda x: 1 / math.sqrt(x)),
+    *(_unary(name, SHORT_FLOATS, getattr(math, name)) for name in ("exp", "log", "erf", "asin", "acos", "atan")),
+    *(_unary(name, SHORT_FLOATS, moderate(getattr(math, name))) for name in ("sin", "cos", "tan", "sinh", "cosh")),
+    *(_unary(name, SHORT_FLOATS, moderate(getattr(math, name))) for name in ("tanh", "asinh", "acosh", "atanh")),
+    _unary("sigmoid", SHORT_FLOATS, moderate(scalars.sigmoid)),
+    _unary("nn.relu", _WITH_SIGN, lambda x: max(x, 0)),
+    _unary("nn.leakyrelu", FLOATS, lambda x: max(x, x / 4), ", 0.25"),
+    _unary("nn.silu", SHORT_FLOATS, moderate(lambda x: x * scalars.sigmoid(x))),
+    _unary("nn.gelu", SHORT_FLOATS, moderate(_gelu)),
+    _unary("nn.gelu_tanh", SHORT_FLOATS, moderate(_gelu_tanh)),
+    _unary("nn.softplus", SHORT_FLOATS, moderate(lambda x: math.log1p(math.exp(x)))),
+    GraphOperator("astype", _astype, (*_ANY, *EMULATED)),
+    GraphOperator("where", _where),
+    GraphOperator("twice", _twice, NUMBERS),
+    GraphOperator("add_constants", _add_constants, NUMBERS, may_be_dynamic=False),
+    GraphOperator("sum", layers.total, NUMBERS),
+    GraphOperator("prod", layers.product, NUMBERS),
+    *(GraphOperator(name, layers.extreme, NUMBERS) for name in ("max", "min")),
+    *(GraphOperator(name, layers.place_of_extreme, NUMBERS) for name in ("argmax", "argmin")),
+    *(GraphOperator(name, layers.statistic, FLOATS) for name in ("mean", "variance")),
+    GraphOperator("cumsum", layers.running_total, ("int32", "float32")),
+    *(GraphOperator(name, layers.softmax, SHORT_FLOATS) for name in ("softmax", "log_softmax")),
+    *(GraphOperator(name, layers.normalised, SHORT_FLOATS, (2, 3, 4)) for name in ("layer_norm", "rms_norm")),
+    GraphOperator("batch_norm", layers.batch_norm, SHORT_FLOATS, (2, 3, 4)),
+    GraphOperator("matmul", layers.matmul, _PRODUCTS),
+    GraphOperator("weights", layers.as_weights, _PRODUCTS, (2, 3)),
+    GraphOperator("linear", layers.linear, _PRODUCTS, (2, 3)),
+    GraphOperator("parallel_matmuls", layers.parallel_matmuls, SHORT_FLOATS, (2, 3), may_be_dynamic=False),
+    GraphOperator("conv2d", layers.convolution, (*SHORT_FLOATS, "int32"), (4,), may_be_dynamic=False),
+    GraphOperator("max_pool2d", layers.pooled, _WITH_SIGN, (4,), may_be_dynamic=False),
+    GraphOperator("avg_pool2d", layers.pooled, FLOATS, (4,), may_be_dynamic=False),
+    GraphOperator("permute_dims", movements.permute_dims, ranks=(2, 3, 4)),
+    GraphOperator("expand_dims", movements.expand_dims, ranks=(1, 2, 3)),
+    GraphOperator("flatten", movements.flatten),
+    GraphOperator("flip", movements.flip),
+    GraphOperator("tile", movements.tile),
+    GraphOperator("repeat", movements.repeat),
+    GraphOperator("concat", movements.concat),
+    GraphOperator("stack", movements.stack, ranks=(1, 2, 3)),
+    GraphOperator("take", movements.take),
+    GraphOperator("match_cast", movements.match_cast),
+    GraphOperator("pad", movements.pad, NUMBERS),
+    *(GraphOperator(name, movements.triangle, NUMBERS, (2, 3, 4)) for name in ("tril", "triu")),
+    _fixed("reshape", movements.reshape),
+    _fixed("broadcast_to", movements.broadcast_to, (1, 2, 3)),
+    _fixed("strided_slice", movements.strided_slice),
+    _fixed("split", movements.split),
+    _fixed("gather_elements", movements.gather_elements),
+    _fixed("concat_of_transposes", movements.concat_of_transposes, (2, 3)),
+    _fixed("layout_transform", movements.layout_transform, (2,)),
+    GraphOperator("resize2d", movements.enlarged, FLOATS, (4,), may_be_dynamic=False),
+)
