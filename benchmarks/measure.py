@@ -49,8 +49,9 @@ def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None 
         while process.poll() is None:
             with suppress(psutil.Error, OSError):  # a process may end while it is looked at
                 tree = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in tree))
-                own_peak = max(own_peak, sum(map(_own_bytes, tree)))
+                started = [each for each in tree if not _is_starting(each)]
+                peak = max(peak, sum(each.memory_info().rss for each in started))
+                own_peak = max(own_peak, sum(map(_own_bytes, started)))
                 times = {each: each.cpu_times() for each in tree}
                 used |= {each: own.user + own.system for each, own in times.items()}
                 tree_seconds = max(tree_seconds, sum(used.values()), sum(sum(own[:4]) for own in times.values()))
@@ -61,6 +62,12 @@ def cost_of(command: Sequence[str], status: int | None = 0, awaited: str | None 
         if process.returncode not in ((0, 1) if status is None else (status,)):
             raise RuntimeError(f"{command} ended with status {process.returncode}:\n{said}{errors.read_text()}")
     return Cost(max(_of_children() - before, tree_seconds), peak, seconds, said, to_line, own_peak)
+
+
+def _is_starting(process: psutil.Process) -> bool:
+    """Until a new process has loaded its own program, it shows all of its parent's memory as its own."""
+    parent = process.parent()
+    return parent is not None and parent.cmdline() == process.cmdline()
 
 
 def _own_bytes(process: psutil.Process) -> int:

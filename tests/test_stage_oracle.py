@@ -18,6 +18,7 @@ from spvdbg.comparison.stage_oracle import StageOracle
 from spvdbg.errors import SpvdbgError
 from spvdbg.stages.nodes import BufferLoad, BufferStore, BufferVar, CannotRun, Const, For, PrimCall, PrimFunc, Seq, Var
 from spvdbg.stages.saved import Stage, Stages, Tensor, decode, encode
+from spvdbg.stages.scope import HostScope
 from tests.support import ROOT
 from tests.tvm_support.lowering import model_history, saved
 
@@ -95,6 +96,19 @@ def test_narrow_floats_convert_as_ml_dtypes_has_it(dtype, reference):
     np.testing.assert_array_equal(widened, values)
     narrowed = StageOracle(*elementwise("cast", between, "float32", dtype), reference).run(0).values["out"]
     np.testing.assert_array_equal(narrowed.view(dtype).astype("float32"), rounded)
+
+
+def test_a_size_is_solved_for_its_variables_only_if_all_else_agrees():
+    batch, length = Var("batch", "int64"), Var("length", "int64")
+    rows = PrimCall("mul", (PrimCall("mul", (batch, length), "int64"), Const(12, "int64")), "int64")
+    scope = HostScope({length: 5})
+    scope.solve([(rows, 181)], [])
+    scope.solve([(rows, 180)], [(PrimCall("add", (batch, length), "int64"), 9)])
+    assert batch not in scope.numbers
+    scope.solve([(rows, 180)], [(PrimCall("add", (batch, length), "int64"), 8)])
+    assert scope.numbers[batch] == 3
+    (scope := HostScope()).solve([(rows, 180)], [])
+    assert scope.evaluate(rows) == 180
 
 
 def test_what_it_can_not_run_is_named(reference):

@@ -2,13 +2,17 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from spvdbg.stages.nodes import BufferVar, CannotRun, Const, Let, PrimCall, TvmNode, Var, dtype_of, unwrapped
 
+Equation = tuple[TvmNode, float]
+"""An expression, and the value that it had."""
 _MOST_VISITS = 2_000_000
+_LARGEST_SOLVED = 1 << 31
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "lt", "le", "gt", "ge", "eq", "ne")},
     **{"floormod": operator.mod, "min": min, "max": max, "ceil": math.ceil, "floor": math.floor, "log2": math.log2},
@@ -73,6 +77,32 @@ class HostScope:
         for node, number in zip(pattern, numbers, strict=False):
             if isinstance(variable := unwrapped(node, "cast"), Var):
                 self.numbers.setdefault(variable, number)
+
+    def solve(self, sizes: Sequence[Equation], others: Sequence[Equation]) -> None:
+        """Gives values to variables that stand only within sizes, as in `batch * 12`, if the others then hold too.
+
+        Of several in one size, all but one are taken as 1. Nothing that is known can tell that from their true values.
+        """
+        trial = HostScope(dict(self.numbers))
+        for size, number in sorted(sizes, key=lambda each: len(self._unknowns(each[0]))):
+            if unknowns := trial._unknowns(size):
+                trial.numbers |= dict.fromkeys(unknowns, 1)
+                trial.numbers[unknowns[-1]] = trial._least_for(unknowns[-1], size, int(number))
+        solved = trial.numbers.keys() - self.numbers.keys()
+        affected = (each for each in (*sizes, *others) if not solved.isdisjoint(each[0].within))
+        if all(not trial._unknowns(node) and trial.evaluate(node) == number for node, number in affected):
+            self.numbers |= trial.numbers
+
+    def _unknowns(self, node: TvmNode) -> list[Var]:
+        return [each for each in node.all_of(Var) if each not in self.numbers]
+
+    def _least_for(self, variable: Var, size: TvmNode, wanted: int) -> int:
+        """The least value with which the size reaches that, given that it grows with the variable."""
+
+        def size_with(value: int) -> int:
+            return int(HostScope(self.numbers | {variable: value}).evaluate(size))
+
+        return 1 + bisect_left(range(1, _LARGEST_SOLVED), wanted, key=size_with)
 
     def allocation(self, pointer: TvmNode) -> Allocation:
         key = unwrapped(pointer, "buffer_data")

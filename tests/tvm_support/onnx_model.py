@@ -54,10 +54,11 @@ def with_any_rows(source):
         ("Unsqueeze", ["count", "axes"], "counts", {}),
         ("Concat", ["rest", "counts"], "new_shape", {"axis": 0}),
         ("Reshape", [result.name, "new_shape"], "reshaped", {}),
-        ("Softmax", ["reshaped"], "y", {}),
+        ("Flatten", ["reshaped"], "flat", {"axis": 0}),  # Its size is a product, in which no variable stands alone.
+        ("Softmax", ["flat"], "y", {}),
     ):
         source.graph.node.append(onnx.helper.make_node(operator, operands, [name], f"/head/{operator}", **attributes))
-    result.CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [SHAPE[1], "rows"]))
+    result.CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1, "elements"]))
     return source
 
 

@@ -35,7 +35,7 @@ from spvdbg.stages.nodes import (
     walk,
 )
 from spvdbg.stages.saved import Argument, PackedCall, Stage, Stages, Tensor
-from spvdbg.stages.scope import HostScope
+from spvdbg.stages.scope import Equation, HostScope
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir.history import History
 from spvdbg.tvm.watching.contents import agree
@@ -156,9 +156,11 @@ class CallBuilder:
         host, calls = history.launches_in(function)
         scope, handles, written = HostScope(), dict[TvmNode, int](), set[TvmNode]()
         declared: dict[TvmNode, TvmNode] = {each.buffer: each.data for each in host.all_of(DeclBuffer)}
+        sizes, scalars = list[Equation](), list[Equation]()
         for launch in self._launches:
             operands = next((each.operands[1:] for each in calls if called_kernel(each) == launch.kernel.name), ())
             scope.match(operands[len(launch.handles) :], launch.numbers)
+            scalars += zip(operands[len(launch.handles) :], launch.numbers, strict=False)
             given = [_parameter_behind(each, declared) for each in operands[: len(launch.handles)]]
             handles = dict(zip(given, launch.handles, strict=False)) | handles
             written.update(given[slot] for slot in self._replays.written_slots(launch))
@@ -168,7 +170,13 @@ class CallBuilder:
         written.update(parameters[at] for at in outputs_of(definition))
         for buffer in (each for each in parameters if each in handles and isinstance(each, BufferVar)):
             pattern, shape = buffer.shape, self._last[handles[buffer]].shape or ()
-            scope.match(pattern, shape if len(shape) == len(pattern) else ())
+            if len(shape) == len(pattern):
+                scope.match(pattern, shape)
+                sizes += zip(pattern, shape, strict=True)
+        scalars += (
+            (each.value, scope.numbers[each.variable]) for each in host.all_of(Bind) if each.variable in scope.numbers
+        )
+        scope.solve(sizes, scalars)
         lengths = {each: self._last[handles[each]].after.size for each in parameters if each in handles}
         _guess_idle_sizes(scope, expect(host, PrimFunc), definition, lengths)
         outputs = [handles[each] for each in parameters if each in written and each in handles]
