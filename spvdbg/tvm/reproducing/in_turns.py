@@ -32,7 +32,7 @@ def in_turns(draft: ScriptDraft) -> ScriptDraft:
     function = function_in(tree, draft.entry)
     _Unblocker().visit(function)
     _Serialiser(function).visit(function)
-    for allocation in _allocations(function).values():
+    for _, allocation in _allocations(function):
         allocation.func = ast.Name("T.alloc_buffer")
         allocation.keywords = [each for each in allocation.keywords if each.arg != "scope"]
     function.args.args.append(ast.arg(BACKWARDS, ast.Name("T.int32")))
@@ -55,12 +55,13 @@ def _names(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
-def _allocations(function: ast.AST) -> dict[str, ast.Call]:
-    return {
-        ast.unparse(each.targets[0]): each.value
+def _allocations(function: ast.AST) -> list[tuple[str, ast.Call]]:
+    """With their names, which may repeat from one kernel to the next."""
+    return [
+        (ast.unparse(each.targets[0]), each.value)
         for each in ast.walk(function)
         if isinstance(each, ast.Assign) and isinstance(each.value, ast.Call) and callee(each) in _ALLOCATORS
-    }
+    ]
 
 
 def _scope_of(allocation: ast.Call) -> str:
@@ -112,7 +113,7 @@ class _Unblocker(ast.NodeTransformer):
 class _Serialiser(ast.NodeTransformer):
     def __init__(self, function: ast.FunctionDef) -> None:
         self._function = function
-        self._shared = {name for name, each in _allocations(function).items() if _scope_of(each) == "shared"}
+        self._shared = {name for name, each in _allocations(function) if _scope_of(each) == "shared"}
 
     def visit_For(self, loop: ast.For) -> ast.AST | _Statements:
         if _axis_of(loop) and any(_is_cut(each, self._shared) for each in ast.walk(loop)):
@@ -159,20 +160,21 @@ class _SharingKernel(ast.NodeTransformer):
         self._kernel, self._shared = kernel, shared
         self._written = {name for each in ast.walk(kernel) if (name := _stored_buffer(each))}
         self._extents = dict.fromkeys(("threadIdx.x", "threadIdx.y", "threadIdx.z"), 1)
+        is_wide = False  # TVM refuses some comparisons of an int32 with an int64.
         for loop in ast.walk(kernel):
             if isinstance(loop, ast.For) and (axis := _axis_of(loop)) in self._extents:
                 self._extents[axis] = max(self._extents[axis], _number(_extent_of(loop)))
-        self._count = ast.Constant(math.prod(self._extents.values()))
-        inner, used = _allocations(kernel), _names(kernel)
-        self._locals = {
-            name: each
-            for name, each in (_allocations(function) | inner).items()
-            if name in used and name not in shared and (name in inner or _scope_of(each) != "global")
-        }
+                is_wide |= callee(_extent_of(loop)) == "T.int64"
+        count = math.prod(self._extents.values())
+        self._count = ast.Name(f"T.int64({count})" if is_wide else str(count))
+        inner = _allocations(kernel)
+        from_outside = _names(kernel) - dict(inner).keys()
+        outer = [each for each in _allocations(function) if each[0] in from_outside and _scope_of(each[1]) != "global"]
+        self._locals = [(name, allocation) for name, allocation in (*inner, *outer) if name not in shared]
         self._indices: dict[str, ast.expr] = {}
 
     def pieces(self) -> _Statements:
-        for allocation in self._locals.values():
+        for _, allocation in self._locals:
             allocation.args[0] = _prefixed(self._count, allocation.args[0])
         holder = self.visit(ast.Module([self._kernel], []))
         start = _PerThread(lambda body: [_ordered_loop(_THREAD, self._count, body)], frozenset([_THREAD]))
@@ -201,7 +203,7 @@ class _SharingKernel(ast.NodeTransformer):
 
     def visit_Subscript(self, access: ast.Subscript) -> ast.expr:
         self.generic_visit(access)
-        if ast.unparse(access.value) in self._locals:
+        if ast.unparse(access.value) in dict(self._locals):
             access.slice = _prefixed(ast.Name(_THREAD), access.slice)
         return access
 
