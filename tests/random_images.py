@@ -71,6 +71,18 @@ def sampling_case(seed):
     return image_kernel(body, size=32, groups=COUNT // 32, a=a, x=rows("vec4", places), y=rows(f"{prefix}vec4", COUNT))
 
 
+def cube_case(sampler, kind):
+    """It samples a cube, or an array of two, in random directions."""
+    generator, layers = np.random.default_rng(0), 12 if kind == "cube-array" else 6
+    texels, suffix = generator.random(20 * layers), "Array" if layers > 6 else ""
+    a = image(
+        f"uniform samplerCube{suffix}", "R32_SFLOAT", (4, 4), texels, shape=(layers, 2), sampler=sampler, kind=kind
+    )
+    body = f"y[i] = textureLod(a, x[i].{'xyzw' if suffix else 'xyz'}, x[i].w);"
+    places = rows("vec4", generator.uniform(-1, 1, (COUNT, 4)))
+    return image_kernel(body, size=32, groups=COUNT // 32, a=a, x=places, y=rows("vec4", COUNT))
+
+
 def conversion_case(name, seed=0):
     """It writes random colours to a storage image, and reads another."""
     format_, generator = FORMATS[name], np.random.default_rng(seed)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import spvdbg
 from spvdbg.case.images.model import Sampler
 from spvdbg.comparison.permitted_error import PermittedError
 from spvdbg.precision.judgement import Grade
+from spvdbg.reduce.reduction import reductions
 from spvdbg.rules.lint import lint_case, lint_module
 from spvdbg.spirv.analysis.steering import is_steered_by_data
 from spvdbg.trace.assertions import run_with_assertions
@@ -17,7 +19,8 @@ from spvdbg.trace.element import Element
 from spvdbg.trace.nan import first_nan
 from spvdbg.trace.origin import origin_of
 from tests.image_support import image, image_kernel, rows
-from tests.random_images import conversion_case, sampling_case
+from tests.miscompiler import Miscompiler, swapping
+from tests.random_images import conversion_case, cube_case, sampling_case
 from tests.support import spvdbg as command
 
 FLOATS = "R32_SFLOAT"
@@ -32,9 +35,16 @@ def blur():
     return case.with_expected({"b": np.float32([3, 5, 7, 8, 11, 13, 15, 16]).reshape(2, 4, 1)})
 
 
-@pytest.mark.parametrize("seed", [1, 3, 7, 13, 18, 53, 54, 74])
-def test_lavapipe_samples_within_the_permitted_error(seed, current_lavapipe, reference):
-    case = sampling_case(seed)
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(sampling_case, seed) for seed in (1, 3, 7, 13, 18, 53, 54, 74)),
+        partial(cube_case, Sampler(), "cube-array"),
+        partial(cube_case, Sampler("linear", "linear"), "cube"),
+    ],
+)
+def test_lavapipe_samples_within_the_permitted_error(make, current_lavapipe, reference):
+    case = make()
     permitted, got = PermittedError(case, ["y"], reference), current_lavapipe.run(case).buffers
     assert permitted.judge(got).grade <= Grade.PERMITTED
     assert permitted.judge({"y": np.roll(got["y"], 1, axis=0)}).grade is Grade.FORBIDDEN
@@ -118,6 +128,29 @@ def test_a_format_that_is_not_the_shaders_is_an_invalid_launch(current_lavapipe)
 def test_lint_names_an_image_that_does_not_suit(bound, read, rule):
     (found,) = lint_case(image_kernel(f"y[i] = {read};", a=bound, y=rows("vec4", 8)), None)
     assert found.rule.endswith(rule)
+
+
+@pytest.mark.parametrize(
+    ("changed", "said"),
+    [
+        ({"sampler": Sampler("linear")}, "the sampler of a has mag_filter linear here and nearest there"),
+        ({"swizzle": "GRBA"}, "the view of a has swizzle GRBA here and RGBA there"),
+    ],
+)
+def test_another_view_or_sampler_than_the_good_runs_is_the_hosts_fault(changed, said, current_lavapipe):
+    def case(**settings):
+        a = image("uniform sampler1D", "R32G32_SFLOAT", (4,), np.arange(8), **settings)
+        return image_kernel("y[i] = textureLod(a, (i + 0.3) / 8, 0).x;", a=a, y=rows("float", 8))
+
+    found = spvdbg.bisect(case(**changed), current_lavapipe, good=case())
+    assert found.verdict == "invalid-launch" and said in found.summary and found.mended
+
+
+def test_a_driver_bug_is_reduced_to_one_texel(current_lavapipe, reference):
+    a, b = image("uniform sampler2D", FLOATS, (8, 2), 3), image("layout(r32f) uniform image2D", FLOATS, (8, 2), 0)
+    case = image_kernel("imageStore(b, ivec2(i, 0), texelFetch(a, ivec2(i, 1), 0) - 1);", a=a, b=b)
+    *_, last = reductions(case, Miscompiler(current_lavapipe, swapping("OpFSub", "OpFAdd")), reference, jobs=1)
+    assert [each.extent for each in last.case.images.values()] == [(1, 1)]
 
 
 def test_assertions_catch_a_texel_out_of_bounds(lavapipe):

@@ -42,7 +42,11 @@ def read_image_view(entry: ViewEntry, image: Image | None, size: int, subject: s
     if image is None:
         if (entry.kind, entry.levels, entry.layers, entry.swizzle, entry.layout) != (None, None, None, "RGBA", ""):
             raise SpvdbgError(f"{subject} is of an image, but {entry.buffer!r} has no `image`. Give it one.")
-        return None if entry.format is None else ImageView.of_buffer(_format(entry.format, subject), size)
+        if entry.format is None:
+            return None
+        if size < (format_ := _format(entry.format, subject)).texel_bytes:
+            raise SpvdbgError(f"{subject} has {size} bytes, too few for one texel of {format_.name}. Enlarge it.")
+        return ImageView.of_buffer(format_, size)
     if size != image.nbytes:
         raise SpvdbgError(f"{subject} takes some bytes of an image. Choose `levels` and `layers` instead.")
     format_ = image.format if entry.format is None else _format(entry.format, subject)

@@ -131,13 +131,17 @@ class ImageView:
     def is_apart_from(self, other: "ImageView") -> bool:
         """Whether the two are of one image, and share no texel."""
         is_sliced = len(self.image.extent) == 3 and self.kind != other.kind
-        has_other_layers = not is_sliced and set(self.layers).isdisjoint(other.layers)
-        return self.image == other.image and (has_other_layers or set(self.levels).isdisjoint(other.levels))
+        has_other_layers = not is_sliced and _are_apart(self.layers, other.layers)
+        return self.image == other.image and (has_other_layers or _are_apart(self.levels, other.levels))
 
     @classmethod
     def of_buffer(cls, format_: TexelFormat, size: int) -> "ImageView":
         """A texel buffer of so many bytes."""
         return cls(Image(format_, (size // format_.texel_bytes,)), "buffer", format_)
+
+
+def _are_apart(one: range, other: range) -> bool:
+    return one.stop <= other.start or other.stop <= one.start
 
 
 @dataclass(frozen=True)

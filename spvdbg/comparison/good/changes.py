@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from spvdbg.case.arrays import DTYPES, is_float, numpy_dtype
-from spvdbg.case.steps import Launch
+from spvdbg.case.images.model import ImageView, Sampler
+from spvdbg.case.steps import Launch, View
 from spvdbg.case.values import constant_types
 from spvdbg.comparison.good.likeness import is_same_code
 from spvdbg.errors import SpvdbgError
@@ -68,11 +70,19 @@ def _binding_name(shader: Module, variable: int) -> str:
     return "" if name.startswith("%") else name
 
 
-def rebound(launch: Launch, buffers: Sequence[str]) -> Launch:
-    """With these buffers at its ports, in their order. Any that it is given and doesn't use are left out."""
+def rebound(launch: Launch, buffers: Sequence[str], owner: Launch) -> Launch:
+    """With some of another launch's buffers at its ports, in their order. Any that it doesn't use are left out."""
+    theirs = {each.buffer: each.texels for each in owner.views}
+
+    def moved(view: View, buffer: str) -> View:
+        """An image of another shape comes with its owner's view."""
+        other = theirs.get(buffer)
+        is_reshaped = view.texels and other and view.texels.image != other.image
+        return view._replace(buffer=buffer, texels=other if is_reshaped else view.texels)
+
     places = _ports_of(launch, False)
     given = dict(zip(places, buffers, strict=True))
-    views = tuple(each._replace(buffer=given[each.place]) for each in launch.views if each.place in given)
+    views = tuple(moved(each, given[each.place]) for each in launch.views if each.place in given)
     addresses = tuple(each._replace(buffer=given[each.at]) for each in launch.addresses)
     return replace(launch, bindings=views, addresses=addresses)
 
@@ -104,6 +114,47 @@ class Scalar(NamedTuple):
         return abs(ours - good) <= share * abs(good)
 
 
+class ImageSetting(NamedTuple):
+    """A view of an image, or a sampler, that the two hosts make otherwise."""
+
+    name: str
+    """As in `the sampler of scores`."""
+    place: tuple[int, int, int]
+    ours: ImageView | Sampler
+    good: ImageView | Sampler
+
+    def __str__(self) -> str:
+        ours, good = _settings(self.ours), _settings(self.good)
+        key = next(each for each in ours if ours[each] != good[each])
+        return f"{self.name} has {key} {ours[key]} here and {good[key]} there"
+
+
+def _settings(made: ImageView | Sampler) -> dict[str, object]:
+    """All that can change a result."""
+    if isinstance(made, Sampler):
+        return vars(made)
+    levels, layers = ([each.start, each.stop] for each in (made.levels, made.layers))
+    found = {"format": made.format.name, "extent": made.image.extent, "kind": made.kind, "swizzle": made.swizzle}
+    return {**found, "levels": levels, "layers": layers}
+
+
+def _image_settings(launch: Launch, good: Launch) -> Iterator[ImageSetting]:
+    def made_by(each: Launch) -> dict[tuple[str, tuple[int, int, int]], ImageView | Sampler]:
+        views = {("view", view.place): view.texels for view in each.views if view.texels}
+        return {**views, **{("sampler", bound.place): bound.sampler for bound in each.samplers}}
+
+    ours, theirs = made_by(launch), made_by(good)
+    differing = [key for key in ours if key in theirs and _settings(ours[key]) != _settings(theirs[key])]
+    try:
+        bindings = launch.interface.bindings if differing else ()
+    except SpvdbgError:
+        return
+    for binding, (what, place) in product(bindings, differing):
+        if place[:2] == (binding.binding or 0, binding.set or 0):
+            name = _binding_name(launch.shader, binding.variable) or f"binding {place[0]}"
+            yield ImageSetting(f"the {what} of {name}", place, ours[what, place], theirs[what, place])
+
+
 @dataclass(frozen=True)
 class Changes:
     """False if there are none. The buffers are not looked at."""
@@ -115,10 +166,11 @@ class Changes:
     first_groups: tuple[Triple, Triple] | None = None
     subgroup_sizes: tuple[int, int] | None = None
     """For a shader that uses subgroups."""
+    image_settings: tuple[ImageSetting, ...] = ()
 
     @property
     def by_host(self) -> bool:
-        return bool(self.scalars or self.groups or self.first_groups)
+        return bool(self.scalars or self.groups or self.first_groups or self.image_settings)
 
     def __bool__(self) -> bool:
         return bool(self.shader or self.by_host or self.subgroup_sizes)
@@ -135,6 +187,7 @@ def changes_between(launch: Launch, good: Launch, subgroup_sizes: tuple[int, int
         None if launch.groups == good.groups else (launch.groups, good.groups),
         None if launch.first_group == good.first_group else (launch.first_group, good.first_group),
         sizes if uses_subgroups and sizes[0] != sizes[1] else None,
+        tuple(_image_settings(launch, good)),
     )
 
 

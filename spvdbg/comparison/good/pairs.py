@@ -118,7 +118,7 @@ class LaunchPair:
     def on_equal_inputs(self) -> PairTrial:
         if not (self.differing_inputs or self.is_resized):
             return self.as_bound
-        launch = rebound(self.launch, [each.good_buffer for each in self.ports])
+        launch = rebound(self.launch, [each.good_buffer for each in self.ports], self.partner)
         case = self._good.state.alone(launch)
         joined = [each._replace(buffer=each.good_buffer) for each in self.ports]
         return self._trial(replace(case, enabled=self._bad.case.enabled), joined)
@@ -151,7 +151,9 @@ class LaunchPair:
             self._twin.put(self.index, port.buffer, self._good.after(port.good_buffer), changed)
 
     def partner_on(self, joined: Sequence[Port]) -> Launch:
-        return rebound(self.partner, [each.buffer for each in sorted(joined, key=lambda each: each.order)])
+        buffers = [each.buffer for each in sorted(joined, key=lambda each: each.order)]
+        is_on_its_own = all(each.buffer == each.good_buffer for each in joined)
+        return rebound(self.partner, buffers, self.partner if is_on_its_own else self.launch)
 
     def unlike(self, why: Why, trial: PairTrial, stray: Stray | None = None) -> Unlike:
         place = self._bad.places[self.index]

@@ -257,6 +257,9 @@ class _Executor(Machine):
         views = self._views(launch)
         if len(views) - len(launch.views) > _MOST_ADDRESSED:
             raise Unsupported(f"the launch may reach over {_MOST_ADDRESSED} buffers by their addresses")
+        for view in views:
+            if view.texels and view.texels.image.nbytes > self._case.buffers[view.buffer].nbytes:
+                raise Unsupported(f"{view.buffer} is smaller than the image that it is bound as")
         pushed = ((each.at, View(each.buffer, 0, ADDRESSED)) for each in launch.addresses)
         placements, covers = self._slots(launch)
         records = {slot: self._memory(memory).record(start, stop) for slot, (memory, start, stop) in covers.items()}

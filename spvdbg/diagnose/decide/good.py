@@ -47,6 +47,8 @@ def _of_change(flagged: Unlike, undoing: Undoing) -> Conclusion:
             said.append("it has {} workgroups here and {} there".format(*map(spelled, changes.groups)))
         if changes.first_groups and (not edits or any(each.kind == "first-group" for each in edits)):
             said.append("its first workgroup is {} here and {} there".format(*changes.first_groups))
+        if not edits or any(each.kind == "image-setting" for each in edits):
+            said += map(str, changes.image_settings)
         summary = f"The host launches it differently from the good run: {'; '.join(said[:_MOST_SAID])}."
         return Conclusion("invalid-launch", summary, (Note("" if changes.shader else "The shader is the same."),), 0)
     if not by_shader and changes.subgroup_sizes:

@@ -21,6 +21,7 @@ from spvdbg.rewrite.fixes.launch import (
     count_groups_from,
     launch_groups,
     pack_push_constants,
+    set_image_setting,
     set_push_constant,
     set_specialization,
 )
@@ -101,16 +102,17 @@ def _fewest(judge: GoodJudge, proposals: Iterable[list[Edit]]) -> Fix | None:
 
 def _proposals(launch: Launch, partner: Launch, changes: Changes, scalars: dict[Edit, Scalar]) -> Iterator[list[Edit]]:
     """The host's changes, the shader's, and then both."""
-    groups = [launch_groups(partner.groups)] if changes.groups else []
-    groups += [count_groups_from(partner.first_group)] if changes.first_groups else []
+    others = [launch_groups(partner.groups)] if changes.groups else []
+    others += [count_groups_from(partner.first_group)] if changes.first_groups else []
+    others += [set_image_setting(each.name, each.place, each.good) for each in changes.image_settings]
     of_shader = _shader_edits(launch, partner) if changes.shader else []
-    yield [*scalars, *groups]
+    yield [*scalars, *others]
     yield of_shader
     if of_shader and launch.push_constants != partner.push_constants:  # The two blocks may be laid out otherwise.
         of_host = [pack_push_constants([(0, partner.push_constants)])]
-        yield [*of_shader, *groups, *of_host, *(edit for edit, each in scalars.items() if each.offset is None)]
+        yield [*of_shader, *others, *of_host, *(edit for edit, each in scalars.items() if each.offset is None)]
     elif of_shader and changes.by_host:
-        yield [*of_shader, *groups, *scalars]
+        yield [*of_shader, *others, *scalars]
 
 
 def _scalar_edit(scalar: Scalar) -> Edit:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from spvdbg.case.buffers import Buffer, linked, with_contents
+from spvdbg.case.images.model import ImageView, Sampler
 from spvdbg.case.model import Case, Enabled
+from spvdbg.case.steps import bindings_of
 from spvdbg.rewrite.edit import Edit
 from spvdbg.rewrite.operation import changes_host
 from spvdbg.spirv.reflect import Triple, whole_words
@@ -68,6 +70,21 @@ def set_specialization(description: str, spec_id: int, value: bytes) -> Edit:
 def _specialising(case: Case, index: int, spec_id: int, value: bytes) -> Case:
     values = dict(case.launches[index].specialization) | {spec_id: value}
     return case.with_launch(index, specialization=tuple(each for each in values.items() if each[1]))
+
+
+def set_image_setting(name: str, place: tuple[int, int, int], made: ImageView | Sampler) -> Edit:
+    """The view or the sampler at a place."""
+    return Edit.of("image-setting", f"make {name} as the good run does", (), _with_setting, place, made)
+
+
+@changes_host
+def _with_setting(case: Case, index: int, place: tuple[int, int, int], made: ImageView | Sampler) -> Case:
+    launch = case.launches[index]
+    if isinstance(made, Sampler):
+        samplers = (each._replace(sampler=made) if each.place == place else each for each in launch.samplers)
+        return case.with_launch(index, samplers=tuple(samplers))
+    views = (each._replace(texels=made) if each.place == place else each for each in launch.views)
+    return case.with_launch(index, bindings=bindings_of(views))
 
 
 def enable(name: str) -> Edit:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from spvdbg.case.images.model import CUBE_FACES
 from spvdbg.devices.reference.ir import Node, Unsupported
 from spvdbg.devices.reference.lowering.context import Context, Pointer, Subscript, Value
+from spvdbg.devices.reference.lowering.images.cubes import projected
 from spvdbg.devices.reference.lowering.images.descriptors import (
     GivenImage,
     chosen,
@@ -114,16 +115,19 @@ def _looked_up(c: Context, operands: dict[str, Value], take: Callable[[Lookup], 
     (image_number, sampler_number), coordinates = c.operand(0), _singles(c, c.operand(1))
     choices = []
     for image in images_of(c, image_number):
-        if image.type.dim == "Cube":
-            raise Unsupported("the reference executor does not sample a cube")
-        dimensions = image.type.dimensions
+        dimensions, face = image.type.dimensions, None
         used = coordinates[: dimensions + image.type.is_arrayed]
+        if image.type.dim == "Cube":
+            if "Lod" not in operands:
+                raise Unsupported("the reference executor samples a cube only at an explicit level")
+            face, on_face = projected(c, coordinates[:3])
+            used = (*on_face, *coordinates[3 : 3 + image.type.is_arrayed])
         if "Proj" in c.instruction.opcode:
             used = tuple(c.floats.divide(each, coordinates[dimensions]) for each in used)
         for each in used:
             c.sink(each, "an address")
         for sampler, when in samplers_of(c, sampler_number).items():
-            lookup = Lookup(c, image, sampler, image.when & when, used, _offset(c, operands, dimensions))
+            lookup = Lookup(c, image, sampler, image.when & when, used, _offset(c, operands, dimensions), face)
             choices.append((lookup.when, _as_result(c, take(lookup))))
     return chosen(choices)
 

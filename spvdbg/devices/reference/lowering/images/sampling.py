@@ -7,10 +7,11 @@ from itertools import product
 from typing import NamedTuple
 
 from spvdbg.case.images.formats import ALPHA
-from spvdbg.case.images.model import AddressMode, Sampler
+from spvdbg.case.images.model import CUBE_FACES, AddressMode, Sampler
 from spvdbg.devices.reference.ir import Node, Operand
 from spvdbg.devices.reference.lowering.context import Context, Value
 from spvdbg.devices.reference.lowering.glsl import greatest, least
+from spvdbg.devices.reference.lowering.images.cubes import across_edges
 from spvdbg.devices.reference.lowering.images.descriptors import GivenImage, Level, level_of
 from spvdbg.devices.reference.lowering.images.texels import FoundTexel, number_in, read_texel, swizzled
 from spvdbg.devices.reference.lowering.opcodes import divided
@@ -18,6 +19,7 @@ from spvdbg.precision import bounds
 
 _FURTHEST = 2.0**29  # texels, so that twice a coordinate still fits an integer
 _ROUNDING_NOISE = 2.0**-22
+_ON_A_FACE: tuple[AddressMode, AddressMode, AddressMode] = ("clamp-to-edge", "clamp-to-edge", "clamp-to-edge")
 _GATHERED = ((0, 1), (1, 1), (1, 0), (0, 0))
 
 
@@ -32,6 +34,8 @@ class Lookup(NamedTuple):
     """Floats: one for each dimension, and then any layer."""
     offset: Value
     """Whole texels along each dimension."""
+    face: Node | None = None
+    """Of a cube, whose coordinates are then those on this face."""
 
     def at_level(self, lod: Node) -> Value:
         """Red, green, blue and alpha."""
@@ -91,7 +95,13 @@ class Lookup(NamedTuple):
         if not self.c.marks.are_on:
             return colour
         # These are all that it may take, if the coordinates are off by up to half a texel.
-        return self._with_filter_error(colour, _spreads(self._around(level, [-1, 0, 1])), self._in_texels(level))
+        spreads, coordinates = _spreads(self._around(level, [-1, 0, 1])), self._in_texels(level)
+        if self.face:  # What lies past a corner is open, and has up to a quarter of the weight.
+            middle = level.sizes[0].cast("sitofp", "float") * 0.5
+            across, down = (abs(each - middle) > middle - 0.5 for each in coordinates)
+            bounds_there = ((across & down).choose(each * 0.25, 0) for each in spreads)
+            colour = tuple(map(self.c.marks.approximate, colour, bounds_there))
+        return self._with_filter_error(colour, spreads, coordinates)
 
     def _in_texels(self, level: Level) -> list[Node]:
         """The coordinates, as a device may snap them."""
@@ -106,7 +116,10 @@ class Lookup(NamedTuple):
         return found
 
     def _nearest(self, level: Level) -> Value:
-        return self._texel(level, [_whole(self.c, each) for each in self._in_texels(level)])
+        place = [_whole(self.c, each) for each in self._in_texels(level)]
+        if self.face:  # It stays on that face.
+            place = [_wrapped(each, level.sizes[0], "clamp-to-edge") for each in place]
+        return self._texel(level, place)
 
     def _linear(self, level: Level) -> Value:
         c, coordinates = self.c, self._in_texels(level)
@@ -142,14 +155,19 @@ class Lookup(NamedTuple):
 
     def _texel(self, level: Level, place: Sequence[Node], op: str = "read") -> Value:
         c, is_inside, wrapped = self.c, self.c.builder.true, []
-        for at, step, size, mode in zip(place, self.offset, level.sizes, self.sampler.address_modes, strict=False):
+        face, modes = self.face, self.sampler.address_modes
+        if face:
+            (face, place), modes = across_edges(face, place, level.sizes[0]), _ON_A_FACE
+        for at, step, size, mode in zip(place, self.offset, level.sizes, modes, strict=False):
             wrapped.append(_wrapped(at + step, size, mode))
             if mode == "clamp-to-border":
                 is_inside &= wrapped[-1].below(size)
         if self.image.type.is_arrayed:
             layer = self.coordinates[len(place)]
             nearest = c.marks.mark("whole", _floor(layer.apply("float.roundeven")), layer, variant="nearest")
-            wrapped.append(_wrapped(nearest, level.sizes[-1], "clamp-to-edge"))
+            wrapped.append(_wrapped(nearest, level.sizes[-1] // (CUBE_FACES if face else 1), "clamp-to-edge"))
+        if face:
+            wrapped.append(wrapped.pop() * CUBE_FACES + face if self.image.type.is_arrayed else face)
         found = FoundTexel(self.image, number_in(level, tuple(wrapped)), self.when & is_inside)
         colour, border = list(read_texel(c, found, op)), self.sampler.border
         for each in (channel.component for channel in self.image.texels.format.channels):
