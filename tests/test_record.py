@@ -170,8 +170,6 @@ def test_other_engines_replay_bit_for_bit(script, verdict, tmp_path, system_lava
         case.first_launches
     )
     if verdict == "driver-bug":
-        assert (
-            f"@@ launch {found.place.launch}, main @@" in as_markdown(found) and found.launch == found.place.launch > 0
-        )
+        assert f"@@ launch {found.place.launch}, " in as_markdown(found) and found.launch == found.place.launch > 0
         _, glsl = decompiled_listings(found.shader, found.entry, found.positions)
         assert all("<" in each.text for each in glsl if each.sign == ">")

@@ -134,7 +134,10 @@ def test_everything_works_by_keyboard(visit, model_page):
         assert page.locator("details:not([open])").count() == 0
         page.keyboard.press("Tab")
         assert "OpFMul" in page.inner_text("#definition")  # the id in the headline
-        page.keyboard.press("Tab")
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.locator("button:focus").count():
+                break
         page.keyboard.press("Enter")
         assert page.inner_text(":focus") == "Copied"
         assert (

@@ -8,6 +8,7 @@ from PIL import Image
 
 from spvdbg.case.compare import compare
 from spvdbg.case.reader import load_case
+from spvdbg.report import answer
 from spvdbg.report.html import diff_page, report_page
 from spvdbg.report.page.heatmap import heat_map
 from spvdbg.report.page.tiles import workgroup_starts
@@ -29,7 +30,7 @@ def test_report_has_its_parts_in_order(visit, diagnosis):
         assert page.inner_text("h1").split()[0] == "driver-bug"
         assert "(simulated)" in page.inner_text("header .content")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
-        assert sections == ["next", "culprit", "wrong", "probes", "fix", "also", "search", "replay"]
+        assert sections == ["culprit", "next", "wrong", "probes", "fix", "also", "search", "replay"]
         assert [each.split()[0] for each in page.locator("#culprit h3").all_inner_texts()] == ["TIR", "SPIR-V", "GLSL"]
         spirv, source = page.locator("#culprit mark").all_inner_texts()
         assert "OpFMul" in spirv
@@ -46,6 +47,15 @@ def test_a_stranger_is_told_what_made_it_and_what_its_terms_mean(visit):
         assert len(explained) == len(set(explained))
         for part in page.locator("header, section").all():
             assert part.locator("dfn").count() == part.locator(".terms p:visible").count()
+
+
+def test_the_page_says_what_the_terminal_says_and_where_to_run_each_command(visit, diagnosis):
+    with visit(report_page(diagnosis, with_case=True)) as page:
+        said = page.inner_text("header .content")
+        brief = [answer.where(diagnosis), answer.who_fixes(diagnosis), *answer.fix_in_brief(diagnosis)]
+        assert [said.count(each) for each in (diagnosis.summary, *brief, *diagnosis.evidence)] == [1] * 5
+        with_commands = page.locator("section:has(.command)").all_inner_texts()
+        assert ["the folder that holds this report" in each for each in with_commands] == [True, True]
 
 
 def test_unchanged_lines_fold(visit, diagnosis):

@@ -10,9 +10,11 @@ from spvdbg.report import wording
 from spvdbg.rewrite.edit import describe
 
 WHERE, WHO = "Where", "Who must fix it"
+SIMULATOR = "spvdbg's own SPIR-V simulator"
+"""What the reference executor is."""
 
 _LATENT = "It is latent: the final result is unharmed here, but may suffer on other devices or inputs."
-_TERM, _MEANING = "reference executor", "spvdbg's own SPIR-V simulator"
+_TERM = "reference executor"
 _SHADERS_MAKER = "the shader's author, or the compiler that generated it"
 _WHO_FIXES: dict[Verdict, str] = {
     "pass": "",
@@ -102,19 +104,24 @@ def _maker_of(source: Source) -> str:
     return f"the author of {source.function}" if source.stage == "definition" else "whoever changes it between passes"
 
 
-def facts(diagnosis: Diagnosis) -> list[str]:
-    """The proof. The reference executor is explained where it first comes."""
+def proof(diagnosis: Diagnosis) -> list[str]:
     sentences = list(dict.fromkeys(diagnosis.evidence))
     if diagnosis.latent:
         sentences.append(_LATENT)
     if tolerance := diagnosis.repair.safe_tolerance:
         sentences.append("Any driver that keeps to Vulkan should pass with rtol={:g}, atol={:g}.".format(*tolerance))
+    return sentences
+
+
+def facts(diagnosis: Diagnosis) -> list[str]:
+    """The proof, for a view with no notes in its margin: the reference executor is explained where it first comes."""
+    sentences = proof(diagnosis)
     for at, sentence in enumerate(sentences):
         if re.search(f"{_TERM}(?!')", sentence):
-            sentences[at] = re.sub(f"{_TERM}(?!')", f"{_TERM} ({_MEANING})", sentence, count=1)
+            sentences[at] = re.sub(f"{_TERM}(?!')", f"{_TERM} ({SIMULATOR})", sentence, count=1)
             return sentences
     if any(_TERM in each for each in (diagnosis.summary, *sentences)):
-        sentences.append(f"The {_TERM} is {_MEANING}.")
+        sentences.append(f"The {_TERM} is {SIMULATOR}.")
     return sentences
 
 

@@ -18,7 +18,7 @@ from spvdbg.case.compare import Comparison, Mismatch
 from spvdbg.case.model import Case
 from spvdbg.diagnose.diagnosis import Diagnosis, StageState
 from spvdbg.report import answer, wording
-from spvdbg.report.advice import next_steps, portable_replay
+from spvdbg.report.advice import next_steps, portable_replay, where_to_run
 from spvdbg.report.environment import environment
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import Line, decompiled_listings, diff_listings, script_listing, source_listings
@@ -36,6 +36,7 @@ from spvdbg.spirv.diff.changes import Diff
 # With three maps of at most 170 kB, a timeline and the templates' limits on lists, these keep a report under 2 MB.
 _SPIRV_BYTES, _GLSL_BYTES, _TIR_BYTES, _DIFF_BYTES, _READ_OUT_BYTES = 190_000, 90_000, 50_000, 240_000, 300_000
 _DIFF_PAGE_BYTES = 1_800_000
+_SHARE_FOR_A_CELL = 0.05  # A notebook holds many outputs, and is often kept under version control.
 _MOST_MAPS = 3
 _MOST_DIFFS = 8
 _MOST_STAGES = 300
@@ -60,9 +61,8 @@ class CodeView(NamedTuple):
 
 def report_page(diagnosis: Diagnosis, with_case: bool = False) -> str:
     """`with_case` if the case lies beside it."""
-    title = f"{diagnosis.verdict}: {wording.place(diagnosis)}"
-    replay = portable_replay(diagnosis) if with_case else diagnosis.saving.replay
-    return whole_page(title, diagnosis_body(diagnosis, replay))
+    title = f"{diagnosis.verdict}: {diagnosis.summary}"
+    return whole_page(title, diagnosis_body(diagnosis, with_case))
 
 
 def diff_page(difference: Diff, first: str, second: str) -> str:
@@ -83,27 +83,32 @@ def _told_apart(first: str, second: str) -> tuple[str, str]:
     return tail(first, count), tail(second, count)
 
 
-def diagnosis_body(diagnosis: Diagnosis, replay: Sequence[str], share: float = 1) -> Markup:
-    """`share` scales down the room for folded lines. Under 1 it is for a notebook, with no script and no terms."""
+def diagnosis_body(diagnosis: Diagnosis, with_case: bool = False, is_cell: bool = False) -> Markup:
+    """A notebook's cell has less room for folded lines, no script and no margin."""
+    share = _SHARE_FOR_A_CELL if is_cell else 1
     diffs = wording.fixed_diffs(diagnosis, _MOST_DIFFS)
     allowance = int(_DIFF_BYTES * share) // max(len(diffs), 1)
     launches, views = timeline(diagnosis), list(_views(diagnosis, share))
     return fill(
         "diagnosis.html",
         diagnosis=diagnosis,
-        glossary=Glossary() if share == 1 else Glossary(()),
-        replay=replay,
+        glossary=Glossary(()) if is_cell else Glossary(),
+        facts=answer.facts(diagnosis) if is_cell else answer.proof(diagnosis),
+        with_case=with_case,
+        is_cell=is_cell,
+        replay=portable_replay(diagnosis) if with_case else diagnosis.saving.replay,
         searches=try_groups(diagnosis.grounds.tries),
         tries_left_out=max(len(diagnosis.grounds.tries) - MOST_TRIES, 0),
         steps=next_steps(diagnosis),
+        where_to_run=where_to_run(diagnosis),
         quoted=[each for each in quotations(diagnosis.shader, diagnosis.positions) if each.line],
         hints=compile_hints([(diagnosis.shader, diagnosis.positions)]),
         views=views,
         is_marked=any(each.is_marked for each in views),
         stage_runs=_stage_runs(diagnosis.grounds.stages),
         timeline=launches,
-        timeline_data=_attribute(launches.data if launches and share == 1 else ""),
-        maps=pictures(diagnosis.grounds.comparison, diagnosis.case, _READ_OUT_BYTES if share == 1 else 0),
+        timeline_data=_attribute(launches.data if launches and not is_cell else ""),
+        maps=pictures(diagnosis.grounds.comparison, diagnosis.case, 0 if is_cell else _READ_OUT_BYTES),
         diffs=[(title, each, diff_sections(each, Lister(allowance))) for title, each in diffs],
     )
 

@@ -12,7 +12,6 @@ from spvdbg.spirv.module import Module
 
 # A notebook holds many outputs, and is often kept under version control.
 _LISTING_BYTES = 40_000
-_SHARE_OF_A_REPORT = 0.05
 # MathJax would take a name between dollar signs for a formula.
 _CELL = Markup('<div class="spvdbg tex2jax_ignore mathjax_ignore"><style>{}</style>{}</div>')
 
@@ -32,4 +31,4 @@ def _body(value: Module | Diff | Probing | Comparison | Diagnosis) -> Markup:
         case Comparison():
             return fill("comparison.html", comparison=value, maps=pictures(value))
         case Diagnosis():
-            return diagnosis_body(value, value.saving.replay, _SHARE_OF_A_REPORT)
+            return diagnosis_body(value, is_cell=True)

@@ -21,7 +21,6 @@ from spvdbg.spirv.debug.names import names_of
 from spvdbg.spirv.diff.changes import Diff, diff, literal_diff
 from spvdbg.spirv.module import Module
 
-LATENT = "This device gives the right result all the same. Another need not."
 _MOST_STATEMENTS = 2
 _MOST_LAUNCHES = 8
 
@@ -37,21 +36,6 @@ def verdict(about: Diagnosis | FaultyKernel) -> str:
 
 def tags(about: Diagnosis | FaultyKernel) -> list[str]:
     return [word for word, applies in (("latent", about.latent), ("accepted", about.is_accepted)) if applies]
-
-
-def place(diagnosis: Diagnosis) -> str:
-    if diagnosis.verdict == "compile-error":
-        return f"in {diagnosis.source.function}" if diagnosis.source else "in TVM"
-    if diagnosis.index is None:
-        in_graph = diagnosis.overview.graph_place
-        return ", ".join([*(in_the_model(in_graph) if in_graph else ()), f"on {diagnosis.device}"])
-    where = diagnosis.place or Place(diagnosis.index)
-    kernel = where.name or kernel_name(diagnosis.case.launches[diagnosis.index])
-    return ", ".join([*_launch_and_kernel(where, kernel), f"on {diagnosis.device}"])
-
-
-def _launch_and_kernel(where: Place, kernel: str) -> list[str]:
-    return [f"launch {where.launch}", shortened(kernel), *in_the_model(where)]
 
 
 def launch_number(diagnosis: Diagnosis, index: int) -> str:
@@ -183,12 +167,6 @@ def script_diff(diagnosis: Diagnosis) -> list[str]:
     return list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=2))[2:] if before else []
 
 
-def tolerance_advice(diagnosis: Diagnosis) -> str:
-    if diagnosis.repair.safe_tolerance is None:
-        return ""
-    return "A conforming driver should meet rtol={:g}, atol={:g}.".format(*diagnosis.repair.safe_tolerance)
-
-
 def effort(diagnosis: Diagnosis) -> str:
     return f"{counted(diagnosis.cost.runs, 'run')}, {diagnosis.cost.seconds:.1f} s" if diagnosis.cost.runs else ""
 
@@ -224,7 +202,7 @@ def fixed_diffs(diagnosis: Diagnosis, most: int) -> list[tuple[str, Diff]]:
     titles: dict[tuple[Module, Module], str] = {}
     for index, (old, new) in sorted(pairs, key=lambda pair: pair[0] != diagnosis.index):
         if old.shader != new.shader:
-            titles.setdefault((old.shader, new.shader), f"launch {launch_number(diagnosis, index)}, {old.entry}")
+            titles.setdefault((old.shader, new.shader), f"launch {launch_number(diagnosis, index)}, {kernel_name(old)}")
     return [(title, _shared_diff(*shaders)) for shaders, title in list(titles.items())[:most]]
 
 

@@ -50,7 +50,7 @@ def heat_map(mismatch: Mismatch, starts: Array | None = None) -> HeatMap:
     grid = np.pad(grades, (0, -grades.size % columns)).reshape(-1, columns)
     across, down = _samples(columns, _WIDTH, grid.shape[0], _HEIGHT), _samples(grid.shape[0], _HEIGHT, columns, _WIDTH)
     pixels = np.maximum.reduceat(np.maximum.reduceat(grid, across, axis=1), down, axis=0)
-    caption = [f"{mismatch.buffer}{list(mismatch.wrong.shape)} as {counted(grid.shape[0], 'row')} of {columns:,}."]
+    caption = [f"Its shape is {list(mismatch.wrong.shape)}, drawn as {counted(grid.shape[0], 'row')} of {columns:,}."]
     if across.size < columns or down.size < grid.shape[0]:
         caption.append("A pixel shows the worst of its elements.")
     if starts is not None:

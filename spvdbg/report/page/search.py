@@ -55,5 +55,5 @@ def _change(tried: Try) -> str:
     has_several_launches = len(tried.conditions.launches or ()) != 1 and any(launch for launch, _ in tried.edits)
     named = [f"launch {launch}: {text}" if has_several_launches else text for launch, text in tried.edits]
     if len(named) > _MOST_EDITS_NAMED:
-        return f"{named[0]}; and {len(named) - 1:,} more edits"
+        return f"{len(named):,} edits together: {named[0]}; ..."
     return "; ".join(named) or "no change"

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from spvdbg.report.answer import SIMULATOR
+
 
 class Term(NamedTuple):
     name: str
@@ -14,39 +16,25 @@ class Term(NamedTuple):
     """It uses no other term, but for `launch`."""
 
 
+_VERDICTS = {
+    "invalid-module": "The shader breaks a rule of SPIR-V or Vulkan, so a driver may do anything.",
+    "invalid-launch": "The host program dispatches the shader wrongly.",
+    "undefined-behaviour": "The shader does something whose result Vulkan leaves open, such as a race.",
+    "wrong-codegen": "The shader's code computes the wrong thing. The driver runs it as written.",
+    "definition-mismatch": "The device computes what the model says, but the test expects something else.",
+    "permitted-difference": "The result is not the expected one, but Vulkan allows a driver to give it.",
+}
+
 TERMS = (
-    Term(
-        "invalid-module",
-        r"invalid-module",
-        "The shader breaks a rule of SPIR-V or Vulkan, so a driver may do anything.",
-    ),
-    Term("invalid-launch", r"invalid-launch", "The host program dispatches the shader wrongly."),
-    Term(
-        "undefined-behaviour",
-        r"undefined-behaviour",
-        "The shader does something whose result Vulkan leaves open, such as a race or a read out of bounds.",
-    ),
-    Term(
-        "wrong-codegen", r"wrong-codegen", "The shader's code computes the wrong thing. The driver runs it as written."
-    ),
-    Term(
-        "definition-mismatch",
-        r"definition-mismatch",
-        "The device computes what the model says, but the test expects something else.",
-    ),
-    Term(
-        "permitted-difference",
-        r"permitted-difference",
-        "The result is not the expected one, but Vulkan allows a driver to give it.",
-    ),
+    *(Term(verdict, verdict, meaning) for verdict, meaning in _VERDICTS.items()),
     Term("%1, %2, ...", r"%\d+", "Ids in the SPIR-V. Point at one, or tab to it, to see where it is made and used."),
     Term("launch", r"launch(?:es)?", "One dispatch of a compute shader. A program's launches are numbered from 0."),
     Term(
         "reference executor",
         r"reference executor",
-        "spvdbg's own strict SPIR-V simulator. It runs on the CPU with no driver, and checks each step.",
+        f"{SIMULATOR}. It runs on the CPU with no driver, and checks each step.",
     ),
-    Term("simulated", r"simulated", "Of a device: it is no real driver, but spvdbg's own SPIR-V simulator."),
+    Term("simulated", r"simulated", f"Of a device: it is no real driver, but {SIMULATOR}."),
     Term("case", r"cases?", "A saved folder of shaders, inputs and expected results. It runs without the program."),
     Term("recording", r"recordings?", "A program's Vulkan work, saved by spvdbg as it ran, with the device's results."),
     Term(
@@ -54,7 +42,7 @@ TERMS = (
         r"good (?:run|shader|result|one)",
         "A run or a shader that is known to be right, and was given to spvdbg to compare with.",
     ),
-    Term("latent", r"latent", "The fault is real, but this device gave the right result despite it. Another may not."),
+    Term("latent", r"latent", "The fault is real, though it did no harm this time."),
     Term("accepted", r"accepted", "The project's own settings list this fault as known, so it fails no build."),
     Term("invocation", r"invocations?", "One thread of a launch. A workgroup is a block of threads."),
     Term(
@@ -75,6 +63,7 @@ TERMS = (
         "The function as it was given to TVM, before any pass. Its result is taken to be the right one.",
     ),
     Term("TIR", r"TIR|TVMScript", "TVM's loop-level code, from which it generates a shader. TVMScript is its text."),
+    Term("binding", r"binding(?= [a-z])", "A named step of the model's Relax graph."),
     Term("reproducer", r"reproducer", "A short Python script, repro.py, that shows the fault with TVM alone."),
     Term("faulty", r"faulty", "Of a launch: it breaks a rule, or gives a result that it must not."),
     Term("permitted", r"permitted", "Not exact, but within the error that Vulkan allows a driver."),

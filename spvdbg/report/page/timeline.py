@@ -76,6 +76,7 @@ class Timeline(NamedTuple):
     kernels: list[LaunchRow]
     nearby: list[LaunchRow]
     was_compared: bool
+    has_fault_without_error: bool
 
 
 def timeline(diagnosis: Diagnosis) -> Timeline | None:
@@ -100,6 +101,7 @@ def timeline(diagnosis: Diagnosis) -> Timeline | None:
         _kernels(marked, verdicts) if is_charted else [],
         [_row([each], verdicts) for each in marked[max(at - _NEARBY, 0) :][: 2 * _NEARBY]],
         was_compared=_worst_error(marked) is not None,
+        has_fault_without_error=any(each.mark == "faulty" and each.error == 0 for each in marked),
     )
 
 
