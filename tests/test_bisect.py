@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import spvdbg
+from spvdbg.case.buffers import Buffer
 from tests.compare_bug import lavapipe_has_the_bug
 from tests.miscompiler import Miscompiler, Stopping, swapping
 from tests.planted import FAULTS
@@ -16,6 +17,7 @@ from tests.unsteady import Unsteady
 
 pytestmark = pytest.mark.slow
 
+THIRD_BUFFER = "layout(binding = 2) buffer Z { int z[]; };"
 SIGNS = "y[i] = (x[i] < 0 ? 1 : 2) + (t < 16 ? 10 : 20);"
 SIGNS_CASE = mapping(
     kernel(SIGNS, x="int", y="int"),
@@ -49,7 +51,38 @@ def test_the_dynamic_softmax_gets_the_verdict_that_this_lavapipe_deserves(system
 def test_a_miscompile_is_narrowed_to_the_one_instruction_that_matters(unsigned_compares, reference):
     found = spvdbg.bisect(after_a_copy(SIGNS_CASE), unsigned_compares, reference=reference)
     assert (found.verdict, found.launch, found.ids) == ("driver-bug", 1, (first_compare(SIGNS_CASE),))
-    assert [(launch, edit.kind) for launch, edit in found.repair.edits] == [(1, "unsigned-compare")]
+    assert {edit.kind for _, edit in found.repair.edits} == {"unsigned-compare"}
+
+
+def test_a_workaround_covers_what_only_other_inputs_would_meet(unsigned_compares, reference):
+    """The second shader's comparison goes wrong only for a negative value, and is given none."""
+    second = replace(SIGNS_CASE.launches[0], shader=kernel("y[i] += z[i] < 7 ? 100 : 0;", THIRD_BUFFER, "int", "int"))
+    z = np.abs(integers())
+    case = replace(
+        SIGNS_CASE,
+        buffers=SIGNS_CASE.buffers | {"z": Buffer.of(z)},
+        launches=(*SIGNS_CASE.launches, replace(second, bindings=("x", "y", "z"))),
+        expected={"y": SIGNS_CASE.expected["y"] + np.where(z < 7, 100, 0).astype(np.int32)},
+    )
+    found = spvdbg.bisect(case, unsigned_compares, reference=reference)
+    assert (found.launch, found.ids) == (0, (first_compare(case),))
+    assert not any(any(each.shader.find("OpSLessThan")) for each in found.mended.launches)
+    other = {"z": -z}
+    right = reference.run(case.with_inputs(other)).buffers["y"]
+    assert np.array_equal(unsigned_compares.run(found.mended.with_inputs(other)).buffers["y"], right)
+    assert any("also holds on other inputs" in each for each in found.evidence)
+
+
+def test_edits_that_are_right_on_these_inputs_alone_are_not_offered(lavapipe, reference):
+    """Nothing works round the second fault, which only a negative value meets."""
+    faults = swapping("OpSLessThan", "OpULessThan"), swapping("OpShiftRightArithmetic", "OpShiftRightLogical")
+    driver = Miscompiler(lavapipe, lambda *given: faults[0](*given) or faults[1](*given))
+    x = np.abs(integers())
+    expected = (x >> 1) + (np.arange(64) % 32 < 16)
+    case = mapping(kernel("y[i] = (x[i] >> 1) + (t - 16 < 0 ? 1 : 0);", x="int", y="int"), x, expected)
+    found = spvdbg.bisect(case, driver, reference=reference)
+    assert (found.verdict, operations(found), found.mended) == ("driver-bug", ["OpSLessThan"], None)
+    assert any("not that of other inputs" in each for each in found.evidence)
 
 
 def test_later_launches_are_fixed_too(unsigned_compares, reference):
@@ -57,7 +90,7 @@ def test_later_launches_are_fixed_too(unsigned_compares, reference):
     expected = {"y": SIGNS_CASE.expected["y"] + np.where(integers() < 7, 100, 0).astype(np.int32)}
     case = replace(SIGNS_CASE, launches=(*SIGNS_CASE.launches, second), expected=expected)
     found = spvdbg.bisect(case, unsigned_compares, reference=reference)
-    assert (found.launch, [launch for launch, _ in found.repair.edits]) == (0, [0, 1])
+    assert (found.launch, {launch for launch, _ in found.repair.edits}) == (0, {0, 1})
     assert np.array_equal(unsigned_compares.run(found.mended).buffers["y"], expected["y"])
 
 
@@ -79,7 +112,7 @@ def test_a_broken_rule_that_is_not_the_cause_is_only_listed(unsigned_compares, l
     assert (found.verdict, found.ids, len(found.repair.edits), len(found.also_seen.violations)) == (
         "driver-bug",
         (first_compare(case),),
-        1,
+        2,
         1,
     )
 

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import unittest
@@ -129,7 +130,7 @@ def test_a_model_names_its_first_wrong_kernel_and_the_line_and_later_ones_are_fi
     assert "kernels.py" in diagnosis["context"]["Launched by"]
     assert 'machine["main"]' in diagnosis["context"]["Launched by"]
     assert [(each["entry"], each["place"]["launch"]) for each in diagnosis["faulty"]][1:] == [("masked_kernel", 3)]
-    assert "passes with the 2 fixed shaders" in note
+    assert re.search(r"passes with the \d+ fixed shaders", note), note
     spvdbg.debug(substitute=diagnosis["fixed"])(model)()
     assert len(Path("spvdbg-out/model/launches.jsonl").read_text().splitlines()) == 3
 

@@ -27,6 +27,9 @@ from spvdbg.trace.overflow import Overflow
 from spvdbg.trace.result import Step
 from spvdbg.trace.witness import Witness
 
+_UNTRIED = "The workaround could not be tried on other inputs."
+_MOST_KERNELS_NAMED = 4
+
 
 @dataclass(frozen=True)
 class Note:
@@ -138,6 +141,31 @@ class Fixed:
         elements = sum(each.size for each in self.fix.fixed.expected.values())
         result = "the result is" if elements == 1 else f"all {elements:,} elements are"
         return f"With {edits}, {result} right on this device."
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What has become of the edits that prove a driver bug, on the way to a workaround."""
+
+    fix: Fix | None
+    """None if none holds on other inputs."""
+    other_inputs: int = 0
+    """How many sets of them it is right on."""
+    also_in: tuple[str, ...] = ()
+    """Kernels of the program that it doesn't cover, and that have such instructions too."""
+
+    def __str__(self) -> str:
+        if self.fix is None:
+            return "Edits that mean the same put this result right, but not that of other inputs, so none is offered."
+        shaders = len({self.fix.original.launches[index].shader for index, _ in self.fix.edits})
+        said = ["The workaround also holds on other inputs." if self.other_inputs else _UNTRIED]
+        if shaders > 1:
+            said.append(f"It changes {shaders:,} shaders.")
+        if self.also_in:
+            names = ", ".join(list(dict.fromkeys(self.also_in))[:_MOST_KERNELS_NAMED])
+            count = f"{len(self.also_in):,} more of the program's shaders"
+            said.append(f"Such instructions are also in {count}, which may need it too: {names}.")
+        return " ".join(said)
 
 
 @dataclass(frozen=True)
@@ -446,6 +474,8 @@ class Evidence:
     """On what the user gave, and that could not be used."""
     accepted: Sequence[Acceptance] = ()
     test: OfTest | None = None
+    offers: dict[Fix, Offer] = field(default_factory=dict)
+    """By the edits that prove a driver bug."""
     probing: Probing | None = None
     tries: list[Try] = field(default_factory=list)
     stopped: Literal["interrupted", "out of time"] | None = None

@@ -17,11 +17,12 @@ from spvdbg.comparison.stage_oracle import Results
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.device import Device, Reference
 from spvdbg.diagnose.decide.diagnosis import decide
-from spvdbg.diagnose.decide.program import worth_examining
+from spvdbg.diagnose.decide.program import untried_workaround, worth_examining
 from spvdbg.diagnose.diagnosis import Cost, Diagnosis
-from spvdbg.diagnose.evidence import Evidence, Part
+from spvdbg.diagnose.evidence import Evidence, Offer, Part
 from spvdbg.diagnose.examine.case import CaseExaminer
 from spvdbg.diagnose.examine.deviation import DeviationExaminer
+from spvdbg.diagnose.examine.offer import offer_of
 from spvdbg.diagnose.examine.origin import origin_in
 from spvdbg.diagnose.examine.unlike import undo
 from spvdbg.diagnose.probe import Prober
@@ -116,6 +117,9 @@ class Inquiry:
                     )
                 case NonFinite():
                     evidence.origins[flagged] = origin_in(flagged, self.reference)
+        if self._device and (fix := untried_workaround(self.survey, evidence)):
+            evidence.offers[fix] = Offer(fix)  # in case of an interruption
+            evidence.offers[fix] = offer_of(fix, evidence.case, self._device, self.reference, self.deadline)
 
     def _examine_call(self, call: Call) -> Part | None:
         if call not in self.evidence.calls:

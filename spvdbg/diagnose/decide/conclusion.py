@@ -37,6 +37,8 @@ class Conclusion:
     unlike: Unlike | None = None
     other_violations: tuple[Violation, ...] = ()
     other_findings: tuple[Finding, ...] = ()
+    is_offered: bool = False
+    """The fix is what has become of a driver bug's proof."""
 
     @property
     def is_fault(self) -> bool:

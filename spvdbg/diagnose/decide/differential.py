@@ -95,14 +95,9 @@ def _permitted(examined: Examination, differential: Differential) -> Conclusion:
 
 def _deviating(examined: Examination, differential: Differential) -> Conclusion:
     """The conclusion on the first such launch by itself, in the whole case's terms."""
-    first, *later = differential.deviations
+    first = differential.deviations[0]
     original, edited = examined.case.launches[first.launch].shader, first.flagged.launch.shader
     fix = differential.workarounds_alone or differential.fix
     found = of_deviation(first.flagged, first, fix)
     places = (edited.position_in(original, each) for each in found.positions)
-    found = replace(found, launch=first.launch, positions=tuple(each for each in places if each is not None))
-    also = [str(examined.number_of(each.launch)) for each in later if each.workaround or each.witness]
-    if also and found.verdict == "driver-bug":
-        note = Note(f"The driver also gets {'launches' if also[1:] else 'launch'} {', '.join(also)} wrong.")
-        return replace(found, facts=(*found.facts, note))
-    return found
+    return replace(found, launch=first.launch, positions=tuple(each for each in places if each is not None))

@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from spvdbg.case.model import Case
 from spvdbg.case.names import kernel_name
+from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.good.unlike import Unlike, Why
 from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, NonFinite
 from spvdbg.comparison.recorded.hazard_wording import described
@@ -29,7 +30,8 @@ from spvdbg.diagnose.decide.test import (
     of_rounding,
     of_unlike_good,
 )
-from spvdbg.diagnose.evidence import Evidence, Examination, Note, OfTest, Part
+from spvdbg.diagnose.diagnosis import Fact
+from spvdbg.diagnose.evidence import Evidence, Examination, Fixed, Note, OfTest, Part
 from spvdbg.diagnose.examine.optimiser import PassSearch
 
 
@@ -83,7 +85,16 @@ def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
     found += [_of_replay(evidence.replayed)] if evidence.replayed else []
     found = _beside_the_good(found, survey, evidence) if survey.good else found
     found = [_with_acceptance(each, evidence) for each in found] if evidence.accepted else found
+    found = [_with_offer(each, evidence) for each in found]
     return sorted((_with_pass(each, evidence.passes) for each in found), key=lambda each: each.order)
+
+
+def untried_workaround(survey: Survey, evidence: Evidence) -> Fix | None:
+    """The edits that prove a driver bug, if that is the answer and they have not been tried on other inputs."""
+    for each in conclusions(survey, evidence)[:1]:
+        if each.conclusion.verdict == "driver-bug" and not each.conclusion.is_offered:
+            return each.conclusion.fix
+    return None
 
 
 def has_cause(survey: Survey, evidence: Evidence) -> bool:
@@ -238,6 +249,20 @@ def _with_acceptance(placed: Placed, evidence: Evidence) -> Placed:
     return (
         replace(placed, standing=Standing.ACCEPTED, is_examined=True, acceptance=acceptance) if acceptance else placed
     )
+
+
+def _with_offer(placed: Placed, evidence: Evidence) -> Placed:
+    """The proof and the culprit stay as they were found."""
+    found = placed.conclusion
+    if found.fix is None or (offer := evidence.offers.get(found.fix)) is None:
+        return placed
+    facts: list[Fact] = []
+    for fact in found.facts:
+        if offer.fix or not isinstance(fact, Fixed):
+            facts.append(fact)
+        if isinstance(fact, Fixed):
+            facts.append(offer)
+    return replace(placed, conclusion=replace(found, fix=offer.fix, facts=tuple(facts), is_offered=True))
 
 
 def _with_pass(placed: Placed, search: PassSearch | None) -> Placed:

@@ -16,8 +16,8 @@ from spvdbg.diagnose.evidence import Deviation, Evidence, Permitted
 from spvdbg.errors import SpvdbgError
 from spvdbg.precision.grading import distance
 from spvdbg.precision.judgement import Grade
+from spvdbg.rewrite.workarounds.alike import positions_like
 from spvdbg.rewrite.workarounds.catalogue import INTEGER_ONLY, WORKAROUNDS, Finder, workarounds_at
-from spvdbg.spirv.instruction import Instruction
 from spvdbg.spirv.module import Module
 from spvdbg.trace.difference import trace_launch
 from spvdbg.trace.result import Trace
@@ -128,14 +128,7 @@ class _WorkaroundSearch:
         """For these instructions, and then for all that are like them: a wrong branch may have hidden those."""
         launch = self._judge.case.launches[0]
         module = launch.shader
-
-        def likeness(each: Instruction) -> tuple[object, ...]:
-            return each.operation, each.type_id, *(module.definition(id_).type_id for id_ in each.ids)
-
-        wanted = {likeness(module.instructions[at]) for at in positions}
-        alike = [
-            at for at, each in enumerate(module.instructions) if at > module.body_start and likeness(each) in wanted
-        ]
+        alike = positions_like(module, positions)
         for chosen in dict.fromkeys([tuple(positions), tuple(alike)]) if positions else ():
             for kind, own in workarounds_at(module, launch.entry, chosen).items():
                 is_rewrite = all(edit.positions and edit.positions[0] in chosen for edit in own)

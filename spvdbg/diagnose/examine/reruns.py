@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 
 from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.fix import find_fixes, is_acceptable
@@ -12,7 +13,8 @@ from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.diagnosis import Diagnosis, FaultyKernel
 from spvdbg.diagnose.evidence import HiddenFailure, RerunProof, RerunSearch
 from spvdbg.rewrite.edit import apply_edits
-from spvdbg.rewrite.workarounds.catalogue import INSTRUCTION_REWRITES, WORKAROUNDS
+from spvdbg.rewrite.workarounds.alike import rewritten_by, same_rewrites
+from spvdbg.rewrite.workarounds.catalogue import INSTRUCTION_REWRITES, WORKAROUNDS, Finder
 from spvdbg.spirv.module import Module
 
 _MANY_LAUNCHES = 32
@@ -49,7 +51,7 @@ def prove_by_rerunning(
     # A wrong kernel feeds garbage to the next, which may hide a fault there. So fix one, run again, and repeat.
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         assert found.mended
-        swaps |= dict(_fixed_alike(found, shaders)) or swaps_between(found.case, found.mended)
+        swaps |= swaps_between(found.case, found.mended) | dict(_fixed_alike(found, shaders))
         # Each run of a model is dear, so all that this one has shown to be wrong is fixed first.
         while more := _fresh_swaps(diagnose(_without_fixed(survey, swaps)), swaps):
             swaps |= more
@@ -79,14 +81,17 @@ def _without_fixed(survey: Survey, swaps: Swaps) -> Survey:
 
 
 def _fixed_alike(found: Diagnosis, shaders: Sequence[Module]) -> Iterator[tuple[Module, Module]]:
-    """A driver that gets an instruction wrong does so in many of a model's kernels, and each run of a model is dear."""
-    kinds = {edit.kind for _, edit in found.repair.edits}
-    is_model = found.coverage.launches > _MANY_LAUNCHES
-    if is_model and found.verdict == "driver-bug" and len(kinds) == 1 and kinds <= INSTRUCTION_REWRITES:
+    """A driver that gets an instruction wrong does so in every kernel that has one like it."""
+    edits = [(found.case.launches[index].shader, edit) for index, edit in found.repair.edits]
+    kinds = {edit.kind for _, edit in edits}
+    if found.verdict != "driver-bug" or not kinds <= INSTRUCTION_REWRITES:
+        return
+    finder: Finder = partial(same_rewrites, rewritten_by(edits))
+    if found.coverage.launches > _MANY_LAUNCHES and len(kinds) == 1:  # A model's runs are dear, so go further at once.
         finder = WORKAROUNDS[kinds.pop()]
-        for shader in shaders:
-            if (edits := list(finder(shader, next(iter(shader.entry_points))))) and is_acceptable(shader, edits):
-                yield shader, apply_edits(shader, edits)
+    for shader in shaders:
+        if (own := list(finder(shader, next(iter(shader.entry_points))))) and is_acceptable(shader, own):
+            yield shader, apply_edits(shader, own)
 
 
 def search_by_rerunning(test: Rerunnable, shaders: Sequence[Module], deadline: Deadline) -> RerunSearch:
