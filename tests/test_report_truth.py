@@ -28,6 +28,7 @@ from spvdbg.tvm.testing.intermediates import Matching
 from tests.miscompiler import Miscompiler, swapping
 from tests.planted.fault import floats, kernel
 from tests.reports import gemm_diagnosis
+from tests.support import glsl, one_launch
 from tests.test_survey import RISING, chain
 
 pytestmark = pytest.mark.slow
@@ -124,6 +125,16 @@ def test_one_edit_that_passes_alone_and_fails_in_the_whole_is_not_in_one_table(s
     assert alone.title.startswith("Launch 0 alone") and alone.title.endswith("the reference executor")
     assert whole.rows[0] == alone.rows[0] == ("fails", "no change")
     assert all(len({change for _, change in each.rows}) == len(each.rows) for each in groups)
+
+
+def test_the_first_try_agrees_with_the_answer_where_a_race_has_no_expected_values(system_lavapipe, reference):
+    """Lavapipe runs these invocations in step, so only the reference executor is led astray."""
+    shader = glsl("""layout(local_size_x = 4) in; layout(binding = 0) buffer Y { float y[]; }; shared float tile[4];
+        void main() { uint i = gl_LocalInvocationIndex; tile[i] = 0; barrier();
+        tile[i] = y[i]; y[i] = tile[3 - i]; }""")
+    case = one_launch(shader, 1, {"y": RISING[:4]})
+    found = spvdbg.bisect(case, system_lavapipe, reference=reference, repeats=1)
+    assert found.latent and try_groups(found.grounds.tries)[0].rows[0] == ("passes", "no change")
 
 
 def test_long_lists_of_edits_that_begin_alike_are_told_apart():
