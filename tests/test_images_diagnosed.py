@@ -19,6 +19,7 @@ from spvdbg.trace.element import Element
 from spvdbg.trace.nan import first_nan
 from spvdbg.trace.origin import origin_of
 from tests.image_support import image, image_kernel, rows
+from tests.layered import recorded
 from tests.miscompiler import Miscompiler, swapping
 from tests.random_images import conversion_case, cube_case, sampling_case
 from tests.support import spvdbg as command
@@ -64,6 +65,20 @@ def test_each_channel_may_round_either_way(name, lavapipe, reference):
     permitted = PermittedError(case, ["a", "y"], reference)
     assert permitted.judge(lavapipe.run(case).buffers).grade <= Grade.PERMITTED
     assert permitted.judge({"a": permitted.exact["a"] ^ 8}).grade is Grade.FORBIDDEN  # in the lowest channel
+
+
+def test_with_no_expected_values_a_texel_is_held_to_its_permitted_error(current_lavapipe):
+    assert spvdbg.bisect(conversion_case("R16G16B16A16_SFLOAT"), current_lavapipe).verdict == "pass"
+
+
+def test_a_recorded_overflow_is_traced_to_the_write(current_lavapipe):
+    x, halves = np.arange(32).reshape(8, 4) * 20, "R16G16B16A16_SFLOAT"
+    a = image("layout(rgba16f) uniform image1D", halves, (8,))
+    first = image_kernel("imageStore(a, i, x[i] * x[i]);", a=a, x=rows("vec4", x))
+    second = image_kernel("y[i] = sqrt(imageLoad(a, i));", a=a, y=rows("vec4", 8))
+    case = first.with_buffers({**first.buffers, **second.buffers}).with_steps([*first.launches, *second.launches])
+    found = spvdbg.bisect(recorded(case, current_lavapipe), current_lavapipe)
+    assert (found.verdict, found.launch) == ("overflow", 0) and "OpImageWrite overflows float16" in found.summary
 
 
 def test_a_read_out_of_bounds_is_proven_by_clamping_it(current_lavapipe):

@@ -152,7 +152,7 @@ class Prober:
     def _compare(self, got: Buffers, right: Buffers, inputs: Inputs) -> Comparison:
         """The case's tolerance was chosen for its own values. On others, both sides may use their permitted error."""
         got, right = {name: got[name] for name in right}, dict(right)
-        comparison = compare(got, right, self._case.rtol, self._case.atol)
+        comparison = compare(got, right, self._case.rtol, self._case.atol, self._case.images)
         if comparison.passed or right.keys() != set(self._outputs) or not (permitted := self._permitted(inputs)):
             return comparison
         are_lawful = all(permitted.judge(each).grade <= Grade.PERMITTED for each in (got, right))

@@ -91,7 +91,8 @@ class CaseExaminer:
         began, inspection = time.monotonic(), self._inspect(given)
         case, suspects = given if given.expected else expecting(given, inspection.outcome), inspection.suspects
         # The user's own case has a tolerance. A part of a longer program has none, so its permitted error is used.
-        has_tolerance = given.expected or self.numbers is None
+        # Nor can a tolerance say that a texel may round either way.
+        has_tolerance = given.expected or (self.numbers is None and not given.written_formats)
         on_device = DeviceJudge(case, self.device, None if has_tolerance else self.reference)
         if any(each.is_endless_loop for each in suspects):
             on_device.timeout = min(on_device.timeout, _SECONDS_FOR_A_KNOWN_HANG)
