@@ -5,6 +5,7 @@
 #include "commands/barriers.h"
 #include "commands/bindings.h"
 #include "commands/command_buffers.h"
+#include "commands/image_transfers.h"
 #include "commands/launches.h"
 #include "commands/transfers.h"
 #include "commands/unfollowed.h"

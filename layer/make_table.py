@@ -13,10 +13,9 @@ from xml.etree.ElementTree import Element
 
 BASE = Path(__file__).resolve().parent / "base"
 
-# They write no buffer, and set no state that the next command buffer would miss.
+# They write nothing that the layer looks at, and set no state that the next command buffer would miss.
 _NO_EFFECT = re.compile(
-    r"vkCmd((Copy(Buffer|Memory)To|Copy|Blit|Resolve|ClearColor|ClearDepthStencil)Image(2|IndirectNV|IndirectKHR)?"
-    r"|ResetQueryPool|WriteTimestamp2?|ResetEvent2?|SetCheckpointNV|SetDeviceMask"
+    r"vkCmd(ClearDepthStencilImage|ResetQueryPool|WriteTimestamp2?|ResetEvent2?|SetCheckpointNV|SetDeviceMask"
     r"|InsertDebugUtilsLabelEXT|DebugMarker(Begin|End|Insert)EXT)"
 )
 # A queue for compute work takes them, but their state means nothing to a dispatch's results.
@@ -36,6 +35,9 @@ _EXTENDED = {
     *("VkPushConstantsInfo", "VkCopyBufferInfo2", "VkBufferCopy2", "VkDependencyInfo"),
     *("VkMemoryBarrier", "VkMemoryBarrier2", "VkBufferMemoryBarrier", "VkBufferMemoryBarrier2"),
     *("VkSubmitInfo", "VkSubmitInfo2", "VkSemaphoreSubmitInfo", "VkCommandBufferSubmitInfo"),
+    *("VkImageCreateInfo", "VkImageViewCreateInfo", "VkSamplerCreateInfo"),
+    *("VkImageMemoryBarrier", "VkImageMemoryBarrier2", "VkCopyImageInfo2", "VkImageCopy2"),
+    *("VkCopyBufferToImageInfo2", "VkCopyImageToBufferInfo2", "VkBufferImageCopy2"),
 }
 # Of what extends them, these are followed, or change neither the bytes that a dispatch is given nor what it does.
 _HARMLESS_STRUCTURES = re.compile(
@@ -44,6 +46,8 @@ _HARMLESS_STRUCTURES = re.compile(
     r"|Pipeline(CreateFlags2|CreationFeedback|CompilerControl|Robustness|ShaderStageRequiredSubgroupSize)\w+"
     r"|ComputePipelineIndirectBufferInfoNV|WriteDescriptorSet\w+|DescriptorSet\w+|MutableDescriptorType\w+"
     r"|Tensor(MemoryBarrier|DependencyInfo)ARM|TimelineSemaphoreSubmitInfo|DeviceGroup\w+"
+    r"|Image(FormatList|StencilUsage|ViewUsage|AlignmentControl)\w+|SampleLocationsInfoEXT"
+    r"|Sampler(ReductionMode|CustomBorderColor)\w+"
     r"|FrameBoundary\w+|LatencySubmissionPresentIdNV|AmigoProfilingSubmitInfoSEC)"
 )
 _UNFOLLOWED_FLAGS = re.compile(r"DESCRIPTOR_(BUFFER|HEAP)|64_BIT_INDEXING|EXECUTION_GRAPH|PROTECTED_ACCESS_ONLY")
@@ -70,6 +74,7 @@ def _effects(name: str, command: Element) -> str:
         "ORDERS": "synchronization" in tasks,
         "LAUNCHES": bool(_LAUNCHES.search(name)),
         "ALTERS": "state" in tasks and is_for_compute,
+        "DRAWS": name.startswith("vkCmdBeginRender"),
     }
     return " | ".join(each for each, holds in effects.items() if holds) or "ANY_EFFECT"
 
@@ -122,6 +127,26 @@ def _flag_rows(registry: Element, enum: str) -> Iterator[str]:
         yield _row(hex(value), name, not _UNFOLLOWED_FLAGS.search(name))
 
 
+def _why_unchecked(format_: Element) -> str | None:
+    channels, size = {each.get("name") for each in format_.iterfind("component")}, int(format_.attrib["blockSize"])
+    if "compressed" in format_.attrib:
+        return "compressed formats"
+    if channels & {"D", "S"}:
+        return "depth and stencil formats"
+    if "chroma" in format_.attrib:
+        return "YCbCr formats"
+    # A place in the staging is a multiple of 16 bytes from its start, and must be one of a texel's size.
+    return f"images with {size} bytes in a texel" if 16 % size else None
+
+
+def _format_rows(registry: Element) -> Iterator[str]:
+    values = _values(registry, "VkFormat")
+    for each in (each for each in registry.iterfind("formats/format") if each.get("name") in values):
+        name, why = each.attrib["name"], _why_unchecked(each)
+        gap = f'"{why}"' if why else "NULL"
+        yield f"{{{values[name]} /* {name.removeprefix('VK_FORMAT_')} */, {each.get('blockSize')}, {gap}}}"
+
+
 def table(registry: Element) -> str:
     newest = max(each.attrib["number"] for each in registry.iterfind("feature[@number]"))
     defines = registry.iterfind("types/type[name='VK_HEADER_VERSION']")
@@ -129,6 +154,7 @@ def table(registry: Element) -> str:
     arrays = {
         "const Command COMMANDS": _command_rows(registry),
         "static const Known STRUCTURES": _structure_rows(registry),
+        "static const Format FORMATS": _format_rows(registry),
         "static const Known PIPELINE_FLAGS": _flag_rows(registry, "VkPipelineCreateFlagBits2"),
         "static const Known STAGE_FLAGS": _flag_rows(registry, "VkPipelineShaderStageCreateFlagBits"),
     }

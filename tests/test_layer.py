@@ -163,6 +163,7 @@ def test_the_layer_is_clean_under_the_sanitizers(tmp_path):
     environment |= {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"} | CURRENT
     names = ["everything", "stray_address", "unordered_indirect", "barrier_for_too_few_bytes", "model", "small_cache"]
     names += ["host_write_in_flight", "inline_block", "update_after_bind", "generated_commands", "descriptor_heap"]
+    names += ["texels_by_every_route", "texels_by_every_transfer", "texels_that_change_unseen", "images_that_stay_out"]
     for name in names:
         done = subprocess.run(host(name, "clean"), env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

@@ -16,6 +16,19 @@
     X(BindBufferMemory2, ) \
     X(GetBufferDeviceAddress, )
 
+#define IMAGE_HOOKS(X) \
+    X(CreateImage, ) \
+    X(DestroyImage, ) \
+    X(BindImageMemory, ) \
+    X(BindImageMemory2, ) \
+    X(GetDeviceImageMemoryRequirements, )
+
+#define VIEW_HOOKS(X) \
+    X(CreateImageView, ) \
+    X(DestroyImageView, ) \
+    X(CreateBufferView, ) \
+    X(CreateSampler, )
+
 #define DESCRIPTOR_HOOKS(X) \
     X(CreateDescriptorSetLayout, ) \
     X(AllocateDescriptorSets, ) \
@@ -66,9 +79,20 @@
     X(CmdCopyBuffer2, ) \
     X(CmdFillBuffer, ) \
     X(CmdUpdateBuffer, ) \
+    X(CmdCopyQueryPoolResults, )
+
+#define IMAGE_TRANSFER_HOOKS(X) \
+    X(CmdCopyBufferToImage, ) \
+    X(CmdCopyBufferToImage2, ) \
     X(CmdCopyImageToBuffer, ) \
     X(CmdCopyImageToBuffer2, ) \
-    X(CmdCopyQueryPoolResults, )
+    X(CmdCopyImage, ) \
+    X(CmdCopyImage2, ) \
+    X(CmdClearColorImage, ) \
+    X(CmdBlitImage, ) \
+    X(CmdBlitImage2, ) \
+    X(CmdResolveImage, ) \
+    X(CmdResolveImage2, )
 
 #define BARRIER_HOOKS(X) \
     X(CmdPipelineBarrier, ) \
@@ -116,10 +140,11 @@
 #define HOOKS(X) \
     ENTRY_HOOKS(X) MEMORY_HOOKS(X) DESCRIPTOR_HOOKS(X) PIPELINE_HOOKS(X) COMMAND_BUFFER_HOOKS(X) UNFOLLOWED_HOOKS(X) \
     BINDING_HOOKS(X) LAUNCH_HOOKS(X) TRANSFER_HOOKS(X) BARRIER_HOOKS(X) QUEUE_HOOKS(X) MAPPING_HOOKS(X) \
-    SIGNAL_HOOKS(X) BATCH_HOOKS(X) WAIT_HOOKS(X)
+    SIGNAL_HOOKS(X) BATCH_HOOKS(X) WAIT_HOOKS(X) IMAGE_HOOKS(X) VIEW_HOOKS(X) IMAGE_TRANSFER_HOOKS(X)
 
 #define OTHER_CALLS(X) \
     X(GetBufferMemoryRequirements, ) \
+    X(GetImageMemoryRequirements, ) \
     X(CreateCommandPool, ) \
     X(DestroyFence, )
 

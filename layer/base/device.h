@@ -24,6 +24,7 @@ typedef struct Device {
     struct Object **buckets;
     size_t bucket_count, object_count;
     struct Chunk *shared_staging;
+    uint64_t drawn_at; /* an id from when graphics last drew, or 0 */
 } Device;
 
 /* An instance shares it with its physical devices, and a device with its queues and command buffers. */

@@ -144,6 +144,8 @@ void end_line(void) { put("}\n"); }
 
 void put_number(const char *key, uint64_t number) { put(", \"%s\": %" PRIu64, key, number); }
 
+void put_three(const char *key, uint32_t x, uint32_t y, uint32_t z) { put(", \"%s\": [%u, %u, %u]", key, x, y, z); }
+
 /* Byte by byte, since a name need not be UTF-8. */
 void put_quoted(const char *text) {
     if (!can_write(&lines)) return;

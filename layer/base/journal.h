@@ -30,6 +30,7 @@ void begin_line(const char *event);
 uint64_t begin_step(const char *event);
 void put(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void put_number(const char *key, uint64_t number);
+void put_three(const char *key, uint32_t x, uint32_t y, uint32_t z);
 void put_quoted(const char *text);
 void put_text(const char *key, const char *text);
 void put_hex(const char *key, const uint8_t *bytes, size_t size);

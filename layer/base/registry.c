@@ -15,6 +15,12 @@ const Command *command_named(const char *name) {
     return NULL;
 }
 
+Format format_of(VkFormat format) {
+    for (size_t i = 0; i < LENGTH(FORMATS); i++)
+        if (FORMATS[i].value == format) return FORMATS[i];
+    return (Format){format, 0, "an image format that is newer than Vulkan " REGISTRY_VERSION};
+}
+
 static const char *gap_of(uint64_t value, const Known *table, size_t count, const char *unknown) {
     for (size_t i = 0; i < count; i++)
         if (table[i].value == value) return table[i].gap;

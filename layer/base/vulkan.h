@@ -9,6 +9,7 @@
 #undef va_list
 
 #define WHOLE_SIZE UINT64_MAX
+#define IGNORED_FAMILY UINT32_MAX
 #define TYPE(name) VK_STRUCTURE_TYPE_##name
 
 /* Newer than that file. */

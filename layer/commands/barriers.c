@@ -16,19 +16,54 @@ static void add_buffer_barrier(Commands *commands, const char *command, Scopes s
     if (covered.size) add_use(step, (Use){.role = COVERED, .range = covered});
 }
 
+/* What both forms of an image barrier have, besides their scopes. */
+typedef struct {
+    VkImage image;
+    VkImageSubresourceRange part;
+    VkImageLayout old_layout, new_layout;
+    bool changes_owner;
+} ImageBarrier;
+
+#define IMAGE_BARRIER(each) \
+    ((ImageBarrier){(each).image, (each).subresourceRange, (each).oldLayout, (each).newLayout, \
+                    (each).srcQueueFamilyIndex != (each).dstQueueFamilyIndex})
+
+static void add_image_barrier(Commands *commands, const char *command, Scopes scopes, ImageBarrier barrier) {
+    Image *image = followed_image(commands->object.device, barrier.image);
+    VkImageSubresourceRange part = image ? part_of(image, barrier.part) : (VkImageSubresourceRange){0};
+    Step *step = add_step(commands, BARRIER, command);
+    for (uint32_t level = 0; part.layerCount && level < part.levelCount; level++) {
+        Range covered = level_range(image, part, part.baseMipLevel + level, barrier.new_layout);
+        add_use(step, (Use){.role = COVERED, .range = covered});
+        if (barrier.old_layout == VK_IMAGE_LAYOUT_UNDEFINED || barrier.changes_owner) mark_unseen(covered);
+    }
+    if (!step->uses.count) scopes.source_access = scopes.target_access = 0;
+    step->scopes = scopes;
+    step->old_layout = barrier.old_layout;
+    step->changes_layout = step->uses.count && barrier.old_layout != barrier.new_layout;
+    step->changes_owner = barrier.changes_owner;
+}
+
 static void add_barriers(Commands *commands, const char *command, VkFlags source, VkFlags target, uint32_t count,
-                         const VkMemoryBarrier *barriers, uint32_t buffer_count, const VkBufferMemoryBarrier *buffers) {
-    if (!count && !buffer_count) add_barrier(commands, command, (Scopes){source, 0, target, 0});
+                         const VkMemoryBarrier *barriers, uint32_t buffer_count, const VkBufferMemoryBarrier *buffers,
+                         uint32_t image_count, const VkImageMemoryBarrier *images) {
+    if (!count && !buffer_count && !image_count) add_barrier(commands, command, (Scopes){source, 0, target, 0});
     for (uint32_t i = 0; i < count; i++)
         add_barrier(commands, command, (Scopes){source, barriers[i].srcAccessMask, target, barriers[i].dstAccessMask});
     for (uint32_t i = 0; i < buffer_count; i++) {
         Scopes scopes = {source, buffers[i].srcAccessMask, target, buffers[i].dstAccessMask};
         add_buffer_barrier(commands, command, scopes, buffers[i].buffer, buffers[i].offset, buffers[i].size);
     }
+    for (uint32_t i = 0; i < image_count; i++) {
+        Scopes scopes = {source, images[i].srcAccessMask, target, images[i].dstAccessMask};
+        add_image_barrier(commands, command, scopes, IMAGE_BARRIER(images[i]));
+    }
 }
 
 static void note_barrier_chains(Commands *commands, uint32_t count, const VkMemoryBarrier *barriers,
-                                uint32_t buffer_count, const VkBufferMemoryBarrier *buffers) {
+                                uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                                const VkImageMemoryBarrier *images) {
+    for (uint32_t i = 0; i < image_count; i++) note_chain(commands, images[i].pNext);
     for (uint32_t i = 0; i < count; i++) note_chain(commands, barriers[i].pNext);
     for (uint32_t i = 0; i < buffer_count; i++) note_chain(commands, buffers[i].pNext);
 }
@@ -38,6 +73,8 @@ static void note_dependency_chains(Commands *commands, const VkDependencyInfo *i
     for (uint32_t i = 0; i < info->memoryBarrierCount; i++) note_chain(commands, info->pMemoryBarriers[i].pNext);
     for (uint32_t i = 0; i < info->bufferMemoryBarrierCount; i++)
         note_chain(commands, info->pBufferMemoryBarriers[i].pNext);
+    for (uint32_t i = 0; i < info->imageMemoryBarrierCount; i++)
+        note_chain(commands, info->pImageMemoryBarriers[i].pNext);
 }
 
 #define SCOPES(each) ((Scopes){(each).srcStageMask, (each).srcAccessMask, (each).dstStageMask, (each).dstAccessMask})
@@ -51,7 +88,7 @@ static void add_dependency(Commands *commands, const char *command, const VkDepe
     }
     for (uint32_t i = 0; i < info->imageMemoryBarrierCount; i++) {
         const VkImageMemoryBarrier2 *each = &info->pImageMemoryBarriers[i];
-        add_barrier(commands, command, (Scopes){each->srcStageMask, 0, each->dstStageMask, 0});
+        add_image_barrier(commands, command, SCOPES(*each), IMAGE_BARRIER(*each));
     }
 }
 
@@ -60,10 +97,11 @@ void on_CmdPipelineBarrier(VkCommandBuffer handle, VkPipelineStageFlags source, 
                            uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                            const VkImageMemoryBarrier *images) {
     RECORDING(handle);
-    note_barrier_chains(commands, count, barriers, buffer_count, buffers);
+    note_barrier_chains(commands, count, barriers, buffer_count, buffers, image_count, images);
     device->next.CmdPipelineBarrier(handle, source, target, flags, count, barriers, buffer_count, buffers, image_count,
                                     images);
-    add_barriers(commands, "vkCmdPipelineBarrier", source, target, count, barriers, buffer_count, buffers);
+    add_barriers(commands, "vkCmdPipelineBarrier", source, target, count, barriers, buffer_count, buffers, image_count,
+                 images);
 }
 
 void on_CmdPipelineBarrier2(VkCommandBuffer handle, const VkDependencyInfo *info) {
@@ -120,11 +158,12 @@ void on_CmdWaitEvents(VkCommandBuffer handle, uint32_t event_count, const VkEven
                       uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
                       const VkImageMemoryBarrier *images) {
     RECORDING(handle);
-    note_barrier_chains(commands, count, barriers, buffer_count, buffers);
+    note_barrier_chains(commands, count, barriers, buffer_count, buffers, image_count, images);
     device->next.CmdWaitEvents(handle, event_count, events, source, target, count, barriers, buffer_count, buffers,
                                image_count, images);
     size_t first = commands->steps.count;
-    add_barriers(commands, "vkCmdWaitEvents", source, target, count, barriers, buffer_count, buffers);
+    add_barriers(commands, "vkCmdWaitEvents", source, target, count, barriers, buffer_count, buffers, image_count,
+                 images);
     name_events(commands, first, events, event_count);
 }
 

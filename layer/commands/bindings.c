@@ -68,7 +68,7 @@ static Set *set_for_pushing(Commands *commands, VkShaderStageFlags stages, VkPip
         note_unfollowed(commands, "descriptors that are pushed to a set past the first 32", SETS_STATE | ALTERS);
         return NULL;
     }
-    if (!has_only_buffers(layout->sets[index])) keep_whole(commands);
+    if (!is_all_kept(layout->sets[index])) keep_whole(commands);
     Set *set = pushed_set(device, layout->sets[index], set_at(&commands->state.sets, index).set);
     bind_set(&commands->state.sets, (BoundSet){index, set, NULL, layout});
     release(set);

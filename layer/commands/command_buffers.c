@@ -70,17 +70,21 @@ void on_DestroyCommandPool(VkDevice handle, VkCommandPool pool, const VkAllocati
     visit(device, VK_OBJECT_TYPE_COMMAND_BUFFER, forget_if_in, pool);
 }
 
+static void copy_again(Commands *commands, VkCommandBuffer segment, Step *step, Staged *staged, VkDeviceSize size) {
+    if (!staged->bytes) return;
+    Device *device = commands->object.device;
+    *staged = stage(device, segment, staged->buffer, staged->offset, size, own_place(device, &commands->staging, size));
+    if (!staged->bytes) step->gap = NO_ROOM;
+}
+
 /* If the secondary buffer may run again and overwrite its copies, this one takes copies of its own. */
 static void inherit(Commands *commands, VkCommandBuffer segment, const Step *theirs, bool may_run_again) {
-    Device *device = commands->object.device;
     Step *step = add_step(commands, theirs->kind, theirs->command);
     *step = copy_of_step(theirs);
     if (step->kind == LAUNCH && !step->gap) step->gap = commands->gap;
-    EACH(use, step->uses) {
-        if (!use->after.bytes || !may_run_again) continue;
-        Staged place = own_place(device, &commands->staging, use->range.size);
-        use->after = stage(device, segment, use->after.buffer, use->after.offset, use->range.size, place);
-        if (!place.bytes) step->gap = NO_ROOM;
+    if (may_run_again) EACH(use, step->uses) {
+        copy_again(commands, segment, step, &use->before, use->range.size);
+        copy_again(commands, segment, step, &use->after, use->range.size);
     }
     commands->should_split |= step->gap != NULL;
 }
@@ -94,5 +98,8 @@ void on_CmdExecuteCommands(VkCommandBuffer handle, uint32_t count, const VkComma
         device->next.CmdExecuteCommands(handle, 1, &secondaries[i]);
         EACH(step, secondary->steps) inherit(commands, handle, step, may_run_again);
         if (secondary->staging.count) separate(device, handle);
+        commands->effects |= secondary->effects;
+        commands->has_any_effect |= secondary->has_any_effect;
+        commands->segment_id = 0; /* the secondary may have changed any image */
     }
 }

@@ -19,7 +19,7 @@ VkResult end_last_segment(Commands *commands) {
 }
 
 /* The program may not use its pool on another thread while it records, so the layer can. */
-static bool split(Commands *commands) {
+static bool split(Commands *commands, size_t first_step) {
     Device *device = commands->object.device;
     VkCommandBufferAllocateInfo one = {TYPE(COMMAND_BUFFER_ALLOCATE_INFO), NULL, commands->pool,
                                        VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
@@ -33,14 +33,15 @@ static bool split(Commands *commands) {
     }
     separate(device, last_segment(commands));
     end_last_segment(commands);
-    APPEND(commands->later_segments, {made, commands->steps.count});
-    commands->shared_used = 0;
+    APPEND(commands->later_segments, {made, first_step});
+    commands->shared_used = commands->segment_id = 0;
     commands->lacks_state = true;
     return true;
 }
 
 VkCommandBuffer current_segment(Commands *commands) {
-    if (commands->should_split && !commands->is_whole && is_recording() && !split(commands)) stop_recording(MEMORY);
+    if (commands->should_split && !commands->is_whole && is_recording() && !split(commands, commands->steps.count))
+        stop_recording(MEMORY);
     commands->should_split = false;
     return last_segment(commands);
 }
@@ -77,6 +78,51 @@ Step *add_step(Commands *commands, StepKind kind, const char *command) {
     return APPEND(commands->steps, {.kind = kind, .command = command});
 }
 
+static Staged stage_use(Commands *commands, Step *step, const Use *use) {
+    Device *device = commands->object.device;
+    Staged place = commands->is_secondary ? (Staged){0} : shared_place(device, &commands->shared_used, use->range.size);
+    if (!place.bytes) place = own_place(device, &commands->staging, use->range.size);
+    if (!place.bytes) step->gap = NO_ROOM;
+    return stage_range(device, last_segment(commands), use->range, place);
+}
+
+/* Gives the room that they take. From now on the last segment counts as having looked at them. */
+static VkDeviceSize mark_stale_inputs(Commands *commands, size_t first) {
+    VkDeviceSize total = 0;
+    for (size_t i = first; i < commands->steps.count; i++)
+        EACH(use, commands->steps.items[i].uses) {
+            if (!needs_looking_at(use) || commands->steps.items[i].gap) continue;
+            if (!commands->segment_id) commands->segment_id = new_id();
+            use->is_stale = use->range.buffer->home.is_aliased || !is_seen_in(use->range, commands->segment_id);
+            if (use->is_stale) total += staged_size(use->range.size);
+            if (use->range.buffer->is_image) mark_seen_in(use->range, commands->segment_id);
+        }
+    return total;
+}
+
+static void start_segment(Commands *commands, size_t first) {
+    bool is_empty = segment_at(commands, segment_count(commands) - 1).first_step == first;
+    if (!is_empty && !split(commands, first)) stop_recording(MEMORY);
+    for (size_t i = first; i < commands->steps.count; i++) commands->steps.items[i].starts_segment = true;
+    mark_stale_inputs(commands, first);
+}
+
+/* Only here is an image's layout known for sure: it is the one that the command states. */
+void keep_inputs(Commands *commands, size_t first) {
+    if (!is_recording() || first == commands->steps.count) return;
+    Step *steps = commands->steps.items;
+    VkDeviceSize size = mark_stale_inputs(commands, first);
+    bool may_change = steps[first].is_bound_late && steps[first].has_images;
+    if (!commands->is_whole && (may_change || commands->shared_used + size > SHARED_STAGING_BYTES)) {
+        start_segment(commands, first);
+    } else if (size) {
+        separate(commands->object.device, last_segment(commands));
+        for (size_t i = first; i < commands->steps.count; i++)
+            EACH(use, steps[i].uses)
+                if (use->is_stale) use->before = stage_use(commands, &steps[i], use);
+    }
+}
+
 /* It also leaves one use to look at where neighbours have the same range, as those of unused bindings often do. */
 static VkDeviceSize result_bytes(Step *step) {
     VkDeviceSize total = 0;
@@ -94,14 +140,8 @@ static void stage_results(Commands *commands, Step *step) {
     Device *device = commands->object.device;
     VkCommandBuffer handle = last_segment(commands);
     separate(device, handle);
-    EACH(use, step->uses) {
-        if (!use->is_written) continue;
-        Range range = use->range;
-        Staged place = commands->is_secondary ? (Staged){0} : shared_place(device, &commands->shared_used, range.size);
-        if (!place.bytes) place = own_place(device, &commands->staging, range.size);
-        use->after = stage(device, handle, range.buffer->object.handle, range.offset, range.size, place);
-        if (!place.bytes) step->gap = NO_ROOM;
-    }
+    EACH(use, step->uses)
+        if (use->is_written) use->after = stage_use(commands, step, use);
     separate(device, handle);
 }
 
@@ -109,7 +149,7 @@ void keep_results(Commands *commands, Step *step) {
     if (!is_recording()) return;
     if (!step->gap || step->is_bound_late) { /* descriptors that are written later may close the gap */
         bool fits = commands->shared_used + result_bytes(step) <= SHARED_STAGING_BYTES;
-        step->ends_segment = !commands->is_whole && (!fits || step->is_bound_late);
+        step->ends_segment = !commands->is_whole && (!fits || step->is_bound_late || commands->should_split);
         if (step->ends_segment) separate(commands->object.device, last_segment(commands));
         else if (!step->gap) stage_results(commands, step);
     }

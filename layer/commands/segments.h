@@ -2,8 +2,9 @@
  *
  * A segment is one of the driver's command buffers. The first is the program's own, and usually the only one. Another
  * starts where the layer must look at memory before the device goes on: when the results so far fill the shared
- * staging, and after a gap. */
+ * staging or the next step's images would, and after a gap. */
 #pragma once
+#include "base/registry.h"
 #include "commands/steps.h"
 
 #define NO_ROOM "more results in one command buffer than it has room for"
@@ -24,6 +25,9 @@ typedef struct {
     State state;
     Staging staging;          /* for results that don't fit the shared staging, where it can't be split */
     VkDeviceSize shared_used; /* by the last segment */
+    uint64_t segment_id;      /* of the last segment, once it has looked at an image */
+    Effects effects;          /* of the commands that the layer doesn't follow */
+    bool has_any_effect;      /* one of them may have done anything */
     bool is_whole;            /* it can't be split any more */
     bool should_split;        /* before its next command */
     bool lacks_state;         /* the last segment has not been given `state` yet */
@@ -47,6 +51,8 @@ void clear_commands(Commands *commands);
 
 /* The step may move when another is added. */
 Step *add_step(Commands *commands, StepKind kind, const char *command);
+/* Call it before the driver has a command, whose steps are those from `first` on. It may start a segment. */
+void keep_inputs(Commands *commands, size_t first);
 /* Call it once the driver has the step's command, and the step has its uses. */
 void keep_results(Commands *commands, Step *step);
 

@@ -61,10 +61,11 @@ static void push_again(Device *device, const BoundSet *bound, VkCommandBuffer co
     LIST(VkWriteDescriptorSet) writes = {0};
     EACH(slot, bound->set->layout->slots)
         for (uint32_t element = 0; element < slot->count; element++) {
-            const VkDescriptorBufferInfo *info = &bound->set->descriptors[slot->first + element];
-            if (!info->range) continue;
+            const Descriptor *each = &bound->set->descriptors[slot->first + element];
+            if (!each->is_written) continue;
             APPEND(writes, {.sType = TYPE(WRITE_DESCRIPTOR_SET), .dstBinding = slot->binding, .descriptorCount = 1,
-                            .dstArrayElement = element, .descriptorType = slot->type, .pBufferInfo = info});
+                            .dstArrayElement = element, .descriptorType = slot->type, .pBufferInfo = &each->as.buffer,
+                            .pImageInfo = &each->as.image, .pTexelBufferView = &each->as.texels});
         }
     if (writes.count)
         device->next.CmdPushDescriptorSet(commands, VK_PIPELINE_BIND_POINT_COMPUTE, bound->layout->object.handle,

@@ -37,6 +37,6 @@ void clear_sets(BoundSets *sets);
 void bind_pipeline(State *state, Pipeline *pipeline);
 void push_bytes(State *state, PipelineLayout *layout, VkShaderStageFlags stages, uint32_t offset, uint32_t size,
                 const void *values);
-/* Gives it all to another of the driver's command buffers. Pushed sets must hold only buffers. */
+/* Gives it all to another of the driver's command buffers. Pushed sets must hold only kept descriptors. */
 void restore_state(Device *device, const State *state, VkCommandBuffer commands);
 void clear_state(State *state);

@@ -4,13 +4,20 @@
 #include "resources/shadow.h"
 
 static const char *const STEP_EVENTS[] = {
-    [LAUNCH] = "launch", [COPY] = "copy", [FILL] = "fill", [UPDATE] = "update", [BARRIER] = "barrier"};
+    [LAUNCH] = "launch", [COPY] = "copy", [FILL] = "fill", [UPDATE] = "update",
+    [CLEAR] = "clear", [BARRIER] = "barrier"};
 static const char *const ROLES[] = {[BOUND] = "bound",   [ADDRESSED] = "addressed", [INDIRECT] = "indirect",
                                     [SOURCE] = "source", [TARGET] = "target",       [COVERED] = "covered"};
 
 Scopes full_scopes(void) {
     VkFlags64 all = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, any = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT;
     return (Scopes){all, VK_ACCESS_MEMORY_WRITE_BIT, all, any};
+}
+
+bool is_input(const Use *use) { return use->role != TARGET && use->role != COVERED; }
+
+bool needs_looking_at(const Use *use) {
+    return is_input(use) && (use->range.buffer->is_image || use->range.buffer->home.is_aliased);
 }
 
 void add_use(Step *step, Use use) {
@@ -25,6 +32,8 @@ Step copy_of_step(const Step *step) {
     Step copy = *step;
     copy.uses.items = NULL, copy.blocks.items = NULL, copy.sets.items = NULL;
     copy.uses.count = copy.blocks.count = copy.sets.count = 0;
+    copy.samplers.items = NULL, copy.samplers.count = 0;
+    EACH(sampler, step->samplers) APPEND(copy.samplers, {sampler->place, sampler->id});
     copy.bytes = duplicate(step->bytes, step->size);
     copy.label = duplicate_text(step->label);
     retain(step->pipeline);
@@ -40,15 +49,12 @@ void clear_step(Step *step) {
     EACH(block, step->blocks) free(block->bytes);
     FREE_LIST(step->uses);
     FREE_LIST(step->blocks);
+    FREE_LIST(step->samplers);
     clear_sets(&step->sets);
     release(step->pipeline);
     release(step->misuse.asked.buffer);
     free(step->bytes);
     free(step->label);
-}
-
-static void put_three(const char *key, uint32_t x, uint32_t y, uint32_t z) {
-    put(", \"%s\": [%u, %u, %u]", key, x, y, z);
 }
 
 static void put_use(const char *separator, const Use *use) {
@@ -61,6 +67,14 @@ static void put_use(const char *separator, const Use *use) {
     if (use->role == ADDRESSED) put_number("address", buffer->address);
     if (use->excess) put_number("excess", use->excess);
     if (use->role == BOUND) put_three("place", use->place.set, use->place.binding, use->place.element);
+    if (buffer->is_image) put_number("layout", (uint64_t)use->range.layout);
+    if (use->view) put_number("view", use->view);
+    if (use->format) put_number("format", (uint64_t)use->format);
+    if (use->pitches.row) {
+        put_number("first", use->pitches.first);
+        put_number("row", use->pitches.row);
+        put_number("plane", use->pitches.plane);
+    }
     put("}");
 }
 
@@ -83,11 +97,34 @@ static void put_uses(const Step *step) {
     put("]");
 }
 
+static void put_samplers(const Step *step) {
+    put(", \"samplers\": [");
+    EACH(sampler, step->samplers) {
+        put("%s{\"id\": %llu", sampler == step->samplers.items ? "" : ", ", (unsigned long long)sampler->id);
+        put_three("place", sampler->place.set, sampler->place.binding, sampler->place.element);
+        put("}");
+    }
+    put("]");
+}
+
+static const char *why_unchecked(const Step *step) {
+    EACH(use, step->uses)
+        if (is_drawn(use->range)) return WHAT_GRAPHICS_DREW;
+    return step->unchecked;
+}
+
+static void put_gap(const char *gap) {
+    put_text("gap", gap);
+    say_gap(gap);
+}
+
 static void put_launch(const Step *step) {
     put_number("pipeline", step->pipeline->id);
     put_number("loads_addresses", step->pipeline->shader->loads_addresses);
     put_text("name", step->pipeline->object.name);
     put_text("label", step->label);
+    if (why_unchecked(step)) put_gap(why_unchecked(step));
+    if (step->samplers.count) put_samplers(step);
     put_groups(step);
     put_three("first_group", step->first_group[0], step->first_group[1], step->first_group[2]);
     put(", \"blocks\": [");
@@ -107,6 +144,16 @@ static void put_barrier(const Step *step) {
     put_number("source_access", step->scopes.source_access);
     put_number("target_stages", step->scopes.target_stages);
     put_number("target_access", step->scopes.target_access);
+    if (!step->changes_layout) return;
+    put_number("changes_layout", true);
+    put_number("changes_owner", step->changes_owner);
+    put_number("layout", (uint64_t)step->old_layout);
+}
+
+static void put_rows(const Step *step) {
+    put_number("size", step->row_bytes);
+    put_number("rows", step->rows);
+    put_number("planes", step->planes);
 }
 
 uint64_t tell_step(const Step *step, uint64_t queue, uint64_t launch, const char *gap) {
@@ -115,12 +162,12 @@ uint64_t tell_step(const Step *step, uint64_t queue, uint64_t launch, const char
     put_number("queue", queue);
     if (step->kind == LAUNCH) put_number("launch", launch);
     if (step->kind == LAUNCH && gap) {
-        put_text("gap", gap);
-        say_gap(gap);
+        put_gap(gap);
     } else {
         put_uses(step);
         if (step->kind == LAUNCH || step->kind == UPDATE) put_hex("hex", step->bytes, step->size);
         if (step->kind == FILL) put_number("word", step->word);
+        if (step->rows) put_rows(step);
         if (step->kind == BARRIER) put_barrier(step);
         if (step->kind == LAUNCH) put_launch(step);
     }
@@ -136,6 +183,14 @@ void tell_groups(const Step *step, uint64_t number) {
         put_groups(step);
         end_line();
     }
+}
+
+void tell_texel(const Step *step, uint64_t number) {
+    Range cleared = step->uses.items[0].range;
+    begin_line("texel");
+    put_number("step", number);
+    put_hex("hex", shadow_of(cleared), ((const Image *)cleared.buffer)->texel_bytes);
+    end_line();
 }
 
 void tell_misuse(const Step *step) {

@@ -12,6 +12,8 @@ static bool follows_gap(const Commands *commands) {
 }
 
 VkCommandBuffer note_unfollowed(Commands *commands, const char *what, Effects effects) {
+    commands->effects |= effects;
+    commands->has_any_effect |= effects & ORDERS && effects & ALTERS;
     if (effects & SETS_STATE) keep_whole(commands);
     VkCommandBuffer handle = effects ? segment_with_state(commands) : current_segment(commands);
     if (effects & ALTERS && !commands->gap) commands->gap = what;

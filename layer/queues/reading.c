@@ -5,8 +5,6 @@
 
 static const uint64_t AS_INPUT = UINT64_MAX; /* in place of a step's number */
 
-bool is_input(const Use *use) { return use->role != TARGET && use->role != COVERED; }
-
 static int by_place(const void *one, const void *other) {
     const Range *a = one, *b = other;
     if (a->buffer != b->buffer) return (uintptr_t)a->buffer < (uintptr_t)b->buffer ? -1 : 1;
@@ -19,7 +17,8 @@ Ranges ranges_of(const Step *first, const Step *stop, bool only_inputs) {
         EACH(use, step->uses) {
             if (step->gap || use->role == COVERED) continue;
             if (!has_shadow(use->range)) stop_recording(MEMORY);
-            if ((is_input(use) || !only_inputs) && !use->range.buffer->is_destroyed) *APPEND(all, {0}) = use->range;
+            if (use->range.buffer->is_image || use->range.buffer->is_destroyed) continue;
+            if (is_input(use) || !only_inputs) *APPEND(all, {0}) = use->range;
         }
     if (all.count) qsort(all.items, all.count, sizeof(Range), by_place);
     Range *last = NULL;
@@ -48,7 +47,7 @@ static size_t read_through_device(Queue *queue, const Range *pieces, size_t coun
             Range piece = pieces[places.count];
             Staged place = shared_place(device, &used, piece.size);
             if (!place.bytes) break;
-            stage(device, queue->commands, piece.buffer->object.handle, piece.offset, piece.size, place);
+            stage_range(device, queue->commands, piece, place);
             *APPEND(places, {0}) = place;
         }
         separate(device, queue->commands);
@@ -69,8 +68,8 @@ static void read_ranges(Queue *queue, Ranges ranges, uint64_t step) {
         if (!is_recording()) break;
         if (mapped_bytes(*range)) take(*range, mapped_bytes(*range), step);
         else
-            for (VkDeviceSize at = 0; at < range->size; at += SHARED_STAGING_BYTES)
-                APPEND(pieces, {range->buffer, range->offset + at, MIN(range->size - at, SHARED_STAGING_BYTES)});
+            for (Range rest = *range, piece; rest.size; rest.offset += piece.size, rest.size -= piece.size)
+                *APPEND(pieces, {0}) = piece = first_piece(rest);
     }
     for (size_t done = 0; done < pieces.count && is_recording();)
         done += read_through_device(queue, pieces.items + done, pieces.count - done, step);
@@ -80,6 +79,13 @@ static void read_ranges(Queue *queue, Ranges ranges, uint64_t step) {
 
 void read_inputs(Queue *queue, const Step *first, const Step *stop) {
     read_ranges(queue, ranges_of(first, stop, true), AS_INPUT);
+}
+
+void read_images(Queue *queue, const Step *step) {
+    Ranges ranges = {0};
+    EACH(use, step->uses)
+        if (needs_looking_at(use) && !use->range.buffer->is_destroyed) *APPEND(ranges, {0}) = use->range;
+    read_ranges(queue, ranges, AS_INPUT);
 }
 
 void read_results(Queue *queue, const Step *step, uint64_t number) {

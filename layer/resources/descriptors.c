@@ -12,9 +12,26 @@ bool is_buffer(VkDescriptorType type) {
 
 bool is_inline(VkDescriptorType type) { return type == VK_DESCRIPTOR_TYPE_INLINE_UNIFORM_BLOCK; }
 
-bool has_only_buffers(const SetLayout *layout) {
+bool is_texel_buffer(VkDescriptorType type) {
+    return type == VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER || type == VK_DESCRIPTOR_TYPE_UNIFORM_TEXEL_BUFFER;
+}
+
+bool has_image(VkDescriptorType type) {
+    return type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE || type == VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE ||
+           type == VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
+}
+
+bool has_sampler(VkDescriptorType type) {
+    return type == VK_DESCRIPTOR_TYPE_SAMPLER || type == VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER;
+}
+
+bool is_kept(VkDescriptorType type) {
+    return is_buffer(type) || is_texel_buffer(type) || has_image(type) || has_sampler(type);
+}
+
+bool is_all_kept(const SetLayout *layout) {
     EACH(slot, layout->slots)
-        if (!is_buffer(slot->type)) return false;
+        if (!is_kept(slot->type)) return false;
     return true;
 }
 
@@ -29,7 +46,19 @@ static int by_binding(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-static void finish_layout(void *layout) { free(((SetLayout *)layout)->slots.items); }
+static void finish_layout(void *object) {
+    SetLayout *layout = object;
+    EACH(slot, layout->slots) free(slot->immutable);
+    free(layout->slots.items);
+}
+
+static Sampling *immutable_samplers(Device *device, const VkDescriptorSetLayoutBinding *binding) {
+    if (!has_sampler(binding->descriptorType) || !binding->pImmutableSamplers) return NULL;
+    Sampling *all = zeroed(binding->descriptorCount * sizeof *all);
+    for (uint32_t i = 0; i < binding->descriptorCount; i++)
+        all[i] = sampling_of(device, binding->pImmutableSamplers[i]);
+    return all;
+}
 
 VkResult on_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLayoutCreateInfo *info,
                                       const VkAllocationCallbacks *allocator, VkDescriptorSetLayout *made) {
@@ -43,14 +72,15 @@ VkResult on_CreateDescriptorSetLayout(VkDevice handle, const VkDescriptorSetLayo
     for (uint32_t i = 0; i < info->bindingCount; i++) {
         const VkDescriptorSetLayoutBinding *each = &info->pBindings[i];
         APPEND(layout->slots, {.binding = each->binding, .count = each->descriptorCount, .type = each->descriptorType,
-                               .flags = flags && i < flags->bindingCount ? flags->pBindingFlags[i] : 0});
+                               .flags = flags && i < flags->bindingCount ? flags->pBindingFlags[i] : 0,
+                               .immutable = immutable_samplers(device, each)});
     }
     if (info->bindingCount) qsort(layout->slots.items, info->bindingCount, sizeof(Slot), by_binding);
     EACH(slot, layout->slots) {
         slot->first = is_inline(slot->type) ? layout->inline_bytes : layout->descriptors;
         slot->first_dynamic = layout->dynamic_offsets;
         if (is_inline(slot->type)) layout->inline_bytes += slot->count;
-        if (is_buffer(slot->type)) layout->descriptors += slot->count;
+        if (is_kept(slot->type)) layout->descriptors += slot->count;
         if (is_dynamic(slot->type)) layout->dynamic_offsets += slot->count;
     }
     return result;
@@ -68,6 +98,9 @@ static Set *laid_out(Set *set, SetLayout *layout) {
     set->descriptors = zeroed(layout->descriptors * sizeof *set->descriptors);
     set->inline_bytes = zeroed(layout->inline_bytes);
     set->gap = layout->gap;
+    EACH(slot, layout->slots)
+        for (uint32_t i = 0; slot->immutable && i < slot->count; i++)
+            set->descriptors[slot->first + i].sampling = slot->immutable[i];
     return set;
 }
 
@@ -75,7 +108,8 @@ static bool are_alike(const SetLayout *one, const SetLayout *other) {
     if (one->slots.count != other->slots.count) return false;
     for (size_t i = 0; i < one->slots.count; i++) {
         Slot a = one->slots.items[i], b = other->slots.items[i];
-        if (a.binding != b.binding || a.count != b.count || a.type != b.type) return false;
+        if (a.binding != b.binding || a.count != b.count || a.type != b.type || !a.immutable != !b.immutable) return false;
+        if (a.immutable && memcmp(a.immutable, b.immutable, a.count * sizeof *a.immutable)) return false;
     }
     return true;
 }
@@ -105,17 +139,35 @@ VkResult on_AllocateDescriptorSets(VkDevice handle, const VkDescriptorSetAllocat
 }
 
 /* Elements past a binding's last roll over into the next bindings, which is where they lie here too. */
-static VkDescriptorBufferInfo *descriptor_at(Set *set, uint32_t binding, size_t element) {
+static Descriptor *descriptor_at(Set *set, uint32_t binding, size_t element) {
     Slot *slot = set ? slot_at(set->layout, binding) : NULL;
-    if (!slot || !is_buffer(slot->type) || slot->first + element >= set->layout->descriptors) return NULL;
+    if (!slot || !is_kept(slot->type) || slot->first + element >= set->layout->descriptors) return NULL;
     return &set->descriptors[slot->first + element];
 }
 
-static void write_descriptor(Set *set, uint32_t binding, size_t element, const void *info) {
-    VkDescriptorBufferInfo *descriptor = descriptor_at(set, binding, element);
-    if (!descriptor || !info) return;
-    memmove(descriptor, info, sizeof *descriptor);
+static void copy_descriptor(Set *set, uint32_t binding, size_t element, const Descriptor *source) {
+    Descriptor *target = descriptor_at(set, binding, element);
+    if (!target || !source) return;
+    Sampling sampling = slot_at(set->layout, binding)->immutable ? target->sampling : source->sampling;
+    *target = (Descriptor){source->as, sampling, source->is_written};
     set->writes++;
+}
+
+/* `info` is of the kind that the type takes. */
+static void write_descriptor(Set *set, uint32_t binding, size_t element, VkDescriptorType type, const void *info) {
+    if (!set) return;
+    Descriptor written = {.is_written = true};
+    if (is_buffer(type)) memcpy(&written.as.buffer, info, sizeof written.as.buffer);
+    else if (is_texel_buffer(type)) memcpy(&written.as.texels, info, sizeof written.as.texels);
+    else memcpy(&written.as.image, info, offsetof(VkDescriptorImageInfo, imageLayout) + sizeof(VkImageLayout));
+    if (has_sampler(type)) written.sampling = sampling_of(set->object.device, written.as.image.sampler);
+    copy_descriptor(set, binding, element, &written);
+}
+
+static const void *info_in(const VkWriteDescriptorSet *write, size_t index) {
+    if (is_buffer(write->descriptorType)) return &write->pBufferInfo[index];
+    if (is_texel_buffer(write->descriptorType)) return &write->pTexelBufferView[index];
+    return &write->pImageInfo[index];
 }
 
 /* NULL unless they all lie in the set's inline blocks. */
@@ -137,8 +189,9 @@ void write_set(Set *set, const VkWriteDescriptorSet *write) {
         in_chain(write->pNext, TYPE(WRITE_DESCRIPTOR_SET_INLINE_UNIFORM_BLOCK));
     note_gap(set, gap_in_chain(write->pNext));
     if (block) write_inline(set, write->dstBinding, write->dstArrayElement, block->dataSize, block->pData);
-    for (size_t i = 0; is_buffer(write->descriptorType) && i < write->descriptorCount; i++)
-        write_descriptor(set, write->dstBinding, write->dstArrayElement + i, &write->pBufferInfo[i]);
+    for (size_t i = 0; is_kept(write->descriptorType) && i < write->descriptorCount; i++)
+        write_descriptor(set, write->dstBinding, write->dstArrayElement + i, write->descriptorType,
+                         info_in(write, i));
 }
 
 void write_by_template(Set *set, const Template *template, const void *data) {
@@ -147,8 +200,9 @@ void write_by_template(Set *set, const Template *template, const void *data) {
         const char *first = (const char *)data + entry->offset;
         if (is_inline(entry->descriptorType))
             write_inline(set, entry->dstBinding, entry->dstArrayElement, entry->descriptorCount, first);
-        for (size_t i = 0; is_buffer(entry->descriptorType) && i < entry->descriptorCount; i++)
-            write_descriptor(set, entry->dstBinding, entry->dstArrayElement + i, first + i * entry->stride);
+        for (size_t i = 0; is_kept(entry->descriptorType) && i < entry->descriptorCount; i++)
+            write_descriptor(set, entry->dstBinding, entry->dstArrayElement + i, entry->descriptorType,
+                             first + i * entry->stride);
     }
 }
 
@@ -161,9 +215,9 @@ static void copy_set(Device *device, const VkCopyDescriptorSet *copy) {
     if (slot->type == VK_DESCRIPTOR_TYPE_MUTABLE_EXT) note_gap(target, "a mutable descriptor");
     write_inline(target, copy->dstBinding, copy->dstArrayElement, copy->descriptorCount,
                  inline_bytes_at(source, copy->srcBinding, copy->srcArrayElement, copy->descriptorCount));
-    for (size_t at = 0; is_buffer(slot->type) && at < copy->descriptorCount; at++)
-        write_descriptor(target, copy->dstBinding, copy->dstArrayElement + at,
-                         descriptor_at(source, copy->srcBinding, copy->srcArrayElement + at));
+    for (size_t at = 0; is_kept(slot->type) && at < copy->descriptorCount; at++)
+        copy_descriptor(target, copy->dstBinding, copy->dstArrayElement + at,
+                        descriptor_at(source, copy->srcBinding, copy->srcArrayElement + at));
 }
 
 void on_UpdateDescriptorSets(VkDevice handle, uint32_t write_count, const VkWriteDescriptorSet *writes,

@@ -1,13 +1,23 @@
-/* Descriptor sets, of which only the buffers and the inline uniform blocks are kept. */
+/* Descriptor sets, of which the buffers, images, samplers and inline uniform blocks are kept. */
 #pragma once
-#include "base/heap.h"
-#include "base/objects.h"
+#include "resources/views.h"
+
+typedef struct {
+    union {
+        VkDescriptorBufferInfo buffer;
+        VkDescriptorImageInfo image;
+        VkBufferView texels;
+    } as;
+    Sampling sampling;
+    bool is_written;
+} Descriptor;
 
 typedef struct {
     uint32_t binding, count; /* an inline block's count is of bytes */
     VkDescriptorType type;
     VkDescriptorBindingFlags flags;
-    size_t first, first_dynamic; /* among the set's buffer descriptors or inline bytes, and its dynamic offsets */
+    size_t first, first_dynamic; /* among the set's kept descriptors or inline bytes, and its dynamic offsets */
+    Sampling *immutable;         /* for each element, or NULL */
 } Slot;
 
 typedef struct {
@@ -20,7 +30,7 @@ typedef struct {
 typedef struct {
     Object object; /* a pushed set has no handle */
     SetLayout *layout;
-    VkDescriptorBufferInfo *descriptors; /* a range of 0 has never been written */
+    Descriptor *descriptors;
     uint8_t *inline_bytes;
     uint64_t writes; /* how many there have been */
     const char *gap;
@@ -36,7 +46,12 @@ typedef struct {
 bool is_buffer(VkDescriptorType type);
 bool is_dynamic(VkDescriptorType type);
 bool is_inline(VkDescriptorType type);
-bool has_only_buffers(const SetLayout *layout);
+bool is_texel_buffer(VkDescriptorType type);
+bool has_image(VkDescriptorType type);
+bool has_sampler(VkDescriptorType type);
+/* Whether its sets have a Descriptor for each of this type. */
+bool is_kept(VkDescriptorType type);
+bool is_all_kept(const SetLayout *layout);
 Slot *slot_at(const SetLayout *layout, uint32_t binding);
 /* Pushes add up, so it starts with what was pushed to the set before it, if that had the same bindings. */
 Set *pushed_set(Device *device, SetLayout *layout, const Set *before);

@@ -19,19 +19,52 @@ static void finish_buffer(void *object) {
     Buffer *buffer = object;
     Device *device = buffer->object.device;
     if (buffer->is_pinned) device->next.DestroyBuffer(device->handle, buffer->object.handle, NULL);
+    move_out(&buffer->home);
     release(buffer->memory);
+}
+
+Memory *memory_for_texels(Device *device, VkDeviceSize size) {
+    Memory *memory = unlisted(device, sizeof *memory, finish_memory);
+    memory->id = new_id();
+    memory->size = size;
+    return memory;
+}
+
+static void mark_aliases(Home *home, Home *others) {
+    for (Home *other = others; other; other = other->next)
+        if (other->start < home->stop && home->start < other->stop) home->is_aliased = other->is_aliased = true;
+}
+
+/* Buffers that overlap share a shadow, so they don't count. */
+void move_in(Buffer *buffer, Memory *memory, VkDeviceSize start, VkDeviceSize size) {
+    Home *home = &buffer->home, **first = buffer->is_image ? &memory->images : &memory->buffers;
+    if (home->memory) return;
+    *home = (Home){*first, first, retain(memory), start, start + size, false};
+    mark_aliases(home, memory->images);
+    if (buffer->is_image) mark_aliases(home, memory->buffers);
+    if (*first) (*first)->link = &home->next;
+    *first = home;
+}
+
+void move_out(Home *home) {
+    if (!home->memory) return;
+    if (home->next) home->next->link = home->link;
+    *home->link = home->next;
+    release(home->memory);
+    home->memory = NULL;
 }
 
 void pin(Buffer *buffer) { buffer->is_pinned = buffer->memory->is_pinned = true; }
 
 Range range_of(Device *device, VkBuffer handle, VkDeviceSize offset, VkDeviceSize size) {
     Buffer *buffer = FIND(BUFFER, handle);
-    if (!buffer || !buffer->memory || offset >= buffer->size) return (Range){buffer, 0, 0};
-    return (Range){buffer, offset, MIN(size, buffer->size - offset)};
+    if (!buffer || !buffer->memory || offset >= buffer->size) return (Range){.buffer = buffer};
+    return (Range){.buffer = buffer, .offset = offset, .size = MIN(size, buffer->size - offset)};
 }
 
 bool is_same_range(Range one, Range other) {
-    return one.buffer == other.buffer && one.offset == other.offset && one.size == other.size;
+    return one.buffer == other.buffer && one.offset == other.offset && one.size == other.size &&
+           one.layout == other.layout;
 }
 
 VkDeviceSize start_of(Range range) { return range.buffer->start + range.offset; }
@@ -90,7 +123,10 @@ void on_DestroyBuffer(VkDevice handle, VkBuffer destroyed, const VkAllocationCal
     LOCKED(handle);
     Buffer *buffer = FIND(BUFFER, destroyed);
     if (!buffer || !buffer->is_pinned) device->next.DestroyBuffer(handle, destroyed, NULL);
-    if (buffer) buffer->is_destroyed = true;
+    if (buffer) {
+        buffer->is_destroyed = true;
+        move_out(&buffer->home);
+    }
     forget(device, VK_OBJECT_TYPE_BUFFER, destroyed);
 }
 
@@ -101,6 +137,7 @@ static void note_binding(Device *device, VkBuffer handle, VkDeviceMemory in, VkD
     buffer->memory = retain(memory);
     buffer->start = offset;
     buffer->size = MIN(buffer->size, memory->size - offset);
+    move_in(buffer, memory, offset, buffer->size);
     if (!buffer->gap) buffer->gap = memory->gap ? memory->gap : gap_in_chain(chain);
 }
 

@@ -2,7 +2,15 @@
 #pragma once
 #include "base/objects.h"
 
-typedef struct {
+/* Where a buffer or an image lies in a memory of the device. */
+typedef struct Home {
+    struct Home *next, **link; /* among those of its kind in that memory */
+    struct Memory *memory;
+    VkDeviceSize start, stop;
+    bool is_aliased; /* it shares bytes with an image, or is one that shares bytes, so it may change unseen */
+} Home;
+
+typedef struct Memory {
     Object object;
     uint64_t id;
     VkDeviceSize size;
@@ -14,6 +22,7 @@ typedef struct {
     uint8_t *shadow, *untold; /* see shadow.h */
     uint32_t *watchers;       /* for each block, how many of the watched ranges touch it */
     size_t watched_ranges;
+    Home *buffers, *images;
 } Memory;
 
 typedef struct {
@@ -24,12 +33,19 @@ typedef struct {
     VkDeviceAddress address; /* once the program has asked for it */
     uint64_t addressed_at;   /* an id from that moment */
     bool is_pinned, is_destroyed;
+    bool is_image; /* see images.h */
+    Home home;
 } Buffer;
 
 typedef struct {
     Buffer *buffer;
     VkDeviceSize offset, size;
+    VkImageLayout layout; /* of an image, as the program states it */
 } Range;
+
+Memory *memory_for_texels(Device *device, VkDeviceSize size);
+void move_in(Buffer *buffer, Memory *memory, VkDeviceSize start, VkDeviceSize size);
+void move_out(Home *home);
 
 /* Cut to fit the buffer. It is empty if the buffer is unknown or sparse. */
 Range range_of(Device *device, VkBuffer handle, VkDeviceSize offset, VkDeviceSize size);

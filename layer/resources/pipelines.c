@@ -135,6 +135,7 @@ static void tell_pipeline(const Pipeline *pipeline, const VkComputePipelineCreat
     put_number("stage_flags", stage->flags);
     put_number("storage_robustness", robust ? robust->storageBuffers : 0);
     put_number("uniform_robustness", robust ? robust->uniformBuffers : 0);
+    put_number("image_robustness", robust ? robust->images : 0);
     put_constants(stage->pSpecializationInfo);
     end_line();
 }

@@ -87,7 +87,7 @@ void shadow_take_result(Range range, const uint8_t *bytes, uint64_t step) {
 }
 
 void shadow_take_input(Range range, const uint8_t *bytes) {
-    if (range.buffer->memory->watched_ranges) tell_host_writes(range, bytes);
+    if (range.buffer->memory->watched_ranges && !range.buffer->home.is_aliased) tell_host_writes(range, bytes);
     shadow_take_result(range, bytes, 0);
 }
 
@@ -109,10 +109,14 @@ void shadow_overwrite(Range range, uint64_t step) {
     shadow_tell(range, step);
 }
 
-void shadow_mark_untold(Range range) {
+static void mark(Range range, bool is_untold) {
     VkDeviceSize first = start_of(range) / BLOCK, last = (start_of(range) + range.size - 1) / BLOCK;
-    memset(range.buffer->memory->untold + first, true, last - first + 1);
+    memset(range.buffer->memory->untold + first, is_untold, last - first + 1);
 }
+
+void shadow_mark_untold(Range range) { mark(range, true); }
+
+void shadow_mark_told(Range range) { mark(range, false); }
 
 bool can_watch(Range range) { return range.buffer->memory->flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT; }
 

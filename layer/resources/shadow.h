@@ -14,6 +14,8 @@ void shadow_tell(Range range, uint64_t step);
 /* Before a step that the journal has, and that replaces the whole range. */
 void shadow_overwrite(Range range, uint64_t step);
 void shadow_mark_untold(Range range);
+/* After shadow_overwrite, once it has taken bytes that the journal gives in another way. */
+void shadow_mark_told(Range range);
 
 /* A range is watched while work that is given it is in flight. The host's accesses near it go in the journal. */
 bool can_watch(Range range);

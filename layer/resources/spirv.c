@@ -7,14 +7,16 @@ enum {
     OpDecorate = 71, OpVectorShuffle = 79, OpCompositeExtract = 81, OpCompositeInsert = 82, OpCopyObject = 83,
     OpLoopMerge = 246, OpSelectionMerge = 247, OpSwitch = 251, OpCooperativeMatrixLoadKHR = 4457,
     OpCooperativeMatrixLoadNV = 5359, OpCooperativeMatrixLoadTensorNV = 5367, OpEntryPoint = 15,
+    OpImageRead = 98, OpImageQuerySize = 104,
 };
-enum { GL_COMPUTE = 5, BINDING = 33, DESCRIPTOR_SET = 34, PRIVATE = 6, FUNCTION = 7, PUSH_CONSTANT = 9 };
+enum { GL_COMPUTE = 5, BINDING = 33, DESCRIPTOR_SET = 34 };
+enum { UNIFORM_CONSTANT = 0, PRIVATE = 6, FUNCTION = 7, PUSH_CONSTANT = 9 };
 enum { PHYSICAL_ADDRESSES = 5347, PHYSICAL_STORAGE = 5349, HEADER_WORDS = 5, MOST_IDS = 1 << 22 };
 
 typedef struct {
     Binding binding;
-    uint32_t variable; /* that a pointer leads into, if it has a binding */
-    bool is_used, is_word, fits_address, is_local;
+    uint32_t variable; /* that a pointer leads into or an image was loaded from, if it has a binding */
+    bool is_used, is_word, fits_address, is_local, is_opaque;
 } Id;
 
 typedef struct {
@@ -69,9 +71,12 @@ static void follow(Scan *s, uint32_t opcode) {
         break;
     case OpLoad:
         s->shader->loads_addresses |= id_at(s, 1)->fits_address && !id_at(s, 3)->is_local;
+        if (s->ids[id_at(s, 3)->variable].is_opaque) id_at(s, 2)->variable = id_at(s, 3)->variable;
         use(s, 3, 4, false);
         break;
     case OpArrayLength:
+    case OpImageRead:
+    case OpImageQuerySize:
     case OpCooperativeMatrixLoadKHR:
     case OpCooperativeMatrixLoadNV:
     case OpCooperativeMatrixLoadTensorNV: use(s, 3, 4, false); break;
@@ -98,9 +103,10 @@ static void walk(Scan *s) {
         s->length = (uint32_t)MIN(s->words[0] >> 16, count - at);
         uint32_t opcode = s->words[0] & 0xFFFF, storage = word(s, 3);
         s->in_function |= opcode == OpFunction;
-        if (opcode == OpVariable)
+        if (opcode == OpVariable) {
             id_at(s, 2)->is_local = storage == PRIVATE || storage == FUNCTION || storage == PUSH_CONSTANT;
-        else if (s->in_function) follow(s, opcode);
+            id_at(s, 2)->is_opaque = storage == UNIFORM_CONSTANT;
+        } else if (s->in_function) follow(s, opcode);
         else declare(s, opcode);
     }
 }

@@ -20,7 +20,7 @@ CutShort = Literal[
     "killed",
     "torn",
 ]
-Problem = Literal["source-overrun", "target-overrun", "overlap"]
+Problem = Literal["source-overrun", "target-overrun", "overlap", "source-outside", "target-outside"]
 WHY_CUT_SHORT: dict[CutShort, str] = {
     "size": "The recording ends early, at the size that --max-size allows.",
     "disk": "The recording ends early, because the disk was full.",

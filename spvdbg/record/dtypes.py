@@ -15,9 +15,9 @@ _MIXED = "uint32"
 
 @lru_cache(maxsize=4096)
 def binding_dtypes(shader: Module, entry: str) -> dict[tuple[int, int], str]:
-    """By set and binding, for those that the entry point uses."""
+    """By set and binding, for the buffers that the entry point uses."""
     users: dict[tuple[int, int], list[Instruction]] = {}
-    for each in reflect(shader, entry).bindings:
+    for each in (each for each in reflect(shader, entry).bindings if each.is_block):
         found = users.setdefault((each.set or 0, each.binding or 0), [])
         found += [shader.instructions[at] for at in accesses(shader, each.variable)]
     return {place: _dtype(shader, found) for place, found in users.items()}

@@ -6,12 +6,14 @@ from spvdbg.case.model import Enabled
 from spvdbg.devices.vulkan.features import feature_names
 from spvdbg.record.journal import Event
 from spvdbg.spirv.module import Module
-from spvdbg.spirv.reflect import reflect
+from spvdbg.spirv.reflect import Binding, reflect
 from spvdbg.spirv.types import Type
 
 _ROBUSTNESS = frozenset({"robustBufferAccess", "robustBufferAccess2"})
-# By VkPipelineRobustnessBufferBehavior. Any other value leaves it to the device.
+_IMAGE_ROBUSTNESS = frozenset({"robustImageAccess", "robustImageAccess2"})
+# By VkPipelineRobustnessBufferBehavior, and by its like for images. Any other value leaves it to the device.
 _BEHAVIOURS = {1: frozenset[str](), 2: frozenset({"robustBufferAccess"}), 3: _ROBUSTNESS}
+_IMAGE_BEHAVIOURS = {1: frozenset[str](), 2: frozenset({"robustImageAccess"}), 3: _IMAGE_ROBUSTNESS}
 
 
 def of_device(device: Event) -> Enabled:
@@ -34,11 +36,19 @@ def of_pipeline(pipeline: Event, device: Enabled, shader: Module, entry: str) ->
     )
     levels = {storage}
     if storage != uniform:
-        bindings = reflect(shader, entry).bindings
-        # A uniform block with no array in it is checked against its range before it runs.
-        indexed = (each for each in bindings if each.kind == "storage" or _has_array(shader.pointee(each.variable)))
-        levels = {storage if each.kind == "storage" else uniform for each in indexed} or levels
-    return replace(device, features=device.features - _ROBUSTNESS | levels.pop()) if len(levels) == 1 else None
+        indexed = (each for each in reflect(shader, entry).bindings if _can_be_left(each, shader))
+        levels = {storage if each.kind.startswith("storage") else uniform for each in indexed} or levels
+    if len(levels) > 1:
+        return None
+    images = _IMAGE_BEHAVIOURS.get(pipeline.image_robustness, device.features & _IMAGE_ROBUSTNESS)
+    return replace(device, features=device.features - _ROBUSTNESS - _IMAGE_ROBUSTNESS | levels.pop() | images)
+
+
+def _can_be_left(binding: Binding, shader: Module) -> bool:
+    """Whether it is a buffer that the shader indexes. Any other is checked against its range before it runs."""
+    if binding.kind == "uniform":
+        return _has_array(shader.pointee(binding.variable))
+    return binding.kind in ("storage", "storage-texel-buffer", "uniform-texel-buffer")
 
 
 def _has_array(type_: Type) -> bool:

@@ -12,6 +12,10 @@ from spvdbg.case.blobs import mapped
 from spvdbg.case.recording import CutShort, Problem
 
 
+class Unfollowed(Exception):
+    """A launch can't be kept. The text completes "the layer can't follow"."""
+
+
 class Use(msgspec.Struct):
     role: str
     memory: int
@@ -22,6 +26,20 @@ class Use(msgspec.Struct):
     excess: int = 0
     place: tuple[int, int, int] = (0, 0, 0)
     """The set, the binding and the element."""
+    layout: int = 0
+    view: int = 0
+    """The id of a bound image's view, which has a use for each of its levels."""
+    format: int = 0
+    """Of a texel buffer."""
+    # In a copy of texels: where the first lies in the range, and the bytes from one row, and one plane, to the next.
+    first: int = 0
+    row: int = 0
+    plane: int = 0
+
+
+class SamplerUse(msgspec.Struct):
+    id: int
+    place: tuple[int, int, int]
 
 
 class Constant(msgspec.Struct):
@@ -53,7 +71,28 @@ class Event(msgspec.Struct):
     stage_flags: int = 0
     storage_robustness: int = 0
     uniform_robustness: int = 0
+    image_robustness: int = 0
     constants: list[Constant] = []
+    # An image or a view of one.
+    format: int = 0
+    dimensions: int = 0
+    extent: tuple[int, int, int] = (0, 0, 0)
+    first_level: int = 0
+    levels: int = 0
+    first_layer: int = 0
+    layers: int = 0
+    layout: int = 0
+    """An image's first, or a barrier's old one."""
+    is_linear: int = 0
+    is_shared: int = 0
+    can_be_drawn: int = 0
+    kind: int = 0
+    swizzle: tuple[int, int, int, int] = (0, 0, 0, 0)
+    # A sampler.
+    filters: tuple[int, int, int] = (0, 0, 0)
+    address_modes: tuple[int, int, int] = (0, 0, 0)
+    border: int = 0
+    unnormalized: int = 0
     # Bytes, which lie `at` a place in the data file.
     memory: int = 0
     start: int = 0
@@ -73,6 +112,10 @@ class Event(msgspec.Struct):
     source_access: int = 0
     target_stages: int = 0
     target_access: int = 0
+    changes_layout: int = 0
+    changes_owner: int = 0
+    rows: int = 0
+    planes: int = 0
     launch: int = 0
     launches: int = 0
     pipeline: int = 0
@@ -82,6 +125,7 @@ class Event(msgspec.Struct):
     groups: tuple[int, int, int] = (0, 0, 0)
     first_group: tuple[int, int, int] = (0, 0, 0)
     blocks: list[InlineBlock] = []
+    samplers: list[SamplerUse] = []
     # A transfer that Vulkan forbids.
     problem: Problem = "overlap"
     buffer_size: int = 0
@@ -102,7 +146,11 @@ class Journal:
         file = lines.with_suffix(".data")
         self._data = mapped(file) if file.stat().st_size else np.empty(0, np.uint8)
         self.objects: dict[int, Event] = {}
-        """Devices, shaders and pipelines."""
+        """Devices, shaders, pipelines, views of images and samplers."""
+        self.images: dict[int, Event] = {}
+        """By the ids of their memories, which only the journal has."""
+        self.unseen: set[str] = set()
+        """What was done to images with no step to show it: `texels` written, `drawing`, or `layouts` changed."""
         self.steps: list[Told] = []
         self.launches = 0
         """All that the process made, recorded or not, until the layer stopped."""
@@ -164,8 +212,14 @@ class Journal:
                 self.partial.append(event.reason)
             case "other":
                 self.other_commands.append(event.command)
-            case "device" | "shader" | "pipeline":
+            case "device" | "shader" | "pipeline" | "view" | "sampler":
                 self.objects[event.id] = event
+            case "image":
+                self.images[event.id] = event
+            case "unseen":
+                self.unseen.add(event.name)
+            case "texel":
+                self.steps[event.step - 1].event.hex = event.hex
             case "compiling":
                 self._compiling[self.objects[event.id].id] = None
             case "compiled":
@@ -187,7 +241,7 @@ class Journal:
                 self._refused.clear()  # The program did without them.
             case "host-read" | "host-write" | "misuse":
                 self.between[event.step].append(event)
-            case "launch" | "copy" | "fill" | "update" | "barrier":
+            case "launch" | "copy" | "fill" | "update" | "clear" | "barrier":
                 self.steps.append(Told(event, self._writes[event.step]))
                 if event.event == "launch":
                     self.launches = event.launch + 1

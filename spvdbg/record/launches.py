@@ -1,13 +1,17 @@
 """Turns a journal's dispatches into launches."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from spvdbg.case.arrays import Array
 from spvdbg.case.buffers import Address
+from spvdbg.case.images.model import BoundSampler, ImageView, Sampler
 from spvdbg.case.model import Enabled
 from spvdbg.case.names import shortened
 from spvdbg.case.recording import Recorded
@@ -16,20 +20,17 @@ from spvdbg.case.values import constant_sizes
 from spvdbg.errors import SpvdbgError
 from spvdbg.record.dtypes import addressed_dtype, binding_dtypes
 from spvdbg.record.enabled import of_device, of_pipeline
-from spvdbg.record.journal import Event, Journal, Use, text_of
+from spvdbg.record.images import JournalImages, smallest_view, texel_format
+from spvdbg.record.journal import Event, Journal, Unfollowed, Use, text_of
 from spvdbg.record.memories import Memories
 from spvdbg.spirv.analysis.pointers import variable_name
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import read_module
-from spvdbg.spirv.reflect import reflect, whole_words
+from spvdbg.spirv.reflect import Binding, reflect, whole_words
 
 _VARYING_SUBGROUPS, _FULL_SUBGROUPS = 1, 2  # VkPipelineShaderStageCreateFlagBits
 _LONGEST_NAME = 64
 _UNIFORM_RANGE = 16384  # which every device allows
-
-
-class Unfollowed(Exception):
-    """A launch can't be kept. The text completes "the layer can't follow"."""
 
 
 class _Labelled(NamedTuple):
@@ -48,8 +49,9 @@ class _Recipe(NamedTuple):
 
 
 class Launches:
-    def __init__(self, journal: Journal, memories: Memories, device: str) -> None:
-        self._journal, self._memories, self._device = journal, memories, device
+    def __init__(self, journal: Journal, memories: Memories, images: JournalImages, device: str) -> None:
+        self._journal, self._memories, self._images, self._device = journal, memories, images, device
+        self._image_names: dict[int, str] = {}
         self._shaders: dict[int, Module | str] = {}
         self._recipes: dict[int, _Recipe] = {}
 
@@ -65,6 +67,7 @@ class Launches:
             bindings=bindings_of(self._views(event, recipe)),
             push_constants=pushed,
             addresses=self.addresses(np.frombuffer(pushed, np.uint8), 0, 4, event),
+            samplers=tuple(self._samplers(event, recipe)),
             origin=tuple(each for each in origin if each[1]),
         )
         return launch, recipe.enabled
@@ -80,16 +83,27 @@ class Launches:
     def for_compiling(self, event: Event) -> tuple[Launch, Enabled]:
         """Of a shader or a pipeline: no workgroups, and zeros for all that it asks for."""
         recipe = self._recipe(event.id)
-        launch, views = recipe.launch, {}
+        launch = recipe.launch
+        views: dict[tuple[int, int, int], View] = {}
+        samplers: dict[tuple[int, int, int], BoundSampler] = {}
         if recipe.bindings is None:
             return launch, recipe.enabled
         for each in launch.interface.bindings:
             set_, binding, type_ = each.set or 0, each.binding or 0, launch.specialised.pointee(each.variable)
-            name = self._memories.apart(bytes(_UNIFORM_RANGE), *recipe.bindings[set_, binding], is_shared=False)
-            for element in range(type_.length if type_.kind == "array" else 1):
-                views[set_, binding, element] = View(name, binding, set_, element)
-        pushed = bytes(whole_words(launch.interface.push_constant_bytes))
-        return replace(launch, bindings=bindings_of(views.values()), push_constants=pushed), recipe.enabled
+            elements = range(type_.length if type_.kind == "array" else 1)
+            if each.needs_sampler:
+                samplers |= {(set_, binding, at): BoundSampler(Sampler(), binding, set_, at) for at in elements}
+            if each.kind != "sampler":
+                name, texels = self._blank(each, recipe.bindings[set_, binding])
+                views |= {(set_, binding, at): View(name, binding, set_, at, texels) for at in elements}
+        launch = replace(launch, bindings=bindings_of(views.values()), samplers=tuple(samplers.values()))
+        return replace(launch, push_constants=bytes(whole_words(launch.interface.push_constant_bytes))), recipe.enabled
+
+    def _blank(self, binding: Binding, labelled: _Labelled) -> tuple[str, ImageView | None]:
+        if binding.image is None:
+            return self._memories.apart(bytes(_UNIFORM_RANGE), *labelled, is_shared=False), None
+        texels = smallest_view(binding.image)
+        return self._memories.blank_image(texels.image, labelled.label), texels
 
     def _shader(self, id_: int) -> Module:
         if id_ not in self._shaders:
@@ -129,23 +143,55 @@ class Launches:
         return self._recipes.setdefault(id_, _Recipe(launch, own, missized, bindings))
 
     def _views(self, event: Event, recipe: _Recipe) -> Iterator[View]:
-        """A set that is reused keeps bindings that this entry point has no use for."""
-
-        def used(set_: int, binding: int) -> _Labelled | None:
-            if recipe.bindings is None:
-                return _Labelled("uint32", f"binding{binding}")
-            found = recipe.bindings.get((set_, binding))
-            if found and found.label == f"binding{binding}" and event.name:  # The kernel's name tells more.
-                return found._replace(label=f"{shortened(text_of(event.name), _LONGEST_NAME)}.{found.label}")
-            return found
-
-        for use in sorted(event.uses, key=lambda each: each.place):  # A range is named after its first binding.
-            set_, binding, element = use.place
-            if use.role == "bound" and (found := used(set_, binding)):
-                yield View(self._range(use, *found), binding, set_, element)
+        uses = {each.place: each for each in event.uses if each.role == "bound"}
+        for (set_, binding, element), use in sorted(uses.items()):  # A range is named after its first binding.
+            if found := _used(event, recipe, set_, binding):
+                name, texels = self._viewed(use, found)
+                yield View(name, binding, set_, element, texels)
         for block in event.blocks:
-            if block.hex and (found := used(block.set, block.binding)):
+            if block.hex and (found := _used(event, recipe, block.set, block.binding)):
                 yield View(self._memories.apart(bytes.fromhex(block.hex), *found), block.binding, block.set)
+
+    def _viewed(self, use: Use, labelled: _Labelled) -> tuple[str, ImageView | None]:
+        if use.view:
+            return self.image_name(use), self._images.view(use)
+        if not use.format:
+            return self._range(use, *labelled), None
+        texels = ImageView.of_buffer(texel_format(use.format), use.size)
+        whole_texels = msgspec.structs.replace(use, size=texels.image.nbytes or use.size)
+        return self._range(whole_texels, texels.format.dtype, labelled.label), texels
+
+    def _samplers(self, event: Event, recipe: _Recipe) -> Iterator[BoundSampler]:
+        for each in event.samplers:
+            set_, binding, element = each.place
+            if _used(event, recipe, set_, binding):
+                yield BoundSampler(self._images.sampler(each.id), binding, set_, element)
+
+    def image_name(self, use: Use) -> str:
+        """Of all of the image that a use is part of. It is named after its first binding."""
+        if use.memory not in self._image_names:
+            whole = self._images.whole(use)
+            span, label = self._memories.span(whole), name_of(use, self._image_label(use.memory))
+            try:
+                name = self._memories.image(span, self._images.image(use), label)
+            except Unfollowed:  # Its launches are left out, but copies may still pass through it.
+                name = self._memories.range(span, "uint8", label)
+            self._image_names[use.memory] = name
+        return self._image_names[use.memory]
+
+    def _image_label(self, memory: int) -> str:
+        if memory in self._first_bound:
+            event, use = self._first_bound[memory]
+            with suppress(Unfollowed):
+                if found := _used(event, self._recipe(event.pipeline), *use.place[:2]):
+                    return found.label
+        return "image"
+
+    @cached_property
+    def _first_bound(self) -> dict[int, tuple[Event, Use]]:
+        """By the memory of each image."""
+        events = (each.event for each in reversed(self._journal.steps))
+        return {use.memory: (event, use) for event in events for use in reversed(event.uses) if use.view}
 
     def _range(self, use: Use, dtype: str, label: str) -> str:
         return self._memories.range(self._memories.span(use), dtype, name_of(use, label))
@@ -172,6 +218,16 @@ class Launches:
         return tuple(found)
 
 
+def _used(launch: Event, recipe: _Recipe, set_: int, binding: int) -> _Labelled | None:
+    """A set that is reused keeps bindings that this entry point has no use for."""
+    if recipe.bindings is None:
+        return _Labelled("uint32", f"binding{binding}")
+    found = recipe.bindings.get((set_, binding))
+    if found and found.label == f"binding{binding}" and launch.name:  # The kernel's name tells more.
+        return found._replace(label=f"{shortened(text_of(launch.name), _LONGEST_NAME)}.{found.label}")
+    return found
+
+
 def name_of(use: Use, otherwise: str) -> str:
     """A long debug name is a description, which some libraries give to each buffer that the program didn't name."""
     return text_of(use.name) if 0 < len(use.name) <= _LONGEST_NAME else otherwise
@@ -185,5 +241,6 @@ def _bindings(shader: Module, entry: str) -> dict[tuple[int, int], _Labelled] | 
     found = {}
     for each in bindings:
         place, name = (each.set or 0, each.binding or 0), variable_name(shader, each.variable)
-        found[place] = _Labelled(dtypes[place], name if name and not name.startswith("%") else f"binding{place[1]}")
+        label = name if name and not name.startswith("%") else f"binding{place[1]}"
+        found[place] = _Labelled(dtypes.get(place, "uint32"), label)
     return found

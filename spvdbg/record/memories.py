@@ -8,6 +8,7 @@ import numpy as np
 
 from spvdbg.case.arrays import numpy_dtype
 from spvdbg.case.buffers import Buffer, Span
+from spvdbg.case.images.model import Image
 from spvdbg.devices.changes import joined
 from spvdbg.record.journal import Use
 
@@ -47,6 +48,17 @@ class Memories:
             name = self._ranges[span, dtype] = self._new_name(label)
             self._buffers[name] = Buffer(dtype, (length,), memory=span.memory, offset=span.start)
         return self._ranges[span, dtype]
+
+    def image(self, span: Span, image: Image, label: str) -> str:
+        name = self._new_name(label)
+        self._buffers[name] = Buffer(image.format.dtype, image.shape, memory=span.memory, offset=span.start)
+        return name
+
+    def blank_image(self, image: Image, label: str) -> str:
+        """One that lay in no memory."""
+        name = self._new_name(label)
+        self._buffers[name] = Buffer.of(np.zeros(image.shape, numpy_dtype(image.format.dtype)))
+        return name
 
     def apart(self, contents: bytes, dtype: str, label: str, *, is_shared: bool = True) -> str:
         """A buffer for bytes that lay in no memory, such as an inline uniform block's."""

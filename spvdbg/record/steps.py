@@ -9,11 +9,13 @@ import numpy as np
 
 from spvdbg import limits
 from spvdbg.case.buffers import Buffer
+from spvdbg.case.images.transfers import Pitches, copy_of_texels
 from spvdbg.case.model import Enabled
 from spvdbg.case.recording import HOST, CutShort, HostAccess, InvalidTransfer, Recorded
-from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Step
-from spvdbg.record.journal import Event, Journal, Told, text_of
-from spvdbg.record.launches import Launches, Unfollowed, name_of
+from spvdbg.case.steps import SIGNAL, Barrier, Copy, Fill, HostWrite, Step, Transition
+from spvdbg.record.images import JournalImages
+from spvdbg.record.journal import Event, Journal, Told, Unfollowed, Use, text_of
+from spvdbg.record.launches import Launches, name_of
 from spvdbg.record.memories import Memories
 
 # By their bits. Others, which compute work has no use for, go by their numbers.
@@ -65,8 +67,10 @@ class JournalConverter:
     def __init__(self, journal: Journal, draft: Draft) -> None:
         self._journal, self._draft = journal, draft
         uses = (use for each in journal.steps for use in each.event.uses if use.role != "covered")
-        self._memories = Memories(uses, draft.buffers)
-        self._launches = Launches(journal, self._memories, draft.device)
+        self._images = JournalImages(journal)
+        self._memories = Memories(map(self._images.whole, uses) if journal.images else uses, draft.buffers)
+        self._launches = Launches(journal, self._memories, self._images, draft.device)
+        self._met_images: set[int] = set()
         self._queues = {0: HOST}
         chasers = (each.event for each in reversed(journal.steps) if each.event.loads_addresses)
         self._chasers = [each for each in chasers if any(use.address for use in each.uses)]
@@ -125,6 +129,8 @@ class JournalConverter:
         event, draft = told.event, self._draft
         for write in self._writes(told.writes):
             draft.add(Converted(self._with_addresses(write)))
+        for use in event.uses if self._journal.images else ():
+            self._add_first_layout(use, event)
         if event.event != "launch":
             draft.add(Converted(self._command(event), event.command, self._queue(event.queue)))
             return
@@ -140,6 +146,20 @@ class JournalConverter:
         recorded = self._launches.recorded(event, launch, number, results)
         draft.add(Converted(launch, event.command, self._queue(event.queue), recorded, enabled))
 
+    def _add_first_layout(self, use: Use, event: Event) -> None:
+        """Before an image's first step, as a barrier that orders nothing."""
+        if use not in self._images or use.memory in self._met_images or not self._is_kept(use):
+            return
+        self._met_images.add(use.memory)
+        if layout := self._images.first_layout(use):
+            name = self._launches.image_name(use)
+            made = Barrier((), (), (), (), (name,), (Transition(name, "", layout),))
+            self._draft.add(Converted(made, "vkCreateImage", self._queue(event.queue)))
+
+    def _is_kept(self, use: Use) -> bool:
+        """Whether a step other than a barrier reaches any of it."""
+        return any(self._memories.parts(use.memory, use.start, use.size))
+
     def _writes(self, events: list[Event]) -> Iterator[HostWrite]:
         for each in events:
             for (memory, start, stop), skipped in self._memories.parts(each.memory, each.start, each.size):
@@ -148,6 +168,16 @@ class JournalConverter:
     def _command(self, event: Event) -> Step:
         if event.event == "barrier":
             return self._barrier(event)
+        if event.rows:
+            return copy_of_texels(
+                self._pitches(event.uses[0]), self._pitches(event.uses[1]), (event.size, event.rows, event.planes), 1
+            )
+        if event.event == "clear":
+            use = event.uses[0]
+            layout = self._images.layout(use, use.layout)
+            return Fill(
+                self._launches.image_name(use), use.size, 0, use.start, bytes.fromhex(event.hex or "00"), layout
+            )
         memory, start, stop = self._memories.span(event.uses[-1])
         if event.event == "fill":
             return Fill(memory, stop - start, event.word, start)
@@ -156,13 +186,29 @@ class JournalConverter:
         source = self._memories.span(event.uses[0])
         return Copy(source.memory, memory, stop - start, source.start, start)
 
+    def _pitches(self, use: Use) -> Pitches:
+        if use in self._images:
+            name, start = self._launches.image_name(use), use.start
+        else:
+            name, start, _ = self._memories.span(use)
+        return Pitches(name, start + use.first, use.row, use.plane, self._images.layout(use, use.layout))
+
+    def _covered(self, use: Use) -> Iterator[str]:
+        for span, _ in self._memories.parts(use.memory, use.start, use.size):
+            if use not in self._images:
+                yield self._memories.range(span, "uint8", name_of(use, "covered"))
+            elif use.size == self._images.whole(use).size:
+                yield self._launches.image_name(use)
+            else:
+                yield self._memories.range(span, "uint8", f"{self._launches.image_name(use)}.part")
+
+    def _transitions(self, event: Event) -> Iterator[Transition]:
+        for use in event.uses if event.changes_layout else ():
+            if new := self._images.layout(use, use.layout):
+                yield from (Transition(name, self._images.old_layout(use, event), new) for name in self._covered(use))
+
     def _barrier(self, event: Event) -> Barrier:
-        parts = (
-            (span, name_of(use, "covered"))
-            for use in event.uses
-            for span, _ in self._memories.parts(use.memory, use.start, use.size)
-        )
-        covered = tuple(self._memories.range(span, "uint8", label) for span, label in parts)
+        covered = tuple(name for use in event.uses for name in self._covered(use))
         covers_any = bool(covered) or not event.uses
         return Barrier(
             (f"{SIGNAL}{event.step}",) if event.signalled_at else _names(event.source_stages, _STAGES),
@@ -170,6 +216,7 @@ class JournalConverter:
             _names(event.target_stages, _STAGES),
             _names(event.target_access, _ACCESS) if covers_any else (),
             covered,
+            tuple(self._transitions(event)),
         )
 
     def _with_addresses(self, write: HostWrite) -> HostWrite:

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.hosts import ordinary, unusual
+from tests.hosts import ordinary, unusual, with_images
 
-program = (vars(ordinary) | vars(unusual))[sys.argv[1]]
+program = (vars(ordinary) | vars(unusual) | vars(with_images) | with_images.FAULTY)[sys.argv[1]]
 print(f"{program().sum():.9g}")

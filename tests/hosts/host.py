@@ -55,7 +55,7 @@ class Host:
         self.queue = vk.vkGetDeviceQueue(self.device, 0, 0)
         self._types = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self._pool = vk.vkCreateCommandPool(self.device, vk.VkCommandPoolCreateInfo(), None)
-        sizes = [vk.VkDescriptorPoolSize(each, 8192) for each in (STORAGE, DYNAMIC)]
+        sizes = [vk.VkDescriptorPoolSize(each, 8192) for each in (STORAGE, DYNAMIC, *range(6))]  # images and so on
         sizes.append(vk.VkDescriptorPoolSize(INLINE, 256))
         blocks = vk.VkDescriptorPoolInlineUniformBlockCreateInfo(maxInlineUniformBlockBindings=4)
         late = vk.lib.VK_DESCRIPTOR_POOL_CREATE_UPDATE_AFTER_BIND_BIT

@@ -1,10 +1,12 @@
-"""Faults in a recording's commands: steps that really touch the same bytes in no order, and invalid transfers."""
+"""Faults in a recording's commands: steps that really touch the same bytes in no order, invalid transfers, and
+images that are in the wrong layout or have lost their contents.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -13,18 +15,23 @@ from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import Launch
 from spvdbg.comparison.recorded.footprints import footprints
+from spvdbg.comparison.recorded.layout_faults import met_layouts
 from spvdbg.comparison.recorded.playback import Playback
 from spvdbg.comparison.state import State
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
-from spvdbg.rules.ordering.accesses import COMPUTE, StepAccess, narrowed, possible_accesses
+from spvdbg.rules.ordering.accesses import COMPUTE, LAYOUT, StepAccess, narrowed, possible_accesses
 from spvdbg.rules.ordering.conflicts import Conflict, conflicts, contested_steps
+from spvdbg.rules.ordering.discards import LostRead, around_discards, lost_reads
+from spvdbg.rules.ordering.layouts import WrongLayout
 from spvdbg.spirv.analysis.steering import is_steered_by_data
+
+CommandFault = Conflict | InvalidTransfer | WrongLayout | LostRead
 
 
 @dataclass(frozen=True, eq=False)
 class Hazard:
-    fault: Conflict | InvalidTransfer
+    fault: CommandFault
     first: int
     last: int
     """The steps that it takes to show it. They hold a launch."""
@@ -44,7 +51,7 @@ class Hazard:
 def hazards(
     case: Case, reference: Reference, leave_out: Callable[[list[int]], None] = lambda _: None
 ) -> Iterator[Hazard]:
-    """The first of each kind of invalid transfer, and the first between each two kernels or commands.
+    """The first of each kind of invalid transfer and wrong layout, and the first between each two kernels or commands.
 
     `leave_out` is given the numbers of the launches that may be in a hazard, and that couldn't be run to find out.
     """
@@ -54,15 +61,61 @@ def hazards(
     transfers = {(each.command, each.problem): each for each in reversed(case.recording.invalid_transfers)}
     for transfer in reversed(transfers.values()):
         yield _placed(case, transfer, transfer.step, transfer.step - 1)
-    accesses = _real_accesses(case, reference, leave_out)
-    yield from sorted(_confirmed(case, accesses, reference), key=lambda each: each.last)
-
-
-def _real_accesses(case: Case, reference: Reference, leave_out: Callable[[list[int]], None]) -> list[StepAccess]:
-    """Those that may be in a conflict, going by their ranges, each cut down to the bytes that it really touches."""
+    for wrong in met_layouts(case, reference):
+        yield _of_layout(case, wrong)
     possible = possible_accesses(case)
+    # A launch that is left out may have written again what was discarded.
+    yield from _discarded(case, [] if case.recording.gaps else around_discards(possible), reference, leave_out)
     contested = contested_steps(case, possible)
-    possible = [each for each in possible if each.step in contested]
+    accesses = _real_accesses(case, [each for each in possible if each.step in contested], reference, leave_out)
+    yield from _without_echoes(sorted(_confirmed(case, accesses, reference), key=lambda each: each.last))
+
+
+def _of_layout(case: Case, wrong: WrongLayout) -> Hazard:
+    """A barrier or a transfer goes by the next launch that is given the image, if there is one."""
+    later = (each for each in case.launch_steps if each >= wrong.step)
+    users = (
+        at for at in later if wrong.stated.span.memory in (case.span(name).memory for name in case.steps[at].buffers)
+    )
+    return _placed(case, wrong, wrong.since, wrong.step, list(islice(users, 1)))
+
+
+def _discarded(
+    case: Case, possible: list[StepAccess], reference: Reference, leave_out: Callable[[list[int]], None]
+) -> Iterator[Hazard]:
+    """The first read of discarded texels by each kernel or command."""
+    if not possible:
+        return
+    unknown: list[int] = []
+    accesses = _real_accesses(case, possible, reference, unknown.extend)
+    leave_out(unknown)
+    settled: set[Hashable] = set()
+    playback = Playback(case)
+    for lost in [] if unknown else sorted(lost_reads(case, accesses), key=lambda each: each.reader.step):
+        reader, load = lost.reader, None
+        if reader.maker in settled:
+            continue
+        if reader.use.stage == COMPUTE:
+            as_conflict = Conflict(lost.discard, reader, lost.runs, is_executed_in_order=True)
+            loads = _loads(case, playback.advance_to(reader.step), [as_conflict], reference)
+            if (load := next((each for _, each in loads), None)) is None:
+                continue
+        settled.add(reader.maker)
+        hazard = _placed(case, lost, lost.writer.step, reader.step, [reader.step])
+        yield replace(hazard, positions=(load.position or 0,) if load else (), load=load)
+
+
+def _without_echoes(found: list[Hazard]) -> Iterator[Hazard]:
+    """A barrier that is too narrow for an image also fails to order its own change of that image's layout."""
+    faults = [(each, each.fault) for each in found if isinstance(each.fault, Conflict)]
+    plain = {fault.later.span.memory for _, fault in faults if not fault.changes_layout}
+    return (each for each, fault in faults if not fault.changes_layout or fault.later.span.memory not in plain)
+
+
+def _real_accesses(
+    case: Case, possible: list[StepAccess], reference: Reference, leave_out: Callable[[list[int]], None]
+) -> list[StepAccess]:
+    """Each cut down to the bytes that it really touches."""
     first_alike = _first_alike(case, possible)
     touched = footprints(case, set(first_alike.values()), reference)
     assert case.recording
@@ -145,7 +198,7 @@ def _loads(
             memory, start, _ = alone.span(reader.buffer)
             if memory not in masks:
                 masks[memory] = np.zeros(alone.buffers[memory].nbytes, bool)
-            for low, high in (conflict.runs + (start - reader.span.start)).tolist():
+            for low, high in (conflict.runs + (start - case.span(reader.buffer).start)).tolist():
                 masks[memory][low:high] = True
     marked = {name: replace(alone.buffers[name], unwritten=mask) for name, mask in masks.items()}
     outcome = reference.run(alone.with_buffers(linked({**alone.buffers, **marked})), kept=list(masks)[:1])
@@ -170,13 +223,15 @@ def _of_conflict(case: Case, conflict: Conflict, load: Finding | None) -> Hazard
     earlier, later = conflict.earlier, conflict.later
     is_hosts = later.use.queue == HOST
     steps = [earlier.step] if is_hosts else [later.step, earlier.step]
+    if later.use.stage == LAYOUT and case.launch_steps[-1] > later.step:  # The barrier is there for the next launch.
+        steps = []
     hazard = _placed(case, conflict, earlier.step, later.step - 1 if is_hosts else later.step, steps)
     reader = conflict.reader
     is_readers = load and reader and reader.step == case.launch_steps[hazard.launch]
     return replace(hazard, positions=(load.position or 0,) if load and is_readers else (), load=load)
 
 
-def _placed(case: Case, fault: Conflict | InvalidTransfer, first: int, last: int, steps: Sequence[int] = ()) -> Hazard:
+def _placed(case: Case, fault: CommandFault, first: int, last: int, steps: Sequence[int] = ()) -> Hazard:
     """At the first of `steps` that is a launch. Failing that, at the next launch, or else at the last."""
     step = next((each for each in steps if isinstance(case.steps[each], Launch)), last + 1)
     launch = min(bisect_left(case.launch_steps, step), len(case.launches) - 1)

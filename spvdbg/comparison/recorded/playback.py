@@ -44,6 +44,7 @@ class Playback:
         self._case, self._launches = case, case.recording.launches
         self.state = State(case)
         """Before the step whose outcome was last drawn."""
+        self._drawn = -1
         self._outcomes = self._played()
 
     def __iter__(self) -> Iterator[StepOutcome]:
@@ -56,13 +57,15 @@ class Playback:
             if (writes := self._launches[launch].results if is_launch else writes_of(step, self.state)) is None:
                 return
             changes = tuple(in_memory(self._case, each) for each in writes)
+            self._drawn = index
             yield StepOutcome(index, launch if is_launch else None, changes=changes)
             self.state.advance(index, changes, None)
             launch += is_launch
 
     def advance_to(self, step: int) -> State:
-        """To just before a step that has not been drawn yet."""
-        next((each for each in self if each.step >= step), None)
+        """To just before a step that has not been passed yet."""
+        if step > self._drawn:
+            next((each for each in self if each.step >= step), None)
         return self.state
 
 

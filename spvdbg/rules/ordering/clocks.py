@@ -10,18 +10,19 @@ from typing import NamedTuple
 
 from spvdbg.case.recording import HOST
 from spvdbg.case.steps import SIGNAL, Barrier
-from spvdbg.rules.ordering.accesses import COMPUTE, INDIRECT, TRANSFER, AccessKind
+from spvdbg.rules.ordering.accesses import COMPUTE, INDIRECT, LAYOUT, TRANSFER, AccessKind
 
 NEVER = -1
 _ALL = "ALL_COMMANDS"
 _STAGES = {
-    _ALL: {COMPUTE, TRANSFER, INDIRECT, _ALL},
+    _ALL: {COMPUTE, TRANSFER, INDIRECT, LAYOUT, _ALL},
     "ALL_GRAPHICS": {INDIRECT, "ALL_GRAPHICS"},
     **{name: {TRANSFER} for name in ("ALL_TRANSFER", "COPY", "CLEAR")},
 }
 # For each access, the names that include it. Older specifications count uniforms among a shader's reads.
 _NAMES = {
     "SHADER_READ": {"MEMORY_READ", "SHADER_READ", "SHADER_STORAGE_READ"},
+    "SHADER_SAMPLED_READ": {"MEMORY_READ", "SHADER_READ", "SHADER_SAMPLED_READ"},
     "UNIFORM_READ": {"MEMORY_READ", "SHADER_READ", "UNIFORM_READ"},
     "SHADER_WRITE": {"MEMORY_WRITE", "SHADER_WRITE", "SHADER_STORAGE_WRITE"},
     "TRANSFER_READ": {"MEMORY_READ", "TRANSFER_READ"},
@@ -47,7 +48,7 @@ class Dependency(NamedTuple):
 class Clocks:
     def __init__(self, uses: Collection[AccessKind]) -> None:
         """`uses` are all that the recording makes."""
-        self._writers = [each for each in uses if each.writes and each.queue != HOST]
+        self._writers = [each for each in uses if each.writes and each.queue != HOST and each.stage != LAYOUT]
         self._readers = [each for each in uses if not each.writes and each.queue != HOST]
         self._waits: dict[int, dict[str, Clock]] = defaultdict(lambda: defaultdict(dict))
         """What each stage of each queue waits for."""
@@ -62,15 +63,15 @@ class Clocks:
     def take(self, step: int, queue: int, barrier: Barrier) -> Dependency | None:
         """Gives what is left to the caller: the memory dependency of a barrier for some bytes only."""
         sources, targets = _named(barrier.source_stages), _named(barrier.target_stages)
-        signalled: Clock = {}
-        for name in sources:
-            _join(signalled, self._signals.get(name, {}))
+        signalled = self._signalled(sources)
         if queue == HOST:
             _join(self._finished, signalled)
             if not any(each.startswith(SIGNAL) for each in (*sources, *targets)):
                 self._all_finished = step
             return None
         awaited = self._awaited(step, queue, sources, signalled)
+        if any(each.old_layout for each in barrier.transitions):
+            awaited[queue, LAYOUT] = step
         for stage in _held_back(targets):
             if stage.startswith(SIGNAL):
                 self._signals[stage] = awaited
@@ -89,6 +90,18 @@ class Clocks:
         self._cover_all_memory(step, dependency)
         return None
 
+    def before_transitions(self, step: int, queue: int, barrier: Barrier) -> None:
+        """A barrier's changes of layout wait for its first scope, and for the queue's earlier changes."""
+        sources = _named(barrier.source_stages)
+        awaited = self._awaited(step, queue, sources, self._signalled(sources))
+        _join(self._waits[queue][LAYOUT], awaited | {(queue, LAYOUT): step})
+
+    def _signalled(self, sources: frozenset[str]) -> Clock:
+        signalled: Clock = {}
+        for name in sources:
+            _join(signalled, self._signals.get(name, {}))
+        return signalled
+
     def _awaited(self, step: int, queue: int, sources: frozenset[str], signalled: Clock) -> Clock:
         """The first synchronization scope, with all that earlier barriers chain to it."""
         waits, stages = self._waits[queue], {each for each in sources if not each.startswith(SIGNAL)} - {"TOP_OF_PIPE"}
@@ -100,7 +113,7 @@ class Clocks:
         for stage in stages:
             _join(awaited, waits[stage])
             _join(awaited, waits[_ALL])
-        return awaited | {(queue, stage): step for stage in stages & {COMPUTE, TRANSFER, INDIRECT}}
+        return awaited | {(queue, stage): step for stage in stages & {COMPUTE, TRANSFER, INDIRECT, LAYOUT}}
 
     def _cover_all_memory(self, step: int, dependency: Dependency) -> None:
         for writer, last in dependency.awaited.items():
@@ -126,7 +139,7 @@ class Clocks:
 
     def ordered(self, earlier: AccessKind, later: AccessKind) -> int:
         """The last step of one use that is safe for another now, whatever its bytes."""
-        if not earlier.writes:
+        if not earlier.writes or LAYOUT in (earlier.stage, later.stage):
             return self.executed(earlier, later)
         if later.writes:
             return max(self.finished(earlier), min(self.executed(earlier, later), self.available(earlier)))

@@ -16,7 +16,7 @@ from spvdbg.case.buffers import Span
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST
 from spvdbg.case.steps import Barrier
-from spvdbg.rules.ordering.accesses import AccessKind, StepAccess, queues_of
+from spvdbg.rules.ordering.accesses import LAYOUT, AccessKind, StepAccess, queues_of
 from spvdbg.rules.ordering.clocks import NEVER, Clocks, Dependency
 
 _Cells = slice | Array
@@ -33,6 +33,10 @@ class Conflict(NamedTuple):
     @property
     def makers(self) -> Hashable:
         return self.earlier.maker, self.later.maker
+
+    @property
+    def changes_layout(self) -> bool:
+        return LAYOUT in (self.earlier.use.stage, self.later.use.stage)
 
     @property
     def reader(self) -> StepAccess | None:
@@ -153,7 +157,7 @@ def conflicts(case: Case, accesses: Sequence[StepAccess], settled: Container[Has
             is_in_order = earlier.step <= clocks.executed(earlier.use, later.use)
             yield Conflict(earlier, later, memory.runs(shared), is_in_order)
         # A shader's read may be of no consequence, and then the write is still open to the next reader.
-        if later.use.writes:
+        if later.use.writes and later.use.stage != LAYOUT:
             history.forget(cells)
 
 
@@ -165,17 +169,19 @@ def _clashes(case: Case, accesses: Sequence[StepAccess], settled: Container[Hash
     memories = _divided(case, [each for found in by_step.values() for each in found])
     clocks, queues = Clocks({each.use for each in accesses}), queues_of(case)
     for index in range(max(by_step, default=NEVER) + 1):
-        found = by_step.get(index, ())
+        found, step = by_step.get(index, ()), case.steps[index] if index < len(case.steps) else None
+        if isinstance(step, Barrier) and step.transitions:
+            clocks.before_transitions(index, queues[index], step)
         for later in found:
             yield from _clashes_of(later, memories[later.span.memory], clocks, settled)
         for access in (each for each in found if each.use.queue != HOST):  # The host's are over at once.
             memories[access.span.memory].add(access)
-        step = case.steps[index] if index < len(case.steps) else None
         if isinstance(step, Barrier) and (dependency := clocks.take(index, queues[index], step)):
             for span in (each for each in map(case.span, step.buffers) if each.memory in memories):
                 memory = memories[span.memory]
-                for history in (each for each in memory.histories.values() if each.use.writes):
-                    history.cover(memory.whole(span), index, dependency, clocks)
+                for history in memory.histories.values():
+                    if history.use in dependency.awaited:
+                        history.cover(memory.whole(span), index, dependency, clocks)
 
 
 def _clashes_of(
