@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import vulkan as vk
 
 from spvdbg.case.images.model import ImageView, Sampler
+from spvdbg.case.images.sampling import sampled_through
 from spvdbg.case.steps import Launch
 from spvdbg.devices.vulkan.queue import Queue
 from spvdbg.spirv.analysis.images import image_users
@@ -45,20 +46,9 @@ def _uses(launch: Launch, binding: Binding) -> Iterator[str]:
     if any(launch.shader.instructions[each].opcode.startswith("OpAtomic") for each in users):
         yield _TEXEL_ATOMICS if is_buffer else _ATOMICS
     for each in launch.samplers:
-        if _is_linear(each.sampler) and binding in sampled_through(launch, each.set, each.binding):
+        if _is_linear(each.sampler) and binding in sampled_through(launch, each):
             yield _LINEAR
 
 
 def _is_linear(sampler: Sampler) -> bool:
     return "linear" in (sampler.mag_filter, sampler.min_filter, sampler.mipmap_mode)
-
-
-def sampled_through(launch: Launch, set_: int, number: int) -> list[Binding]:
-    """The images that the shader may sample with the sampler at a binding."""
-    shader, bindings = launch.shader, launch.interface.bindings
-    samplers = (
-        each for each in bindings if each.needs_sampler and (each.set or 0, each.binding or 0) == (set_, number)
-    )
-    users = (position for each in samplers for position in image_users(shader, each.variable))
-    samples = {position for position in users if "Sample" in shader.instructions[position].opcode}
-    return [each for each in bindings if each.image and not samples.isdisjoint(image_users(shader, each.variable))]

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, get_args
 import vulkan as vk
 
 from spvdbg.case.images.model import AddressMode, Border, BoundSampler, Filter, Image, ImageView, ViewKind
+from spvdbg.case.images.sampling import has_integer_border
 from spvdbg.case.steps import Launch
 from spvdbg.devices.vulkan.calls import ffi, lib
-from spvdbg.devices.vulkan.formats import NotOffered, check_format, sampled_through
+from spvdbg.devices.vulkan.formats import NotOffered, check_format
 from spvdbg.devices.vulkan.memory import FOR_IMAGES, Range, allocate
 from spvdbg.devices.vulkan.queue import Queue
 from spvdbg.spirv.reflect import Binding
@@ -171,8 +172,7 @@ class LaunchImages:
     def _sampler(self, bound: BoundSampler) -> Any:
         sampler, filters = bound.sampler, get_args(Filter)
         modes = [get_args(AddressMode).index(each) for each in sampler.address_modes]
-        images = (each.image for each in sampled_through(self._launch, bound.set, bound.binding))
-        is_integer = any(each and "int" in each.sampled_dtype for each in images)
+        is_integer = has_integer_border(self._launch, bound)
         # Vulkan lets a sampler that counts texels have only one level.
         has_levels = not sampler.unnormalized
         return self._queue.make(

@@ -1,5 +1,6 @@
 """A case as an AmberScript test, the form that driver vendors take."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,7 @@ from spvdbg.devices.needs import FLOAT_CONTROLS, KNOWN_FEATURES, SUBGROUP_OPERAT
 from spvdbg.errors import SpvdbgError
 from spvdbg.report.amber.byte_moves import Move, moving_shader
 from spvdbg.report.amber.data import buffer_lines, expect_lines, needs_widening, widening_shader
+from spvdbg.report.amber.images import bind_lines, declarations, exported_views, unexportable
 from spvdbg.report.plain import one_line
 from spvdbg.spirv.editor import Editor
 from spvdbg.spirv.instruction import quote
@@ -26,6 +28,14 @@ _FEATURES = {
     **{
         f"shader{each}BufferArrayDynamicIndexing": (f"shader{each}BufferArrayDynamicIndexing", "")
         for each in ("Storage", "Uniform")
+    },
+    **{
+        each: (each, "")
+        for each in (
+            *("shaderStorageImageReadWithoutFormat", "shaderStorageImageWriteWithoutFormat"),
+            *("shaderStorageImageArrayDynamicIndexing", "shaderSampledImageArrayDynamicIndexing"),
+            *("shaderStorageImageExtendedFormats", "shaderImageGatherExtended"),
+        )
     },
     **{
         name: (f"{group}.{name}", extension)
@@ -71,6 +81,7 @@ _FEATURES = {
 }
 _ASKED_BY_EXTENSION = {"scalarBlockLayout": "VK_EXT_scalar_block_layout", "maintenance8": "VK_KHR_maintenance8"}
 _FENCE_MILLISECONDS = 60_000
+_MOST_PIECES = 256
 
 
 def check_exportable(case: Case) -> None:
@@ -84,6 +95,14 @@ def check_exportable(case: Case) -> None:
             raise SpvdbgError(f"Launch {index} has a first_group, which AmberScript lacks. Send the case's folder.")
         for problem, _ in misfits(launch):
             raise SpvdbgError(f"Launch {index} can't be exported: {problem} Fix it in case.json.")
+        for what in unexportable(case, index):
+            raise SpvdbgError(f"Launch {index} has {what}, which AmberScript can't give it. Send the case's folder.")
+    for copy in (each for each in case.steps if isinstance(each, Copy)):
+        if (rows := math.prod(each.times for each in copy.repeats)) > _MOST_PIECES:
+            raise SpvdbgError(
+                f"A copy to {copy.target!r} has {rows:,} rows, and the export takes up to {_MOST_PIECES}, since "
+                "AmberScript needs a pipeline for each. Reduce the case first, or send its folder."
+            )
 
 
 def unnamed_features(case: Case) -> list[str]:
@@ -111,8 +130,9 @@ def amber_lines(case: Case) -> Iterator[str]:
     for (shader, entry), name in shaders.items():
         yield from _shader(name, _with_plain_entry(shader, entry))
     has_moves = any(not isinstance(each, Launch | Barrier) for each in case.steps)
-    if has_moves or any(case.buffers[name].memory for name in case.expected):
-        yield "\n# Not part of the test: this stands for copies, fills and the host's writes."
+    has_texels = any(view.texels for launch in case.launches for view in launch.views)
+    if has_moves or has_texels or any(case.buffers[name].memory for name in case.expected):
+        yield "\n# Not part of the test: this stands for copies, fills and the host's writes, and fills images."
         yield from _shader("mover", moving_shader())
     for name, buffer in case.memories.items():
         yield f"\n# {one_line(name, 80)!a}: {buffer.dtype}{list(buffer.shape)}"
@@ -147,6 +167,8 @@ def _header(case: Case) -> Iterator[str]:
     wanted = _wanted(case)
     features = [_FEATURES[each] for each in wanted if each in _FEATURES]
     extensions = {each if each.startswith("VK_") else _ASKED_BY_EXTENSION.get(each, "") for each in wanted}
+    if any("mirror-clamp-to-edge" in each.sampler.address_modes for one in case.launches for each in one.samplers):
+        extensions.add("VK_KHR_sampler_mirror_clamp_to_edge")
     yield "\nINSTANCE_EXTENSION VK_KHR_get_physical_device_properties2"
     yield from (f"DEVICE_EXTENSION {each}" for each in sorted(extensions.union(name for _, name in features)) if each)
     yield from (f"DEVICE_FEATURE {feature}" for feature, _ in features)
@@ -180,7 +202,7 @@ def _launch(case: Case, index: int, shader: str, buffers: dict[str, str]) -> Ite
             lines.append(f"    REQUIRED_SIZE {launch.subgroup_size}")
         lines.append("  END")
     for (set_, slot), kind in {
-        (each.set or 0, each.binding or 0): each.kind for each in launch.interface.bindings
+        (each.set or 0, each.binding or 0): each.kind for each in launch.interface.bindings if each.is_block
     }.items():
         views = sorted(
             (each for each in launch.views if (each.set, each.binding) == (set_, slot)), key=lambda each: each.element
@@ -197,17 +219,28 @@ def _launch(case: Case, index: int, shader: str, buffers: dict[str, str]) -> Ite
         words = np.frombuffer(launch.push_constants + bytes(-len(launch.push_constants) % 4), "<u4")
         yield from ("", *buffer_lines(f"push{index}", words, is_judged=False))
         lines.append(f"  BIND BUFFER push{index} AS push_constant")
-    yield from _pipeline(f"launch{index}", lines, launch.groups)
+    images = exported_views(case, index)
+    yield from declarations(launch, index, images)
+    for name, _, _, (memory, start, stop), _ in images:
+        yield from _move(f"{name}_in", buffers[memory], name, Move(start, 0, stop - start, stop - start))
+    yield from _pipeline(f"launch{index}", [*lines, *bind_lines(launch, index, images)], launch.groups)
+    for name, _, _, (memory, start, stop), _ in (each for each in images if each.is_written):
+        yield from _move(f"{name}_out", name, buffers[memory], Move(0, start, stop - start, stop - start))
 
 
 def _command(case: Case, name: str, step: Copy | Fill | HostWrite, buffers: dict[str, str]) -> Iterator[str]:
     memory, start, _ = case.span(step.target)
     if isinstance(step, Copy):
         source = case.span(step.source)
-        move = Move(source.start + step.source_offset, start + step.target_offset, step.size, step.size)
-        yield from _move(name, buffers[source.memory], buffers[memory], move)
+        for at, piece in enumerate(step.pieces):
+            move = Move(source.start + piece.source_offset, start + piece.target_offset, piece.size, piece.size)
+            yield from _move(f"{name}_{at}" if at else name, buffers[source.memory], buffers[memory], move)
         return
-    data, size = (np.array([step.word], "<u4"), step.size) if isinstance(step, Fill) else (step.data, step.data.size)
+    if isinstance(step, Fill):
+        data = np.frombuffer(step.texel, np.uint8) if step.texel else np.array([step.word], "<u4")
+        size = step.size
+    else:
+        data, size = step.data, step.data.size
     yield from ("", *buffer_lines(f"{name}_data", data, is_judged=False))
     yield from _move(name, f"{name}_data", buffers[memory], Move(0, start + step.offset, size, data.nbytes))
 
