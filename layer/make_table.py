@@ -74,7 +74,8 @@ def _effects(name: str, command: Element) -> str:
         "ORDERS": "synchronization" in tasks,
         "LAUNCHES": bool(_LAUNCHES.search(name)),
         "ALTERS": "state" in tasks and is_for_compute,
-        "DRAWS": name.startswith("vkCmdBeginRender"),
+        "ATTACHES": name.startswith("vkCmdBeginRender"),
+        "DRAWS": name.startswith(("vkCmdDraw", "vkCmdExecuteGenerated")),
     }
     return " | ".join(each for each, holds in effects.items() if holds) or "ANY_EFFECT"
 

@@ -70,10 +70,10 @@ def test_what_stays_out_is_named(tmp_path, reference):
     done = record(tmp_path, host("images_that_stay_out"), **CURRENT)
     case = load_case(tmp_path)
     gaps = {"depth and stencil formats": (0,), "compressed formats": (1,), "multisampling": (2,)}
-    assert case.recording.gaps == gaps | {"what graphics drew": (3,)} and done.stdout == "160\n"
+    assert case.recording.gaps == gaps | {"what graphics drew": (4,)} and done.stdout == "160\n"
     assert all(f"can't follow {each}" in done.stderr for each in case.recording.gaps)
     found = bisect(case, reference)
-    assert (found.verdict, found.coverage.right, found.coverage.unchecked) == ("unknown", 1, 4)
+    assert (found.verdict, found.coverage.right, found.coverage.unchecked) == ("unknown", 2, 4)
 
 
 def test_a_part_of_a_program_is_not_accused_of_what_it_lacks(tmp_path, reference):

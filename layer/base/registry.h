@@ -10,8 +10,9 @@ typedef enum {
     ORDERS = 4,     /* as a barrier does */
     LAUNCHES = 8,   /* compute work */
     ALTERS = 16,    /* what later dispatches do */
-    DRAWS = 32,     /* in any image that can be an attachment, whose layout it may change */
-    ANY_EFFECT = 63,
+    ATTACHES = 32,  /* any image that can be an attachment, which it may clear and whose layout it may change */
+    DRAWS = 64,     /* in any such image */
+    ANY_EFFECT = 127,
 } Effects;
 
 typedef struct {

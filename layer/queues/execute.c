@@ -44,10 +44,10 @@ static const char *own_gap(const Running *running, const Step *step) {
 }
 
 /* That the journal lacks some of what is done to images. Each is told once. */
-typedef enum { WRITTEN_TEXELS, DRAWING, LAYOUTS } Unseen;
+typedef enum { WRITTEN_TEXELS, PASSES, LAYOUTS } Unseen;
 
 static void tell_unseen(Unseen what) {
-    static const char *const NAMES[] = {[WRITTEN_TEXELS] = "texels", [DRAWING] = "drawing", [LAYOUTS] = "layouts"};
+    static const char *const NAMES[] = {[WRITTEN_TEXELS] = "texels", [PASSES] = "passes", [LAYOUTS] = "layouts"};
     static bool is_told[LENGTH(NAMES)];
     if (is_told[what]) return;
     is_told[what] = true;
@@ -186,9 +186,8 @@ static void watch_ranges(Queue *queue, const Step *first, const Step *stop) {
 
 static void note_effects(const Commands *commands) {
     if (commands->has_any_effect) tell_unseen(LAYOUTS);
-    if (!(commands->effects & DRAWS)) return;
-    commands->object.device->drawn_at = new_id();
-    tell_unseen(DRAWING);
+    if (commands->effects & ATTACHES) tell_unseen(PASSES);
+    if (commands->effects & DRAWS) commands->object.device->drawn_at = new_id();
 }
 
 /* Buffers are read once, up to the next gap, since the layer sees all that the steps before it write. */

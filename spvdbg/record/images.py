@@ -66,7 +66,7 @@ class JournalImages:
     def layout(self, use: Use, number: int) -> str:
         """Empty for a buffer, and for an image whose layout may change with no barrier in the journal."""
         made, unseen = self._journal.images.get(use.memory), self._journal.unseen
-        if not made or made.is_shared or "layouts" in unseen or (made.can_be_drawn and "drawing" in unseen):
+        if not made or made.is_shared or "layouts" in unseen or (made.can_be_drawn and "passes" in unseen):
             return ""
         return _LAYOUTS.get(number, f"LAYOUT_{number}")
 

@@ -150,7 +150,7 @@ class Journal:
         self.images: dict[int, Event] = {}
         """By the ids of their memories, which only the journal has."""
         self.unseen: set[str] = set()
-        """What was done to images with no step to show it: `texels` written, `drawing`, or `layouts` changed."""
+        """What was done to images with no step to show it: `texels` written, render `passes`, or `layouts` changed."""
         self.steps: list[Told] = []
         self.launches = 0
         """All that the process made, recorded or not, until the layer stopped."""

@@ -93,13 +93,15 @@ class Host:
         info = vk.VkDescriptorSetLayoutCreateInfo(flags=int(pushed), pBindings=slots)
         return self.pipeline_for(source, info, **options)._replace(kind=kind, is_pushed=pushed)
 
+    def module(self, source, stage="compute"):
+        words = ["glslc", f"-fshader-stage={stage}", "--target-env=vulkan1.2", "-", "-o", "-"]
+        text = f"#version 450\n{source}".encode()
+        code = subprocess.run(words, input=text, stdout=subprocess.PIPE, check=True).stdout
+        return vk.vkCreateShaderModule(self.device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
+
     def pipeline_for(self, source, set_info, name=None, constant=None, constant_size=4, stage=None, **fields):
         """`stage` and `fields` are for the stage's create info and the pipeline's."""
-        words = ["glslc", "-fshader-stage=compute", "--target-env=vulkan1.2", "-", "-o", "-"]
-        code = subprocess.run(
-            words, input=f"#version 450\n{source}".encode(), stdout=subprocess.PIPE, check=True
-        ).stdout
-        module = vk.vkCreateShaderModule(self.device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
+        module = self.module(source)
         set_layout = vk.vkCreateDescriptorSetLayout(self.device, set_info, None)
         constants = [vk.VkPushConstantRange(_STAGE, 0, 32)]
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=constants)

@@ -86,6 +86,24 @@ class ImageHost(Host):
             vk.vkCmdBindDescriptorSets(commands.handle, POINT, kernel.layout, 0, 1, [set_], 0, None)
         vk.vkCmdDispatch(commands.handle, 1, 1, 1)
 
+    def draw_nothing(self, commands):
+        """With a pipeline that discards all that it draws."""
+        module = self.module("void main() { gl_Position = vec4(0); }", "vertex")
+        stage = vk.VkPipelineShaderStageCreateInfo(stage=vk.VK_SHADER_STAGE_VERTEX_BIT, module=module, pName="main")
+        info = vk.VkGraphicsPipelineCreateInfo(
+            pNext=vk.VkPipelineRenderingCreateInfo(pColorAttachmentFormats=[FLOAT]),
+            pStages=[stage],
+            pVertexInputState=vk.VkPipelineVertexInputStateCreateInfo(),
+            pInputAssemblyState=vk.VkPipelineInputAssemblyStateCreateInfo(
+                topology=vk.VK_PRIMITIVE_TOPOLOGY_TRIANGLE_LIST
+            ),
+            pRasterizationState=vk.VkPipelineRasterizationStateCreateInfo(rasterizerDiscardEnable=True, lineWidth=1),
+            layout=vk.vkCreatePipelineLayout(self.device, vk.VkPipelineLayoutCreateInfo(), None),
+        )
+        pipeline = vk.vkCreateGraphicsPipelines(self.device, vk.VK_NULL_HANDLE, 1, [info], None)[0]
+        vk.vkCmdBindPipeline(commands.handle, vk.VK_PIPELINE_BIND_POINT_GRAPHICS, pipeline)
+        vk.vkCmdDraw(commands.handle, 3, 1, 0, 0)
+
     def floats(self, count, first=0):
         return self.buffer(np.arange(first, first + count, dtype="f4"))
 

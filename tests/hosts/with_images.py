@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import vulkan as vk
 
-from tests.hosts.host import ALL, COMPUTE, STORAGE, TRANSFER
+from tests.hosts.host import COMPUTE, STORAGE, TRANSFER
 from tests.hosts.image_host import (
     COLOUR,
     FLOAT,
@@ -376,10 +376,16 @@ def images_that_stay_out():
     )
     area = vk.VkRect2D(extent=vk.VkExtent2D(4, 4))
     info = vk.VkRenderingInfo(renderArea=area, layerCount=1, pColorAttachments=[attachment])
-    vk.lib.vkCmdBeginRendering(commands.handle, vk.ffi.addressof(info))
-    vk.lib.vkCmdEndRendering(commands.handle)
-    commands.barrier(ALL)
-    chain.result()
+    for draws in (False, True):  # A pass that only clears is no gap.
+        vk.lib.vkCmdBeginRendering(chain.commands.handle, vk.ffi.addressof(info))
+        if draws:
+            host.draw_nothing(chain.commands)
+        vk.lib.vkCmdEndRendering(chain.commands.handle)
+        chain.commands.barrier()
+        chain.result()
+        if not draws:
+            chain.unpack(drawn)
+            chain.result()
     doubled = chain.general("doubled")
     chain.double(host.view(drawn), host.view(doubled))
     change(chain.commands, doubled)
