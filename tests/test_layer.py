@@ -66,9 +66,9 @@ def test_what_it_cannot_follow_is_named_at_once_and_in_the_verdict(name, gap, ke
 def test_a_recording_with_no_launch_left_is_unknown_and_other_commands_say_why(tmp_path):
     record(tmp_path / "bug", host("descriptor_heap"), **CURRENT)
     done = spvdbg("bisect", tmp_path / "bug", "--device", "reference", "--out", tmp_path / "out")
-    assert done.stdout.startswith("unknown") and "Turn off what the layer can't follow" in done.stdout
+    assert done.stdout.startswith("unknown") and "Turn off what spvdbg can't record" in done.stdout
     done = spvdbg("run", tmp_path / "bug")
-    assert done.returncode == 2 and "has no launch: the layer can't follow" in " ".join(done.stderr.split())
+    assert done.returncode == 2 and "has no launch: spvdbg can't record" in " ".join(done.stderr.split())
 
 
 @pytest.mark.parametrize(

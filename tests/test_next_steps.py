@@ -1,11 +1,12 @@
-"""For every verdict, each command in the terminal's answer and in the report is run where it says, and does its job."""
+"""For every verdict, each command in the terminal's answer and in the report is run where it says, and does its job.
+
+test_apply.py runs the step that takes a PROGRAM, and test_tvm_reproducers.py the script of a TVM fault.
+"""
 
 import json
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import get_args
 
@@ -105,13 +106,25 @@ def more_than_the_reference_executor_can_run(lavapipe):
     return saved(mapping(kernel("y[i] = clock2x32ARB().x;", clock), floats(), floats()), *ON_REFERENCE)
 
 
+def comparing(qualifier=""):
+    return glsl(
+        f"""#extension GL_ARB_gpu_shader_int64 : require
+        layout(local_size_x = 8) in; layout(binding = 0) {qualifier} buffer Y {{ int y[]; }};
+        void main() {{ int i = int(gl_LocalInvocationID.x); if (int64_t(i) < 4L) y[i] = 7; }}""",
+        optimise=True,
+    )
+
+
+@scene("unknown", "trace", "probe")
+def wrong_result_that_cannot_be_blamed_on_the_driver(lavapipe):
+    return saved(one_launch(comparing("restrict"), 1, {"y": np.zeros(8, "i4")}))
+
+
 @scene("driver-bug", "reduce", "export", "bench", "run")
 def driver_bug_in_a_long_program(lavapipe):
-    start = "#extension GL_ARB_gpu_shader_int64 : require\nlayout(local_size_x = 8) in;"
-    start += "layout(binding = 0) buffer Y { int y[]; }; void main() { int i = int(gl_LocalInvocationID.x);"
-    case = one_launch(glsl(start + "y[i] += 1; }"), 1, {"y": np.zeros(8, "i4")})
-    comparing = glsl(start + "int64_t wide = int64_t(i); if (wide < 4L) y[i] = 0; }", optimise=True)
-    return saved(case.with_steps(case.launches * 102).with_launch(50, shader=comparing))
+    counting = glsl("layout(local_size_x = 1) in; layout(binding = 0) buffer Y { int y[]; }; void main() { y[0]++; }")
+    case = one_launch(counting, 1, {"y": np.zeros(8, "i4")})
+    return saved(case.with_steps(case.launches * 102).with_launch(50, shader=comparing()))
 
 
 def in_tvm(test):
@@ -165,9 +178,6 @@ def pass_that_stops(lavapipe):
 
 
 def run(words, capsys):
-    if words[0] == "python":
-        done = subprocess.run([sys.executable, *words[1:]], capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
     status, printed = main(words[1:]), capsys.readouterr()
     return status, printed.out + printed.err
 
@@ -179,7 +189,9 @@ def check(words, fixed, unfixed, capsys):
     if fixed in words[2:3]:  # It confirms a fix, so it has to fail without that.
         assert status == 0, printed
         assert run([*words[:2], unfixed, *words[3:]], capsys)[0] == 1
-    elif name in ("lint", "run", "bisect"):
+    elif name == "trace" and "--element" not in words:
+        assert status == 1 and printed.startswith("differs") and "(simulated)" not in printed, printed
+    elif name in ("lint", "run", "bisect", "probe"):
         assert status == 1, printed
         assert name != "bisect" or "Where: %" in printed
     elif name == "bench":
@@ -226,6 +238,15 @@ def test_a_latent_fault_is_not_said_to_make_the_result_wrong(reference):
     case = mapping(shader, floats(), floats(), rtol=0, atol=0).with_expected({})
     found = spvdbg.bisect(case, reference.with_quirks(["round-to-zero"]), reference=reference)
     assert found.latent and not any("are wrong" in each for each in found.evidence), found.evidence
+
+
+@pytest.mark.parametrize("name", ["run", "lint"])
+def test_another_command_that_finds_a_fault_gives_the_bisect_for_it(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SHADERS / "gemm-stray-block-small", "a bug")
+    status, printed = run(["spvdbg", name, "a bug", "--device", "reference:alias-blocks"], capsys)
+    assert status == 1 and "In the current folder, run:" in printed
+    assert run(shlex.split(printed.splitlines()[-1]), capsys)[1].startswith("invalid-module: ")
 
 
 def test_every_verdict_has_a_scene():

@@ -47,7 +47,7 @@ def load_case(path: str | os.PathLike[str], *, needs_launch: bool = True) -> Cas
     case = _read(Path(path))
     if needs_launch and case.recording and not case.launches:
         gaps = " or ".join(case.recording.gaps) or "the program"
-        raise SpvdbgError(f"{path} has no launch: the layer can't follow {gaps}. Turn that off, and record again.")
+        raise SpvdbgError(f"{path} has no launch: spvdbg can't record {gaps}. Turn that off, and record again.")
     return case
 
 

@@ -31,12 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--optimiser", metavar="COMMAND", help='what made the shader from the good one, as in "spirv-opt -O"'
     )
     parser.add_argument(
-        "--observed", type=Path, metavar="RESULT.npz", help="simulate the device on which `run --save` wrote this"
+        "--observed", type=Path, metavar="RESULT.npz", help="from `run --save` on another machine: imitate its driver"
     )
     parser.add_argument(
         "--test",
         metavar="COMMAND",
-        help="the judge: it gets a case's folder for {} or last, and exits 0 if right, 125 if it can't tell",
+        help="your own check of each edited copy, whose folder takes the place of {} or comes last. "
+        "It exits with 0 if the result is right, and 125 if it can't tell",
     )
     parser.add_argument(
         "--repeats",

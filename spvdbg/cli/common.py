@@ -17,15 +17,17 @@ if TYPE_CHECKING:  # so that the workers start before NumPy is loaded
 
 
 def add_case(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("case", type=Path, metavar="CASE", help="a case's folder, its case.json, or a zip of it")
+    parser.add_argument(
+        "case", type=Path, metavar="CASE", help="a case or a recording: its folder, its case.json, or a zip"
+    )
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         metavar="D",
-        help="reference, reference:QUIRK[,QUIRK], a number or part of a name from `spvdbg devices`, "
-        "or an ICD manifest (default: the first GPU, else a CPU driver, else reference)",
+        help="a number or part of a name from `spvdbg devices`, an ICD manifest, reference (spvdbg's own simulator), "
+        "or reference:QUIRK[,QUIRK] to imitate a driver (default: the first GPU, else a CPU driver, else reference)",
     )
     parser.add_argument(
         "--timeout",

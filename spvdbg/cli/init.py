@@ -14,7 +14,9 @@ def execute(arguments: argparse.Namespace) -> int:
     from spvdbg.case.manifest import format_manifest
     from spvdbg.case.template import specialization_hint, template
     from spvdbg.output import publishing
+    from spvdbg.report.advice import Advice, bisect_command
     from spvdbg.report.terminal import Page, terminal_width
+    from spvdbg.report.text import write_step
     from spvdbg.spirv.reader import load_module
     from spvdbg.spirv.reflect import reflect
 
@@ -35,5 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
         wanted.append(f"specialization, in format 2, if the host sets any of these constants: {constants}")
     for each in [*wanted, "real values, if you have them, in inputs.npz and expected.npz"]:
         page.paragraph(each, lead=("- ", "dim"), indent=2, hang=2)
+    page.gap()
+    write_step(page, "Then: ", Advice("Find what is wrong.", bisect_command(folder)))
     page.print()
     return 0

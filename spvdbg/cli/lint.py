@@ -19,8 +19,9 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.case.model import Case
         from spvdbg.case.reader import is_case, load_case
         from spvdbg.comparison.recorded.playback import device_for
+        from spvdbg.report.advice import Advice, bisect_command
         from spvdbg.report.json import device_json, violation_json
-        from spvdbg.report.text import show
+        from spvdbg.report.text import show, show_next_step
         from spvdbg.rules.lint import lint
         from spvdbg.spirv.module import Module
         from spvdbg.spirv.reader import load_module
@@ -46,7 +47,9 @@ def execute(arguments: argparse.Namespace) -> int:
             show([f"{name}:" if name else "", *violations], subjects[name])
             print()
     if is_broken:
-        show("A broken rule need not be the cause of a wrong result: `spvdbg bisect` finds out.")
+        show("A broken rule need not be the cause of a wrong result.")
+        if isinstance(case, Case):
+            show_next_step(Advice("Find out whether it is.", bisect_command(path, arguments.device)))
     else:
         other, where = "other " if any(found.values()) else "", f" in {len(files)} shaders" if len(files) > 1 else ""
         show(f"No {other}rule is broken{where}, for {device.info}.")

@@ -21,41 +21,47 @@ class Command(NamedTuple):
 
 # Each has a module of its name here, with `configure(parser)` and `execute(arguments) -> status`.
 _GROUPS = {
-    "find the fault": {
-        "bisect": Command("name the launch, the instruction and who is at fault", "bug --device reference"),
+    "To find the fault": {
+        "bisect": Command("say what is wrong, where, and who must fix it", "bug"),
         "check": Command("look for faults in every kernel that a TVM script launches", "model.py"),
         "hunt": Command("find TVM's miscompiles, or your own pass's, with random programs", "--minutes 5"),
         "record": Command("run any Vulkan program, and save its compute work as a case", "--out bug -- ./program"),
     },
-    "look closer": {
+    "To look closer": {
         "run": Command("run a case and compare it with the expected values", "bug --assertions"),
-        "lint": Command("list the static rules that a shader or a case breaks", "kernel.spv"),
-        "probe": Command("try special values, and say what they show", "bug"),
-        "trace": Command("find the first instruction whose value is wrong", "bug --element out[2,3]"),
+        "lint": Command("list the rules of SPIR-V and Vulkan that a shader breaks", "kernel.spv"),
+        "probe": Command("run on simple inputs, such as all zeros, and say what they show", "bug"),
+        "trace": Command("find the first instruction whose value is wrong", 'bug --element "out[2,3]"'),
         "diff": Command("compare two shaders, whatever their ids", "old.spv new.spv"),
         "roundtrip": Command("take a shader through GLSL and back", "kernel.spv -o new.spv --glsl kernel.comp"),
     },
-    "work on a kernel": {
+    "To work on a kernel": {
         "launches": Command("list the launches, with their scalars and results", "bug --non-finite"),
         "print": Command("show the values at a line of a shader's source", "bug norm.comp:14 --launch 7"),
         "save": Command("store a launch's inputs and results for NumPy", "bug --launch 7 -o launch7.npz"),
         "try": Command("say which results an edited shader changes", "bug fixed.comp --kernel softmax"),
         "apply": Command("run a program with an edited shader", "bug fixed.comp --kernel softmax -- ./program"),
     },
-    "report it": {
+    "To report a bug": {
         "reduce": Command("shrink a failing case or a recording for sending", "bug --out small"),
         "export": Command("write a case as an AmberScript test", "small --amber -o bug.amber"),
         "bench": Command("measure what a workaround costs", "bug --against spvdbg-out/bug/fixed"),
     },
-    "set up": {
+    "To set up": {
         "init": Command("write a case to fill in for a bare shader", "kernel.spv --out bug"),
         "extract": Command("write out the shaders in a library that TVM compiled", "model.so -o shaders"),
-        "devices": Command("list the devices, and the quirks that can be simulated", "--json"),
+        "devices": Command("list the devices, and the drivers' quirks that can be simulated", "--json"),
         "doctor": Command("check the set-up, or explain a log", "--log failure.txt"),
     },
 }
 COMMANDS = {name: each for group in _GROUPS.values() for name, each in group.items()}
 COULD_NOT_RUN = 2
+_INTRODUCTION = """\
+For a failing TVM test, run `pytest --spvdbg`. For a TVM script, start with
+`check`. For any other Vulkan program, `record` it and then `bisect`.
+
+A case is a folder with shaders, their inputs, and the launches (dispatches)
+that run them. `record` and `init` make one. Below, `bug` is a case."""
 _SIGNALLED = 128
 
 
@@ -68,7 +74,7 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="spvdbg",
-        description=f"Finds out why a Vulkan compute kernel gives wrong numbers.\n\n{_overview()}",
+        description=f"Finds out why a Vulkan compute kernel gives wrong numbers.\n\n{_INTRODUCTION}\n\n{_overview()}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="Exit status: 0 pass, 1 something was found, 2 could not run.",
     )

@@ -42,6 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from spvdbg.case.npz import write_arrays
     from spvdbg.output import replacing
+    from spvdbg.report.advice import bisect_command
     from spvdbg.report.commands.run import run_json, show_run
 
     if arguments.save and run.outcome.ok:
@@ -50,5 +51,5 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         common.print_json(run_json(run))
     else:
-        show_run(run)
+        show_run(run, bisect_command(arguments.case, arguments.device))
     return int(not run.passed)

@@ -112,7 +112,7 @@ class Survey:
         if recording := run.case.recording:
             self.is_cut_short |= bool(recording.cut_short)
             for what, numbers in recording.gaps.items():
-                self.leave_out(numbers, f"the layer can't follow {what}")
+                self.leave_out(numbers, f"spvdbg can't record {what}")
         reference = self._reference.judging(run.device)
         non_finite, violations, reached = NonFiniteWatch(run, reference), _violations(run), 0
         with closing(iter(Lockstep(run.case, run.outcomes, DeviceOracle(reference)))) as launches:
@@ -168,7 +168,7 @@ class Survey:
                     self.flagged = sorted([found, *self.flagged], key=lambda each: each.place.launch)
             elif found:
                 self.leave_out(
-                    numbers, f"{stages.entry} can't be compared with its definition: the oracle can't run {found}"
+                    numbers, f"{stages.entry} can't be compared with its definition: spvdbg can't run {found}"
                 )
             del self._waiting[call]
             self._deadline.check()

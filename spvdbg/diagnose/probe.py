@@ -244,7 +244,7 @@ class Prober:
         if self._pair(()).right is None:
             yield f"Nothing can be concluded: {self._trusted} gives no result for the case."
         elif {"crash", "hang"} & set(results):
-            yield "The device crashes or hangs on values for which the trusted side gives a result."
+            yield f"The device crashes or hangs on values for which {self._trusted} gives a result."
         elif "wrong" not in results:
             yield "No probe is wrong." if "right" in results else "The device can't run the case: see `spvdbg run`."
         elif "right" not in results and len(plan) > 1:

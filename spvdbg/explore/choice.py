@@ -82,7 +82,7 @@ def _why_absent(case: Case, wanted: range | None) -> str:
         return "The case has no launches. Record a program that runs a compute shader."
     for what, left_out in case.recording.gaps.items() if case.recording else ():
         if lost := [each for each in left_out if each in wanted]:
-            return f"Launch {lost[0]} is not in the recording: the layer can't follow {what}. Choose another."
+            return f"Launch {lost[0]} is not in the recording: spvdbg can't record {what}. Choose another."
     which = f"launch {wanted.start}" if wanted.stop == wanted.start + 1 else "launch in that range"
     present = f"Its numbers go from {min(numbers)} to {max(numbers)}" if numbers[1:] else f"It has only {numbers[0]}"
     return f"The case has no {which}. {present}, and {_LIST_THEM}"

@@ -15,7 +15,7 @@ GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observ
 """Where the files that `bisect` was given are copied to."""
 GOOD_RUN = "case/given/good"
 
-_PROGRAM = "Put your program's command line in place of PROGRAM."
+ABOUT_PROGRAM = "Put its command line in place of PROGRAM."
 _RECORD = "spvdbg", "record", "--", "PROGRAM"
 _ON_REFERENCE = "--device", "reference"
 
@@ -87,6 +87,12 @@ def _number_when_saved(diagnosis: Diagnosis) -> int | None:
     return saved.number_of(diagnosis.index if len(saved.launches) == len(diagnosis.case.launches) else 0)
 
 
+def bisect_command(case: Path, device: str | None = None) -> tuple[str, ...]:
+    """The next step after some other command."""
+    name = f"./{case}" if str(case).startswith("-") else str(case)  # or it would be an option
+    return "spvdbg", "bisect", name, *(("--device", device) if device else ())
+
+
 def nearby(path: Path) -> Path:
     """From the current folder, if it lies under that."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
@@ -154,7 +160,7 @@ def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     elif diagnosis.grounds.unlike and not (diagnosis.source or diagnosis.mended):
         yield Advice("Look at what has changed there since the good run.")
     elif verdict == "invalid-launch" and diagnosis.case.recording and not diagnosis.mended:
-        yield Advice(f"Correct the host code, and record it again. {_PROGRAM}", _RECORD)
+        yield Advice(f"Correct the host code, and record the program again. {ABOUT_PROGRAM}", _RECORD)
     elif diagnosis.mended and not diagnosis.source:
         yield Advice(f"Make that fix in the {'host code' if verdict == 'invalid-launch' else 'source of the shader'}.")
     yield from confirmation
@@ -246,9 +252,9 @@ def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     elif not (coverage.launches or recording):
         yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", ("spvdbg", "doctor"))
     elif recording and recording.gaps and not coverage.unexplained:
-        yield Advice(f"Turn off what the layer can't follow, if you can, and record again. {_PROGRAM}", _RECORD)
+        yield Advice(f"Turn off what spvdbg can't record, and record the program again. {ABOUT_PROGRAM}", _RECORD)
     elif recording and recording.cut_short and not (coverage.unexplained or coverage.unchecked):
-        yield Advice(f"The fault may lie in what the recording lacks, so record all of it. {_PROGRAM}", _RECORD)
+        yield Advice(f"The fault may lie in the part left out. Record the whole program. {ABOUT_PROGRAM}", _RECORD)
     elif any(isinstance(each, FailedElsewhere) for each in facts) or not diagnosis.case.launches:
         return
     elif coverage.unexplained:
@@ -264,7 +270,7 @@ def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
 def _live_step(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     if diagnosis.case.recording and (file := _fixed_shader(diagnosis, here)):
         command = "spvdbg", "apply", here.case, file, "--launch", str(diagnosis.launch), "--", "PROGRAM"
-        yield Advice(f"Run the program itself with the fixed shader. {_PROGRAM}", command)
+        yield Advice(f"Run the program itself with the fixed shader. {ABOUT_PROGRAM}", command)
 
 
 def _fixed_shader(diagnosis: Diagnosis, here: _LocalNames) -> str | None:

@@ -30,7 +30,7 @@ _WHO_FIXES: dict[Verdict, str] = {
     "compile-error": "the authors of that step of the compiler, unless it was given what it doesn't support",
     "unknown": "not known, and nobody is blamed without proof",
 }
-_STORED = re.compile(r"(\w+)\[[^=]*\] = ")
+_STORED = re.compile(r"([\w.]+)\[[^=]*\] = ")
 _MOST_EDITS = 3
 
 

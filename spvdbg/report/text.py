@@ -7,7 +7,7 @@ from spvdbg.case.model import Case
 from spvdbg.devices.outcome import Finding
 from spvdbg.diagnose.diagnosis import Diagnosis, Probing
 from spvdbg.report import answer, wording
-from spvdbg.report.advice import nearby, next_steps_here
+from spvdbg.report.advice import Advice, nearby, next_steps_here
 from spvdbg.report.layers import plots
 from spvdbg.report.listing import diff_listings, excerpt
 from spvdbg.report.source import compile_hints, quote
@@ -37,6 +37,20 @@ def show(value: Shown, about: Subject = None) -> None:
 
 def as_text(value: Shown, width: int = WIDTH, about: Subject = None) -> str:
     return str(_page(value, width, about))
+
+
+def show_next_step(step: Advice) -> None:
+    page = Page(terminal_width())
+    write_step(page, "Next: ", step)
+    print()
+    page.print()
+
+
+def write_step(page: Page, label: str, step: Advice) -> None:
+    sentence = f"{step.sentence} In the current folder, run:" if step.command else step.sentence
+    page.paragraph(sentence, lead=(label, "bold"), hang=2)
+    if step.command:
+        page.line((f"  {wording.command_line(step.command)}", ""))
 
 
 def _page(value: Shown, width: int, about: Subject) -> Page:
@@ -145,11 +159,8 @@ def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
         page.line(("Device: ", "bold"), (str(diagnosis.device), ""))
     for hint in compile_hints([(diagnosis.shader, diagnosis.positions)]):
         page.paragraph(hint)
-    for at, (sentence, command) in enumerate(next_steps_here(diagnosis)):
-        lead = ("Then: " if at else "Next: "), "bold"
-        page.paragraph(f"{sentence} In the current folder, run:" if command else sentence, lead=lead, hang=2)
-        if command:
-            page.line((f"  {wording.command_line(command)}", ""))
+    for at, step in enumerate(next_steps_here(diagnosis)):
+        write_step(page, "Then: " if at else "Next: ", step)
     if diagnosis.fixed:
         page.line(("Fixed copy: ", "bold"), (str(nearby(diagnosis.fixed)), ""))
     if diagnosis.saving.folder:

@@ -35,8 +35,8 @@ _MOST_REFINEMENTS = 16
 _MOST_ROUNDS, _LONG_SHADER = 8, 4 * MOST_SITES
 _LIGHTEST = "stores to buffers"
 _SUMMARIES = {
-    "value": "%{id} is the first instruction whose value differs from the reference's.",
-    "address": "The access through %{pointer} is the first that reaches another element than on the reference.",
+    "value": "%{id} is the first instruction whose value differs from the reference executor's.",
+    "address": "The access through %{pointer} is the first to reach another element than on the reference executor.",
     "path": "No value differs, but after this instruction the two sides take different paths.",
     "rounding": "No value differs beyond rounding. The largest difference is at %{id}.",
 }
@@ -156,7 +156,12 @@ class _Hunt:
                 continue
             return self._conclude(workgroup, sites, seen, notes)
         summary = "The fault vanishes under any instrumentation, which points at how the driver optimises the shader."
-        return Trace("vanished", summary, info, notes=(*notes, "`spvdbg bisect` and `spvdbg reduce` need none."))
+        return Trace(
+            "vanished",
+            summary,
+            info,
+            notes=(*notes, "`spvdbg bisect` and `spvdbg reduce` work without instrumentation."),
+        )
 
     def _narrow(
         self, workgroup: Triple, sites: tuple[TraceSite, ...], store: int
@@ -202,7 +207,7 @@ class _Hunt:
         pointer = next(iter(self.case.launches[0].shader.instructions[first.step.position].ids), None)
         summary = _SUMMARIES[result if result == "rounding" else first.kind].format(id=first.step.id, pointer=pointer)
         if first.kind == "value" and first.step.instruction.startswith("Op"):
-            summary = "This instruction's operand is the first value that differs from the reference's."
+            summary = "This instruction's operand is the first value that differs from the reference executor's."
         if first.permission and result != "rounding":
             notes += (f"Vulkan permits that: it comes from {first.permission.value}.",)
         found = Trace(result, summary, self.device.info, steps=(first.step,), notes=notes)

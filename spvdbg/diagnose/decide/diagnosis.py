@@ -115,7 +115,7 @@ def _further_overflows(survey: Survey, cause: int) -> Iterator[Note]:
 
 
 def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:
-    summary = "No broken rule, undefined behaviour or missing barrier was found, and the device gets each launch right."
+    summary = "No launch that was checked breaks a rule, does something undefined, lacks a barrier or is miscompiled."
     if not evidence.case.recording:
         return Conclusion("pass", summary)
     facts = [Note(summary), Note(f"As recorded, {evidence.as_recorded}." if evidence.as_recorded else "")]
@@ -144,7 +144,7 @@ def _within_coverage(found: Conclusion, marks: Mapping[int, Mark], survey: Surve
         return found
     summary = "No fault was found, but not every launch could be checked."
     says_all_is_well = evidence.test and found.launch is None
-    so_far = Note("" if says_all_is_well else f"As far as it was checked: {found.summary}")
+    so_far = Note("" if says_all_is_well else f"As far as it went: {found.summary}")
     return Conclusion("unknown", summary, (so_far, *found.facts), comparison=found.comparison, stages=found.stages)
 
 

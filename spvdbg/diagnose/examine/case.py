@@ -55,7 +55,7 @@ class CaseExaminer:
         """A `survey` is given the case's Run on the device, as soon as it is known how long to wait for that."""
         stages = first_wrong_stage(given, self.reference) if given.stages else None
         if survey and stages and stages.result == "unchecked":
-            survey.leave_out(range(len(given.launches)), f"the oracle can't run {stages.obstacle}")
+            survey.leave_out(range(len(given.launches)), f"spvdbg can't run {stages.obstacle}")
         if stages and (found := self._of_wrong_graph(given, stages)):
             return found
         examiner = replace(self, good=self.good or (stages.good if stages else None))

@@ -175,7 +175,7 @@ class ProgramExaminer:
             try:
                 return build()
             except CannotRun as obstacle:
-                raise NotSurveyed(NoFault("unchecked", f"the oracle can't run {obstacle}")) from None
+                raise NotSurveyed(NoFault("unchecked", f"spvdbg can't run {obstacle}")) from None
             except Exception as error:
                 raise _stop_of(watch.stopped_with(error), error) from error
 
@@ -205,6 +205,6 @@ class ProgramExaminer:
         try:
             found = inquiry.answer(survey_all)
         except CannotRun as obstacle:
-            raise NotSurveyed(NoFault("unchecked", f"the oracle can't run {obstacle}")) from None
+            raise NotSurveyed(NoFault("unchecked", f"spvdbg can't run {obstacle}")) from None
         examined = (call for call, part in inquiry.evidence.calls.items() if part and part.case is found.case)
         return found, history, next((starts[each] for each in examined), 0)

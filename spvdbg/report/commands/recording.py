@@ -6,10 +6,10 @@ from rich import filesize
 
 from spvdbg.case.model import Case
 from spvdbg.output import BLOBS
+from spvdbg.report.advice import Advice, bisect_command
 from spvdbg.report.json import Json
-from spvdbg.report.terminal import terminal_width
-from spvdbg.report.text import as_text
-from spvdbg.report.wording import command_line
+from spvdbg.report.terminal import Page, terminal_width
+from spvdbg.report.text import as_text, write_step
 
 
 def recording_text(case: Case, folder: Path) -> str:
@@ -17,7 +17,7 @@ def recording_text(case: Case, folder: Path) -> str:
     count, device = len(case.launches), case.recording.device["name"]
     said = [f"Recorded {count:,} {'launch' if count == 1 else 'launches'} on {device}, in {folder} ({_size(folder)})."]
     said += [
-        f"{len(numbers):,} more are left out: the layer can't follow {what}."
+        f"{len(numbers):,} more are left out: spvdbg can't record {what}."
         for what, numbers in case.recording.gaps.items()
     ]
     privacy = (
@@ -25,9 +25,9 @@ def recording_text(case: Case, folder: Path) -> str:
         "process. Before you send it, `spvdbg reduce` cuts it down to one launch."
     )
     text = as_text([" ".join([*said, *case.recording.remarks]), privacy], terminal_width())
-    name = f"./{folder}" if str(folder).startswith("-") else str(folder)  # or it would be an option
-    command = command_line(["spvdbg", "bisect", name])
-    return f"{text.rstrip()}\n\nNext: Find what is wrong. In the current folder, run:\n  {command}"
+    page = Page(terminal_width())
+    write_step(page, "Next: ", Advice("Find what is wrong.", bisect_command(folder)))
+    return f"{text.rstrip()}\n\n{page}"
 
 
 def cut_text(case: Case, folder: Path) -> str:

@@ -1,11 +1,13 @@
 """The result of `spvdbg run`, as text and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from spvdbg.comparison.marks import Flawed
 from spvdbg.diagnose.run import RunResult
+from spvdbg.report.advice import Advice
+from spvdbg.report.answer import SIMULATOR
 from spvdbg.report.json import Json, comparison_json, device_json, finding_json
-from spvdbg.report.text import Shown, show
+from spvdbg.report.text import Shown, show, show_next_step
 
 _MOST_FINDINGS_SHOWN = 10
 _STOPPED = {"crash": "crashed", "hang": "did not end", "misfit": "does not fit its shader"}
@@ -26,7 +28,8 @@ def _basis(run: RunResult) -> str:
         return "It gives the recorded values bit for bit."
     if run.by_launch:
         inputs = "its recorded inputs" if run.case.recording else "the inputs that it had"
-        return f"Each launch is judged on {inputs}, against the reference executor and the error that Vulkan permits."
+        standard = f"the reference executor ({SIMULATOR}), within the error that Vulkan permits"
+        return f"Each launch is compared, on {inputs}, with {standard}."
     return "" if run.case.expected or run.assertions else "There is no expected.npz to compare the result with."
 
 
@@ -38,7 +41,7 @@ def _about_launches(run: RunResult) -> Iterator[Shown]:
         more = f" and {len(numbers) - 1:,} more were" if numbers[1:] else " was"
         yield f"Launch {numbers[0]}{more} not checked: {reason.rstrip('.')}."
     for what, left_out in run.case.recording.gaps.items() if run.case.recording else ():
-        yield f"{len(left_out):,} of the program's launches are not in the recording: the layer can't follow {what}."
+        yield f"{len(left_out):,} of the program's launches are not in the recording: spvdbg can't record {what}."
     if bad := found.first_bad:
         yield f"The first that is not right is launch {bad.place.launch}."
         if isinstance(bad, Flawed):
@@ -47,17 +50,20 @@ def _about_launches(run: RunResult) -> Iterator[Shown]:
                 yield f"The program had {' and '.join(found.lacking)}, which this device lacks. It may rely on that."
 
 
-def show_run(run: RunResult) -> None:
+def show_run(run: RunResult, bisect: Sequence[str]) -> None:
+    """`bisect` is the command for the same case and device."""
     findings = run.outcome.findings
     parts: list[Shown] = [_headline(run), *_about_launches(run), *filter(None, [run.comparison])]
     parts += findings[:_MOST_FINDINGS_SHOWN]
     if len(findings) > _MOST_FINDINGS_SHOWN:
         parts.append(f"There are {len(findings) - _MOST_FINDINGS_SHOWN:,} more findings: --json lists them all.")
-    show([*parts, *([] if run.passed else ["`spvdbg bisect` finds the cause."])], run.case)
+    show(parts, run.case)
     if run.assertions is not None:
         from spvdbg.report.commands.assertions import assertions_text
 
         print(f"\n{assertions_text(run.assertions)}")
+    if not run.passed:
+        show_next_step(Advice("Find the cause.", tuple(bisect)))
 
 
 def _launch_at_fault(run: RunResult) -> int | None:

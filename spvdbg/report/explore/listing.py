@@ -37,7 +37,7 @@ def _remarks(case: Case) -> list[str]:
     if not case.recording:
         return []
     gaps = case.recording.gaps.items()
-    left_out = (f"{len(numbers):,} more are left out: the layer can't follow {what}." for what, numbers in gaps)
+    left_out = (f"{len(numbers):,} more are left out: spvdbg can't record {what}." for what, numbers in gaps)
     return [*left_out, *case.recording.remarks]
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from spvdbg.case.names import shortened
 from spvdbg.explore.trial import HARMLESS, ChangedResult, Downstream, Effect, ShaderTrial, TriedLaunch
+from spvdbg.report.advice import ABOUT_PROGRAM, Advice
 from spvdbg.report.explore.values import launches, summary_json, summary_text, value_json, value_text
 from spvdbg.report.json import Json, device_json
 from spvdbg.report.terminal import Page, terminal_width
-from spvdbg.report.wording import command_line
+from spvdbg.report.text import write_step
 
 _MOST_IN_FULL = 4
 _MOST_NUMBERS = 12
@@ -50,8 +51,7 @@ def trial_page(trial: ShaderTrial, live: Sequence[str] = ()) -> Page:
     page.paragraph(f"Each ran on {trial.device}, from the inputs that it had, and is compared with {basis}.{untried}")
     if live:
         page.gap()
-        page.paragraph("Run the program itself with the edit.", lead=("Next: ", "bold"))
-        page.line((f"  {command_line(live)}", ""))
+        write_step(page, "Next: ", Advice(f"Run the program itself with the edit. {ABOUT_PROGRAM}", tuple(live)))
     return page
 
 

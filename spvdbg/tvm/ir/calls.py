@@ -76,7 +76,7 @@ class CallBuilder:
             stages = Stages(function, arguments, tuple(self._got), history.standards(function), packed)
         except CannotRun as obstacle:
             raise NoDefinition(
-                f"{function} can't be compared with its definition: the oracle can't run {obstacle}"
+                f"{function} can't be compared with its definition: spvdbg can't run {obstacle}"
             ) from None
         except registry.UNKNOWN_LAYOUT as error:
             raise NoDefinition(f"this TVM's IR of {function} can't be read ({type(error).__name__}: {error})") from None
