@@ -8,10 +8,11 @@ import pytest
 
 import spvdbg
 from spvdbg.case.buffers import Buffer
-from tests.compare_bug import lavapipe_has_the_bug
+from tests.compare_bug import lavapipe_has_the_bug, with_the_bug
 from tests.miscompiler import Miscompiler, Stopping, swapping
 from tests.planted import FAULTS
 from tests.planted.fault import after_a_copy, floats, integers, kernel, mapping, rewritten
+from tests.recordings import recording_of
 from tests.support import SHADERS, replaced
 from tests.unsteady import Unsteady
 
@@ -71,6 +72,20 @@ def test_a_workaround_covers_what_only_other_inputs_would_meet(unsigned_compares
     right = reference.run(case.with_inputs(other)).buffers["y"]
     assert np.array_equal(unsigned_compares.run(found.mended.with_inputs(other)).buffers["y"], right)
     assert any("also holds on other inputs" in each for each in found.evidence)
+
+
+def test_a_recordings_workaround_names_the_other_kernels_that_need_it(system_lavapipe, reference):
+    def comparing(limit):
+        body = f"if (int64_t(i) < {limit}L) y[i] = x[i];"
+        return kernel(body, "#extension GL_ARB_gpu_shader_int64 : require", "int", "int", optimise=True)
+
+    case = mapping(comparing(4), integers(), integers(), start=0)
+    second = replace(case.launches[0], shader=comparing(0), origin=(("name", "later"),))
+    with with_the_bug():
+        recording = recording_of(case.with_steps([*case.launches, second]), system_lavapipe)
+        found = spvdbg.bisect(recording, system_lavapipe, reference=reference)
+    assert (found.verdict, found.launch) == ("driver-bug", 0)
+    assert any(each.endswith("may need it too: later.") for each in found.evidence), found.evidence
 
 
 def test_edits_that_are_right_on_these_inputs_alone_are_not_offered(lavapipe, reference):
