@@ -1,5 +1,8 @@
 """Programs with images are recorded as they run, and their barriers and layouts are judged."""
 
+import signal
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,6 +13,8 @@ from spvdbg.comparison.recorded.playback import Playback, as_recorded
 from spvdbg.diagnose.run import run_case
 from tests.hosts.running import CURRENT, host, numbers, plain_output, record, recorded
 from tests.hosts.with_images import FAULTY
+from tests.mock_driver.driver import CompilerCrash, mock_driver
+from tests.support import spvdbg_json
 
 pytestmark = pytest.mark.slow
 BOTH_DRIVERS = pytest.mark.parametrize("environment", [{}, CURRENT], ids=["system", "current"])
@@ -80,6 +85,27 @@ def test_a_part_of_a_program_is_not_accused_of_what_it_lacks(tmp_path, reference
     case = recorded(tmp_path, "without_their_faults", options=["--launches", "2:"])
     found = bisect(case, reference)
     assert found.verdict == "unknown" and found.coverage.right == 18
+
+
+def test_a_shader_with_images_that_crashes_the_compiler_is_kept(tmp_path):
+    def compiler(module):
+        if any(module.find("OpImageFetch")):
+            raise CompilerCrash
+        return module
+
+    with mock_driver(compiler) as mock:
+        recorded(tmp_path / "bug", "image_pipelines", status=128 + signal.SIGABRT, **mock.environment)
+        found = spvdbg_json("bisect", tmp_path / "bug", "--out", tmp_path / "out", **mock.environment)
+    assert (found["verdict"], found["launch"]) == ("driver-bug", 0)
+
+
+def test_a_wrong_layout_that_shows_is_not_blamed_on_the_driver(tmp_path, reference):
+    case = recorded(tmp_path, "layout_left_for_transfers")
+    assert bisect(case, reference).latent
+    (launch,) = case.recording.launches
+    garbled = replace(launch, results=tuple(replace(each, data=each.data ^ 0x10) for each in launch.results))
+    found = bisect(case.with_recording(replace(case.recording, launches=(garbled,))), reference)
+    assert (found.verdict, found.latent) == ("invalid-launch", False)
 
 
 _FAULTS = {

@@ -354,6 +354,10 @@ def texels_that_change_unseen():
     return np.concatenate([*results, chain.result() * np.arange(16)])
 
 
+def image_pipelines():
+    return Chain().result()
+
+
 def images_that_stay_out():
     chain = Chain(textureCompressionBC=True)
     host, commands, sampled = chain.host, chain.commands, vk.VK_IMAGE_USAGE_SAMPLED_BIT

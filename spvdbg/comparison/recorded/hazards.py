@@ -10,14 +10,15 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from spvdbg.case.buffers import linked
+from spvdbg.case.buffers import Span, linked
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
-from spvdbg.case.steps import Launch
+from spvdbg.case.steps import HostWrite, Launch
 from spvdbg.comparison.recorded.footprints import footprints
 from spvdbg.comparison.recorded.layout_faults import met_layouts
 from spvdbg.comparison.recorded.playback import Playback
 from spvdbg.comparison.state import State
+from spvdbg.devices.changes import in_memory
 from spvdbg.devices.device import Reference
 from spvdbg.devices.outcome import Finding
 from spvdbg.rules.ordering.accesses import COMPUTE, LAYOUT, StepAccess, narrowed, possible_accesses
@@ -41,6 +42,8 @@ class Hazard:
     """In that launch's shader."""
     load: Finding | None = None
     """If a launch reads the bytes of a conflict: a load of them that affects its result."""
+    kept_texels: bool = False
+    """For a wrong layout or a discard: whether the recorded device left the image as it was all the same."""
 
     @property
     def is_hidden(self) -> bool:
@@ -77,7 +80,16 @@ def _of_layout(case: Case, wrong: WrongLayout) -> Hazard:
     users = (
         at for at in later if wrong.stated.span.memory in (case.span(name).memory for name in case.steps[at].buffers)
     )
-    return _placed(case, wrong, wrong.since, wrong.step, list(islice(users, 1)))
+    hazard = _placed(case, wrong, wrong.since, wrong.step, list(islice(users, 1)))
+    return replace(hazard, kept_texels=_is_kept(case, wrong.stated.span, hazard))
+
+
+def _is_kept(case: Case, span: Span, hazard: Hazard) -> bool:
+    """Whether the layer found no change in these bytes that the hazard's steps don't explain."""
+    assert case.recording
+    steps = (case.steps[at] for at in range(hazard.first, hazard.last + 1) if not case.recording.commands[at])
+    changes = (in_memory(case, each) for each in steps if isinstance(each, HostWrite))
+    return not any(span.overlaps(Span(each.target, each.offset, each.offset + each.data.size)) for each in changes)
 
 
 def _discarded(
@@ -102,7 +114,8 @@ def _discarded(
                 continue
         settled.add(reader.maker)
         hazard = _placed(case, lost, lost.writer.step, reader.step, [reader.step])
-        yield replace(hazard, positions=(load.position or 0,) if load else (), load=load)
+        positions = (load.position or 0,) if load else ()
+        yield replace(hazard, positions=positions, load=load, kept_texels=_is_kept(case, lost.discard.span, hazard))
 
 
 def _without_echoes(found: list[Hazard]) -> Iterator[Hazard]:

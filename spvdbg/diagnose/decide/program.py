@@ -78,8 +78,9 @@ class Placed:
 
 
 def conclusions(survey: Survey, evidence: Evidence) -> list[Placed]:
-    found = [*_of_whole(evidence.whole), *(_of_flagged(each, evidence) for each in survey.flagged)]
-    found += [_of_hazard(each, evidence) for each in evidence.hazards]
+    # At one launch, a fault in the commands that lead up to it comes before what the launch then does.
+    found = [*_of_whole(evidence.whole), *(_of_hazard(each, survey, evidence) for each in evidence.hazards)]
+    found += [_of_flagged(each, evidence) for each in survey.flagged]
     found += [_of_unfinished(evidence.unfinished)] if evidence.unfinished else []
     found += _of_test(evidence.test, survey, evidence) if evidence.test else []
     found += [_of_replay(evidence.replayed)] if evidence.replayed else []
@@ -312,13 +313,16 @@ def _of_test(test: OfTest, survey: Survey, evidence: Evidence) -> Iterator[Place
     yield Placed(of_faultless_test(test, list(survey.lossy_passes)), Standing.FAULTLESS, case, evidence.device)
 
 
-def _of_hazard(hazard: Hazard, evidence: Evidence) -> Placed:
+def _of_hazard(hazard: Hazard, survey: Survey, evidence: Evidence) -> Placed:
     case = evidence.case
     part, (summary, sentences) = cut(case, hazard.first, hazard.last), described(hazard, case)
     if hazard.is_hidden:
         sentences = [*sentences, "Recording adds barriers of its own, which hide this fault in the recorded values."]
     launch = part.launch_steps.index(case.launch_steps[hazard.launch] - hazard.first)
     facts = tuple(map(Note, sentences))
-    found = Conclusion("invalid-launch", summary, facts, launch, hazard.positions, latent=hazard.is_hidden)
-    standing = Standing.HIDDEN_HAZARD if hazard.is_hidden else Standing.CAUSE
+    # A wrong layout comes before the driver as the cause of a launch's wrong values.
+    deviating = (each.place.launch for each in survey.flagged if isinstance(each, Deviating))
+    is_latent = hazard.is_hidden or (hazard.kept_texels and max(deviating, default=-1) < case.number_of(hazard.launch))
+    found = Conclusion("invalid-launch", summary, facts, launch, hazard.positions, latent=is_latent)
+    standing = Standing.HIDDEN_HAZARD if is_latent else Standing.CAUSE
     return Placed(found, standing, part, evidence.device, places_in(part), hazard=hazard)
