@@ -1,4 +1,6 @@
-"""A float16 model of three layers, the second of which overflows. It needs a TVM with Vulkan."""
+"""A model whose second layer overflows float16, unless it is given `float32`. It needs a TVM with Vulkan."""
+
+import sys
 
 import numpy as np
 import tvm
@@ -6,10 +8,9 @@ from tvm import relax
 from tvm.relax import op
 
 WIDTH, GAINS = 32, (30, 3000, 1)
-x = relax.Var("x", relax.TensorType((1, WIDTH), "float16"))
-weights = [
-    relax.Var(f"layers_{index}_weight", relax.TensorType((WIDTH, WIDTH), "float16")) for index in range(len(GAINS))
-]
+DTYPE = sys.argv[1] if sys.argv[1:] else "float16"
+x = relax.Var("x", relax.TensorType((1, WIDTH), DTYPE))
+weights = [relax.Var(f"layers_{index}_weight", relax.TensorType((WIDTH, WIDTH), DTYPE)) for index in range(len(GAINS))]
 builder = relax.BlockBuilder()
 with builder.function("main", [x, *weights], {"num_input": 1}):
     with builder.dataflow():
@@ -23,4 +24,4 @@ machine = relax.VirtualMachine(
 )
 
 values = [np.linspace(0, 1, WIDTH)[None], *(np.eye(WIDTH) * gain for gain in GAINS)]
-print(machine["main"](*(tvm.runtime.tensor(each.astype("float16"), tvm.vulkan()) for each in values)).numpy().max())
+print(machine["main"](*(tvm.runtime.tensor(each.astype(DTYPE), tvm.vulkan()) for each in values)).numpy().max())

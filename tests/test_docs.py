@@ -21,11 +21,17 @@ from tests.tvm_support.stand_in import has_real_vulkan
 FILES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 PAGES = {each.relative_to(ROOT).as_posix().removeprefix("docs/"): each.read_text(encoding="utf-8") for each in FILES}
 _NEEDS_TVM = [pytest.mark.tvm_vulkan, pytest.mark.skipif(not has_real_vulkan(), reason="needs a TVM built with Vulkan")]
-SESSIONS = [
-    pytest.param(block, id=f"{name}-{block.split()[2]}", marks=_NEEDS_TVM * (block.split()[2] in ("--spvdbg", "check")))
-    for name, text in PAGES.items()
-    for block in re.findall(r"```console\n(.*?)```", text, re.DOTALL)
-]
+
+
+def sessions_in(name, text):
+    """A guide is followed to its end in one folder. Any other page's examples each stand alone."""
+    blocks = re.findall(r"```console\n(.*?)```", text, re.DOTALL)
+    for session in ["".join(blocks)] if name.startswith("guides/") else blocks:
+        needs_tvm = re.search(r"(?m)^\$ (pytest --spvdbg|spvdbg check)", session)
+        yield pytest.param(session, id=f"{name}-{session.split()[2]}", marks=_NEEDS_TVM if needs_tvm else ())
+
+
+SESSIONS = [each for name, text in PAGES.items() for each in sessions_in(name, text)]
 pytestmark = pytest.mark.slow
 
 
@@ -52,7 +58,10 @@ def test_what_is_shown_is_compared_in_full():
 def test_a_command_in_the_manual(session, checkout, system_lavapipe):
     for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
         done = subprocess.run(shlex.split(line.removeprefix("tools/")), capture_output=True, encoding="utf-8")
-        assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
+        if line.endswith("repro.py"):
+            assert "AssertionError" in done.stderr, done.stderr
+        else:
+            assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
         printed = re.sub(r"(?m)^E ", "", done.stdout) + done.stderr * (
             " record " in line or " apply " in line
         )  # pytest marks a note's lines

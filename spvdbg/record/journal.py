@@ -1,4 +1,4 @@
-"""Reads what the layer wrote for one process, as far as it is whole. docs/layer.md lists the events."""
+"""Reads what the layer wrote for one process, as far as it is whole. docs/architecture/layer.md lists the events."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,1 +1,1 @@
-"""The reference executor. docs/reference-executor.md says how its parts fit together."""
+"""The reference executor. docs/architecture/executor.md says how its parts fit together."""
