@@ -41,7 +41,7 @@ def test_a_library_that_was_compiled_earlier_is_diagnosed_and_fixed(tmp_path):
 
     note, diagnosis = failure_of(loaded)
     assert (diagnosis["verdict"], diagnosis["entry"]) == ("driver-bug", "softmax_kernel")
-    assert "passes with the fixed shader" in note
+    assert "passes with the 3 fixed shaders" in note  # Each has such a comparison.
 
 
 def test_a_captured_shader_fixed_and_put_back_turns_tvms_result_right():
@@ -112,7 +112,7 @@ def main():
 main()
 """
     ended = run_script(tmp_path, script)
-    assert ended.returncode == 1 and "launch 0, overrun_kernel" in ended.stderr
+    assert ended.returncode == 1 and "overrun_kernel (launch 0)" in ended.stderr
 
 
 def test_a_library_that_ran_before_the_decorator_rules_out_a_pass(tmp_path):
