@@ -89,8 +89,16 @@ def _number_when_saved(diagnosis: Diagnosis) -> int | None:
 
 def bisect_command(case: Path, device: str | None = None) -> tuple[str, ...]:
     """The next step after some other command."""
-    name = f"./{case}" if str(case).startswith("-") else str(case)  # or it would be an option
-    return "spvdbg", "bisect", name, *(("--device", device) if device else ())
+    return "spvdbg", "bisect", _as_argument(case), *(("--device", device) if device else ())
+
+
+def amber_step(case: Path, script: Path) -> Advice:
+    command = "spvdbg", "export", _as_argument(case), "--amber", "-o", _as_argument(script)
+    return Advice("Make the reduced case an AmberScript test, which the vendor can run without spvdbg.", command)
+
+
+def _as_argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)  # or it would be an option
 
 
 def nearby(path: Path) -> Path:
@@ -128,8 +136,8 @@ def _device(diagnosis: Diagnosis) -> tuple[str, ...]:
 def _steps(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     source, repro = diagnosis.source, ("python", here.file("repro.py"))
     if diagnosis.saving.has_reproducer:
-        to_whom = "If TVM should compile it" if diagnosis.verdict == "compile-error" else "If the fault is TVM's"
-        yield Advice(f"A small script shows the fault. {to_whom}, attach it to a bug report.", repro)
+        use = "If TVM should compile it, attach" if diagnosis.verdict == "compile-error" else "Attach"
+        yield Advice(f"A small script shows the fault. {use} it to your bug report.", repro)
     elif diagnosis.verdict == "compile-error":
         yield Advice("Check that this TVM can compile and run a small kernel at all.", ("spvdbg", "doctor"))
     elif source and source.pass_name and "--optimiser" in here.given:
@@ -189,8 +197,7 @@ def _for_driver_bug(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]
         command = "spvdbg", "reduce", case, *device
         is_last_shown = here.results != Path()
         yield Advice("Shrink it for the driver's vendor.", command if is_last_shown else (*command, "--out", reduced))
-        export = "spvdbg", "export", reduced, "--amber", "-o", here.file("bug.amber")
-        yield Advice("Make that an AmberScript test, which they can run without spvdbg.", export)
+        yield amber_step(Path(reduced), Path(here.file("bug.amber")))
     if diagnosis.mended and (other := _to_time_against(diagnosis, here)):
         yield Advice("Measure what the workaround costs.", ("spvdbg", "bench", case, "--against", other, *device))
 
@@ -232,16 +239,18 @@ def _confirmation(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
             command = "spvdbg", "bisect", fixed, *here.device, *_words(judges)
         else:  # The fixed case is a part of the run, and so needs the same part of the good one.
             command = "spvdbg", "bisect", fixed, *here.device, "--good", here.file(GOOD_RUN)
-        yield Advice("Confirm that it passes with the fix.", command)
+        yield Advice("Confirm that the fixed copy passes.", command)
     elif diagnosis.grounds.is_seen_by_checks and not has_other_findings:
-        yield Advice("Confirm that the fix removes the fault.", ("spvdbg", "run", fixed, *_ON_REFERENCE))
+        yield Advice("Confirm that the fixed copy is free of the fault.", ("spvdbg", "run", fixed, *_ON_REFERENCE))
     elif diagnosis.grounds.is_seen_by_lint and diagnosis.latent:
         if all(each.is_note for each in others.violations):
-            yield Advice("Confirm that the fix breaks no rule.", ("spvdbg", "lint", fixed, *here.device))
+            yield Advice("Confirm that the fixed copy breaks no rule.", ("spvdbg", "lint", fixed, *here.device))
     elif not diagnosis.latent:
         flags = ["--no-checks"] if has_other_findings and diagnosis.device.simulated else []
         what = {"driver-bug": "the workaround", "permitted-difference": "that tolerance"}.get(verdict, "the fix")
-        yield Advice(f"Confirm that the result is right with {what}.", ("spvdbg", "run", fixed, *here.device, *flags))
+        yield Advice(
+            f"Confirm that the fixed copy, which has {what}, is right.", ("spvdbg", "run", fixed, *here.device, *flags)
+        )
 
 
 def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:

@@ -181,7 +181,8 @@ def _comparison(page: Page, comparison: Comparison) -> None:
     if comparison.passed:
         page.paragraph(f"All {comparison.elements:,} elements are right.", "green")
     for each in comparison.mismatches:
-        unwritten = f" {each.never_written:,} were never written." if each.never_written else ""
+        share = "All" if each.never_written == each.count else f"{each.never_written:,}"
+        unwritten = f" {share} of those were never written." if each.never_written and each.count > 1 else ""
         page.paragraph(f"{each}.{unwritten}", "red", hang=2)
 
 

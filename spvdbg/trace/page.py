@@ -251,7 +251,12 @@ def spelled(lanes: Array | None) -> str | None:
         return None
     unwritten = is_poison(lanes) if lanes.dtype.kind == "f" else np.zeros(lanes.shape, bool)
     words = [
-        "nan (from unwritten memory)" if poison else str(lane).lower()
+        "nan (from unwritten memory)" if poison else _in_digits(lane)
         for lane, poison in zip(lanes, unwritten, strict=True)
     ]
     return words[0] if len(words) == 1 else f"({', '.join(words)})"
+
+
+def _in_digits(lane: np.generic) -> str:
+    """NumPy would write the float16 3000 as 3e+03."""
+    return str(float(lane)) if isinstance(lane, np.float16) and abs(lane) >= 1000 else str(lane).lower()

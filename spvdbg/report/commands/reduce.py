@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spvdbg.reduce.reduction import Reduction
+from spvdbg.report.advice import amber_step
 from spvdbg.report.terminal import Page
+from spvdbg.report.text import write_step
 from spvdbg.report.wording import counted
 
 _MEASURES = {
@@ -30,6 +32,8 @@ def reduction_page(reduction: Reduction, folder: Path, width: int = 80, *, finis
     for caution in _cautions(reduction):
         page.paragraph(caution)
     page.line((f"Reduced case: {folder}", ""), (f"    ({reduction.tries} tries, {reduction.seconds:.1f} s)", "dim"))
+    if finished and not reduction.device.simulated:
+        write_step(page, "Next: ", amber_step(folder, folder.parent / f"{folder.name}.amber"))
     return page
 
 
