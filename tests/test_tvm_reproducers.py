@@ -1,6 +1,7 @@
 """What is handed to TVM's maintainers: the statement that TVM stops on, and scripts that fail until it is fixed."""
 
 import ast
+import importlib
 import json
 import os
 import runpy
@@ -28,6 +29,7 @@ from spvdbg.stages.saved import encode
 from spvdbg.stages.translate import translate
 from spvdbg.tvm.reproducing.draft import ScriptDraft
 from spvdbg.tvm.reproducing.in_turns import in_turns
+from spvdbg.tvm.reproducing.own_passes import ways_to_load
 from spvdbg.tvm.reproducing.races import race_reproducer
 from spvdbg.tvm.reproducing.runner import ScriptRunner
 from spvdbg.tvm.reproducing.shrinking import shrink
@@ -339,3 +341,16 @@ def test_the_record_of_a_database_is_named(is_current, reference):
     assert source.record == "the record on line 2 of database_tuning_record.json, timed at 0.5 s"
     # No pass of the graph is accused of what the schedule did to the function that it calls.
     assert len({each.functions["steps"] for each in history.graph_stages("main")}) == 1
+
+
+@pytest.mark.parametrize("at_import", [True, False])
+def test_an_import_is_asked_whether_it_installs_a_pass(at_import, tmp_path, monkeypatch):
+    name = f"patching_{at_import}"
+    patch = "def install():\n    tvm.s_tir.transform.LowerOpaqueBlock = lambda: None\n"
+    Path(f"{name}.py").write_text(f"import tvm\n{patch}if {at_import}:\n    install()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(s_tir.transform, "LowerOpaqueBlock", s_tir.transform.LowerOpaqueBlock)  # to be put back
+    importlib.import_module(name).install()
+    (way,) = ways_to_load("NoSuchPass", ())
+    with closing(ScriptRunner()) as runner:
+        assert runner.run(way.probe).got is at_import

@@ -21,6 +21,8 @@ class OwnPass(NamedTuple):
     """Code that imports it."""
     call: str | None = None
     """The expression for it. None if the import puts it in TVM's pipeline."""
+    probe: str = ""
+    """A quick script that leaves in `got` whether the import does that."""
 
 
 def import_file(file: Path) -> None:
@@ -52,11 +54,17 @@ def ways_to_load(name: str, files: Sequence[Path]) -> Iterator[OwnPass]:
             for attribute, value in list(vars(module).items()):
                 if call := _call_of(attribute, value, name):
                     yield OwnPass(_importing(root, f"from {module.__name__} import {attribute}"), call)
-    factories = (each for owner in _FACTORIES for each in vars(importlib.import_module(owner)).values())
-    patching = {str(each.__globals__.get("__name__")) for each in factories if inspect.isfunction(each)}
-    for module in (sys.modules[each] for each in sorted(patching & sys.modules.keys())):
+    for module in (sys.modules[each] for each in sorted(modules_with_factories() & sys.modules.keys())):
         if root := _root_of(module):
-            yield OwnPass(_importing(root, f"import {module.__name__}"))
+            code = _importing(root, f"import {module.__name__}")
+            question = f"got = {module.__name__!r} in modules_with_factories()"
+            yield OwnPass(code, probe=f"{code}\nfrom {__name__} import modules_with_factories\n{question}")
+
+
+def modules_with_factories() -> set[str]:
+    """The names of those whose functions make the passes of TVM's pipelines, as things are patched now."""
+    factories = (each for owner in _FACTORIES for each in vars(importlib.import_module(owner)).values())
+    return {str(each.__globals__.get("__name__")) for each in factories if inspect.isfunction(each)}
 
 
 def _importing(root: Path, statement: str) -> str:

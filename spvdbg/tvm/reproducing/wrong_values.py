@@ -43,6 +43,8 @@ class _Setting:
     """Code that changes `module` before it is compiled. Without any, the fault is in TVM's default pipeline."""
     loading: str = ""
     """Code that imports the user's own pass."""
+    probe: str = ""
+    """See OwnPass."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ def reproducer(
             loaded = setting.loading
             writer = _ReproWriter(setting, source, stages.is_graph, runner, reference)
             for draft in first_drafts(setting.version, stages, case.buffers):
+                if setting.probe and not runner.run(setting.probe).got:  # The test itself made that patch.
+                    break
                 draft = draft if setting.needs_gpu or stages.is_graph else edited(draft, without_threads)
                 if deadline.left > 0 and (text := writer.smallest(draft, deadline, options.most_tries)):
                     return text
@@ -101,7 +105,7 @@ def _settings(history: History, source: Source, stages: Stages, files: Sequence[
     for own in ways_to_load(source.pass_name, files) if source.pass_name and (files or not call) else ():
         called = (_calling(own.call, earlier[-1], each) for each in (False, True))
         settings = called if own.call else _in_default_pipeline(earlier, stages.is_graph, True)
-        yield from (replace(each, loading=own.loading) for each in settings)
+        yield from (replace(each, loading=own.loading, probe=own.probe) for each in settings)
 
 
 def _calling(call: str | None, given: Version, needs_gpu: bool) -> _Setting:
