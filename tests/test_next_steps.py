@@ -249,5 +249,12 @@ def test_another_command_that_finds_a_fault_gives_the_bisect_for_it(name, tmp_pa
     assert run(shlex.split(printed.splitlines()[-1]), capsys)[1].startswith("invalid-module: ")
 
 
+def test_the_step_after_running_a_recording_elsewhere_is_its_own_bisect(tmp_path, monkeypatch, capsys, system_lavapipe):
+    monkeypatch.chdir(tmp_path)
+    saved(recording_of(FAULTS["tail_not_guarded"].build(True), system_lavapipe))
+    printed = run(["spvdbg", "run", "bug", *ON_REFERENCE], capsys)[1]
+    assert shlex.split(printed.splitlines()[-1]) == ["spvdbg", "bisect", "bug"]
+
+
 def test_every_verdict_has_a_scene():
     assert {verdict for _, verdict, _ in SCENES.values()} == set(get_args(Verdict))

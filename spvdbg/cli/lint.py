@@ -49,7 +49,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if is_broken:
         show("A broken rule need not be the cause of a wrong result.")
         if isinstance(case, Case):
-            show_next_step(Advice("Find out whether it is.", bisect_command(path, arguments.device)))
+            command = bisect_command(path, None if case.recording else arguments.device)
+            show_next_step(Advice("Find out whether it is.", command))
     else:
         other, where = "other " if any(found.values()) else "", f" in {len(files)} shaders" if len(files) > 1 else ""
         show(f"No {other}rule is broken{where}, for {device.info}.")

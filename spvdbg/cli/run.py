@@ -51,5 +51,6 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         common.print_json(run_json(run))
     else:
-        show_run(run, bisect_command(arguments.case, arguments.device))
+        # A recording is bisected on the device that made it.
+        show_run(run, bisect_command(arguments.case, None if case.recording else arguments.device))
     return int(not run.passed)

@@ -170,7 +170,9 @@ def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     elif verdict == "invalid-launch" and diagnosis.case.recording and not diagnosis.mended:
         yield Advice(f"Correct the host code, and record the program again. {ABOUT_PROGRAM}", _RECORD)
     elif diagnosis.mended and not diagnosis.source:
-        yield Advice(f"Make that fix in the {'host code' if verdict == 'invalid-launch' else 'source of the shader'}.")
+        yield _where_to_fix(diagnosis)
+    elif verdict in ("undefined-behaviour", "hang") and not diagnosis.source:
+        yield Advice("Change the shader so that this can't happen.")
     yield from confirmation
     if diagnosis.grounds.unlike or confirmation:
         return
@@ -184,6 +186,15 @@ def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     if verdict == "wrong-codegen" and is_unplaced and "--good" not in _flags(diagnosis):
         command = "spvdbg", "bisect", case, *device, "--good", "GOOD.spv"
         yield Advice("To find the instruction, put a shader that is right in place of GOOD.spv.", command)
+
+
+def _where_to_fix(diagnosis: Diagnosis) -> Advice:
+    assert diagnosis.mended
+    if diagnosis.verdict != "invalid-launch":
+        return Advice("Make that fix in the source of the shader.")
+    if {each.shader for each in diagnosis.mended.launches} <= {each.shader for each in diagnosis.case.launches}:
+        return Advice("Make that fix in the host code.")
+    return Advice("Change the host code to fit the shader, or make that fix in the source of the shader.")
 
 
 def _for_driver_bug(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:

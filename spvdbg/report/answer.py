@@ -8,6 +8,7 @@ from spvdbg.case.names import kernel_name, shortened
 from spvdbg.diagnose.diagnosis import Diagnosis, Source, Verdict
 from spvdbg.report import wording
 from spvdbg.rewrite.edit import describe
+from spvdbg.stages.names import SCHEDULE
 
 WHERE, WHO = "Where", "Who must fix it"
 SIMULATOR = "spvdbg's own SPIR-V simulator"
@@ -97,6 +98,8 @@ def who_fixes(diagnosis: Diagnosis) -> str:
 def _maker_of(source: Source) -> str:
     if source.record:
         return "whoever keeps the tuning database: remove that record, or tune the function again"
+    if source.pass_name == SCHEDULE:
+        return "the author of the schedule, or TVM's if its steps are all meant to keep the result"
     if source.pass_name:
         return f"the authors of the pass {source.pass_name}"
     if source.stage == "codegen":

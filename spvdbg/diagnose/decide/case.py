@@ -17,7 +17,7 @@ from spvdbg.trace.witness import Witness
 
 _UNFIXED = Note("spvdbg found no edit that fixes it, so there may be another cause too.")
 _NO_STANDARD = Note(
-    "No expected values were given, so the reference executor's stand in. The device's may be those that were meant."
+    "No expected values were given. Those above are the reference executor's, which need not be the ones meant."
 )
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 

@@ -175,7 +175,7 @@ def _limits(best: Placed, marks: Mapping[int, Mark], survey: Survey, evidence: E
         yield Stopped(evidence.stopped)
     if recording := evidence.case.recording:
         if best.device.simulated:
-            yield Note(f"It was recorded on {evidence.device.name}, which is not here.")
+            yield Note(f"It was recorded on {evidence.device.name}, and is judged by its recorded values alone.")
         yield from map(Note, recording.remarks)
 
 

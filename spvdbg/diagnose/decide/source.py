@@ -9,6 +9,7 @@ from spvdbg.diagnose.evidence import CompileError, Fixed, Note, Result
 from spvdbg.diagnose.examine.stages.search import StageSearch
 from spvdbg.diagnose.examine.suspects import as_sentence
 from spvdbg.diagnose.symptoms import symptoms
+from spvdbg.stages.names import SCHEDULE
 
 _LEGALISED = Note("What an operator means is taken from LegalizeOps, so a bug in that pass would look the same.")
 
@@ -102,7 +103,8 @@ def _accusation(found: Conclusion, search: StageSearch, launches: int) -> Conclu
     assert source and search.first_wrong is not None
     verdict: Verdict = "undefined-behaviour" if search.fault else "wrong-codegen"
     culprit = "TVM's SPIR-V generator" if source.stage == "codegen" else "Code outside the passes"
-    culprit = f"The pass {source.pass_name}" if source.pass_name else culprit
+    if source.pass_name:
+        culprit = "The schedule" if source.pass_name == SCHEDULE else f"The pass {source.pass_name}"
     if source.stage == "definition":
         summary = f"{entry} has undefined behaviour as it is defined."
     elif source.stage == "pass" and search.stages.stages[search.first_wrong].was_skipped:

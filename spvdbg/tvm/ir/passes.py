@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spvdbg.stages.names import SCHEDULE
 from spvdbg.tvm import registry
 from spvdbg.tvm.watching.compiling import CompileWatch
 
-SCHEDULE = "the schedule"
 _APPLIES_A_DATABASE = "MetaScheduleApplyDatabase"
 _MOST_EVENTS = 4096  # about 15 builds
 
