@@ -274,7 +274,7 @@ class SpecialValues:
     def __str__(self) -> str:
         special = self.probing.probes[1:]
         wrong = [
-            f"With its input buffers filled as {each.inputs}, {each.element} is {each.got} and should be {each.expected}."
+            f"With its inputs filled as {each.inputs}, {each.element} is {each.got} and should be {each.expected}."
             for each in special
             if each.result == "wrong"
         ]
