@@ -3,12 +3,13 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.hunt.judging.kinds import CRASHES, HANGS
-from spvdbg.hunt.judging.results import FaultKind, Habitat, Judged, NoFault, Stoppage, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import Fault, FaultKind, Habitat, Judged, NoFault, Route, Stoppage, TvmSetUp, WrittenUp
 from spvdbg.hunt.programs.stream import TrialProgram
 from spvdbg.tvm.reproducing.runner import Ending, ScriptRunner
 from spvdbg.tvm.watching.crash_log import noted_step
@@ -26,7 +27,7 @@ class HuntWorker:
         self._crash_folder = Path(self._folder.name, "step-0")
         self._set_up: TvmSetUp | None = None
         self._calls, self._earlier_seconds, self._seconds = 0, 0.0, 0.0
-        self._is_stopped = self._is_isolated = False
+        self._is_stopped = False
 
     @property
     def cpu_seconds(self) -> float:
@@ -47,30 +48,30 @@ class HuntWorker:
         ending = self._call(self._timeout, "habitat_of", name)
         return ending.got if ending.kind == "finished" else Habitat()
 
-    def judge(self, program: TrialProgram, only_compiles: bool = False) -> Judged:
+    def judge(self, program: TrialProgram, route: Route = "device", only_compiles: bool = False) -> Judged:
         if self._calls >= _CALLS_IN_A_LIFE:
             self._runner.restart()
             self._forget_process()
-        has_device = self.set_up().device is not None
-        ending = self._call(self._timeout, "judge", program, self._is_isolated, only_compiles)
+        has_launches = self.set_up().device is not None and route == "device"
+        ending = self._call(self._timeout, "judge", program, route, only_compiles)
         if ending.kind == "finished":
             judged: Judged = ending.got
-            return judged
+            return replace(judged, route=route) if isinstance(judged, Fault) else judged
         step = noted_step(self._crash_folder).rpartition(" #")[0]
         shutil.rmtree(self._crash_folder, ignore_errors=True)
         if step and ending.kind == "crashed":
             return Stoppage(FaultKind(CRASHES, step), "TVM crashes.")
         if step and ending.kind == "lost":
             return Stoppage(FaultKind(HANGS, step), f"TVM had not finished after {self._timeout:g} s.")
-        if has_device and ending.kind != "raised" and not self._is_isolated:
-            # The driver may have done it. From now on it runs in a process of its own, where the Survey can see that.
-            self._is_isolated = True
-            return self.judge(program, only_compiles)
+        if has_launches and ending.kind != "raised":
+            # A launch took the worker down. A stage may show why. If none does, the driver gets a process of its own.
+            by_stages = self.judge(program, "stages")
+            return self.judge(program, "isolated") if isinstance(by_stages, NoFault) else by_stages
         return NoFault("failed", ending.message or "the worker crashed, or ran out of time")
 
-    def write_up(self, program: TrialProgram) -> WrittenUp | NoFault:
+    def write_up(self, program: TrialProgram, route: Route) -> WrittenUp | NoFault:
         self.set_up()
-        ending = self._call(_LONG_SECONDS, "write_up", program, self._is_isolated)
+        ending = self._call(_LONG_SECONDS, "write_up", program, route)
         shutil.rmtree(self._crash_folder, ignore_errors=True)
         return ending.got or NoFault("failed", f"a fault could not be written up: {ending.message or ending.kind}")
 

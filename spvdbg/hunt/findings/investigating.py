@@ -61,13 +61,17 @@ class Investigator:
         judged = sighting.judged
 
         def is_alike(program: TrialProgram) -> bool:
-            again = worker.judge(program, only_compiles=isinstance(judged, Stoppage))
+            again = (
+                worker.judge(program, judged.route)
+                if isinstance(judged, Fault)
+                else worker.judge(program, only_compiles=True)
+            )
             return not isinstance(again, NoFault) and again.kind == judged.kind
 
         program = shrunk(sighting.program, is_alike, _MOST_TRIES.get(judged.kind.verdict, _MOST_TRIES_FOR_A_FAULT))
         if isinstance(judged, Stoppage):
             return self._of_stoppage(worker, sighting._replace(program=program), judged)
-        return self._of_fault(worker, sighting._replace(program=program))
+        return self._of_fault(worker, sighting._replace(program=program), judged)
 
     def _of_stoppage(self, worker: HuntWorker, sighting: Sighting, judged: Stoppage) -> Investigated:
         """The step and the message say which error it is, whatever the program."""
@@ -78,9 +82,9 @@ class Investigator:
         script = compiling_script(sighting.program, self.files, f"TVM {set_up.version}. {summary}", set_up.target)
         return Investigated(entry, {"repro.py": script})
 
-    def _of_fault(self, worker: HuntWorker, sighting: Sighting) -> Investigated | NoFault:
-        program, kind = sighting.program, sighting.judged.kind
-        written = worker.write_up(program)
+    def _of_fault(self, worker: HuntWorker, sighting: Sighting, judged: Fault) -> Investigated | NoFault:
+        program, kind = sighting.program, judged.kind
+        written = worker.write_up(program, judged.route)
         if isinstance(written, NoFault):
             return written
         found = written.diagnosis
@@ -96,7 +100,7 @@ class Investigator:
         entry.known_bug, entry.is_latent = known.title if known else "", found.latent
         entry.is_standalone = written.repro is not None
         entry.is_accepted = covering(self.accepted, name, [[kind.verdict, kind.detail.partition(" ")[0]]]) is not None
-        repro = written.repro or checking_script(program, self.files, found.summary, kind.culprit, bool(self.only_pass))
+        repro = written.repro or checking_script(program, self.files, found.summary, judged, bool(self.only_pass))
         return Investigated(entry, {"repro.py": repro, "program.py": program_script(program, self.files)}, written)
 
     def unfinished(self, sighting: Sighting) -> Investigated:

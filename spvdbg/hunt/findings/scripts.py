@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+from spvdbg.hunt.judging.results import Fault
 from spvdbg.hunt.programs.script import list_text, with_imports
 from spvdbg.hunt.programs.stream import TrialProgram
 from spvdbg.tvm.reproducing.draft import target_line
@@ -38,10 +39,10 @@ def compiling_script(program: TrialProgram, files: Sequence[Path], title: str, t
     return _script(title, program, files, f"{target_line(target)}\nbuild(target)")
 
 
-def checking_script(program: TrialProgram, files: Sequence[Path], summary: str, culprit: str, only_pass: bool) -> str:
+def checking_script(program: TrialProgram, files: Sequence[Path], summary: str, fault: Fault, only_pass: bool) -> str:
     title = f"{summary} No script was found that shows this with TVM and NumPy alone, so this one needs spvdbg."
     check = (
         "from spvdbg.hunt.check import assert_no_fault\n\n"
-        f"assert_no_fault(build, run, arguments, {culprit!r}, only_pass={only_pass})"
+        f"assert_no_fault(build, run, arguments, {fault.kind.culprit!r}, {fault.route!r}, only_pass={only_pass})"
     )
     return _script(title, program, files, list_text("arguments", program.arguments), check, SAFE_EXIT)

@@ -20,7 +20,7 @@ from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.hunt.judging import translated
 from spvdbg.hunt.judging.kinds import GENERATOR, fault_in, operations_in, stoppage_in
-from spvdbg.hunt.judging.results import Judged, NoFault, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import Judged, NoFault, Route, TvmSetUp, WrittenUp
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
@@ -115,12 +115,12 @@ class ProgramExaminer:
         device_name = self._device.device_name if self._device else None
         self.set_up = TvmSetUp(tvm.__version__, device_name, target_options(self._target))
 
-    def judge(self, program: Compilable, is_isolated: bool = False) -> Judged:
-        """Raises NotSurveyed. It tries no fix. `is_isolated` keeps the driver in a process of its own."""
-        if self._device is None:
+    def judge(self, program: Compilable, route: Route = "device") -> Judged:
+        """Raises NotSurveyed. It tries no fix."""
+        if self._device is None or route == "stages":
             found, history, _ = self.by_stages(program)
             return fault_in(found, history.has_graphs)
-        test, attempt = self._on_device(program, is_isolated)
+        test, attempt = self._on_device(program, route)
         handover, launches = attempt.handover, list(attempt.log.launches)
         assert handover
         found = self._inquiry(handover.survey, test.device_of(launches[0]).info).answer(
@@ -135,14 +135,14 @@ class ProgramExaminer:
         else:
             self._watched(partial(program.build, self._target))
 
-    def write_up(self, program: Compilable, options: ReproOptions, is_isolated: bool = False) -> WrittenUp:
+    def write_up(self, program: Compilable, options: ReproOptions, route: Route) -> WrittenUp:
         """Raises NotSurveyed."""
-        if self._device is None:
+        if self._device is None or route == "stages":
             found, history, first = self.by_stages(program)
             source = found.source and replace(found.source, index=first + (found.source.index or 0))
             repro = source and reproducer(history, source, found.case, Deadline(), self._reference, options)
             return WrittenUp(with_known_bug(found), repro or None, has_case=False)
-        explained = Explainer(*self._on_device(program, is_isolated), None, options).explain()
+        explained = Explainer(*self._on_device(program, route), None, options).explain()
         found = explained.diagnosis
         context = {key: text for key, text in found.overview.context.items() if key not in _ONLY_FOR_A_TEST}
         operations = operations_in(found.shader) if found.shader and found.verdict == "driver-bug" else {}
@@ -154,14 +154,14 @@ class ProgramExaminer:
         evidence = Evidence(Case({}, ()), device, test=OfTest(None, None))
         return Inquiry(survey, evidence, None, self._reference, Deadline(), is_brief=True)
 
-    def _on_device(self, program: Compilable, is_isolated: bool) -> tuple[RepeatableTest, Attempt]:
-        """The test is left open, so that the next one finds its workers warm."""
+    def _on_device(self, program: Compilable, route: Route) -> tuple[RepeatableTest, Attempt]:
+        """The test is left open, so that the next one finds its device warm. Its own goes when it does."""
 
         def call() -> None:
             program.run(program.build(self._target), program.arguments, self._device)
 
         passes.forget_events()
-        test = RepeatableTest(call, [], self.crash_folder, device=self.set_up.device if is_isolated else None)
+        test = RepeatableTest(call, [], self.crash_folder, device=self.set_up.device if route == "isolated" else None)
         attempt = test.run(thorough=True)
         if attempt.error and (attempt.stopped_build or not attempt.log.launches):
             raise _stop_of(attempt.stopped_build, attempt.error)

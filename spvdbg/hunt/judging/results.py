@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 from spvdbg.diagnose.diagnosis import Diagnosis
 
+Route = Literal["device", "stages", "isolated"]
+"""Launches run on TVM's device, not at all, or on that device in a process of its own."""
+
 
 class TvmSetUp(NamedTuple):
     version: str
@@ -35,6 +38,8 @@ class Fault:
     kind: FaultKind
     operations: frozenset[str] = frozenset()
     """For a driver's: those of the shader, each with its type."""
+    route: Route = "device"
+    """On which it shows."""
 
 
 @dataclass(frozen=True)

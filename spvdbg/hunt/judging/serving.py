@@ -15,7 +15,7 @@ import psutil
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.hunt.judging.examining import Compilable, NotSurveyed, ProgramExaminer, loaded
-from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, Route, TvmSetUp, WrittenUp
 from spvdbg.hunt.judging.translated import is_named
 from spvdbg.hunt.programs.frames import PLAIN
 from spvdbg.hunt.programs.graphs import GraphProgram
@@ -77,12 +77,12 @@ def _loaded(program: TrialProgram) -> Compilable:
     return loaded(with_imports(program.source), program.arguments)
 
 
-def judge(program: TrialProgram, is_isolated: bool, only_compiles: bool) -> Judged:
+def judge(program: TrialProgram, route: Route, only_compiles: bool) -> Judged:
     try:
         if only_compiles:
             _states[0].examiner.compile(_loaded(program))
             return NoFault("unchecked")
-        return _states[0].examiner.judge(_loaded(program), is_isolated)
+        return _states[0].examiner.judge(_loaded(program), route)
     except NotSurveyed as stopped:
         return stopped.judged
     except Exception as error:  # One program that spvdbg stumbles over is no reason to end a night's hunt.
@@ -90,9 +90,9 @@ def judge(program: TrialProgram, is_isolated: bool, only_compiles: bool) -> Judg
         return NoFault("failed", f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"[:200])
 
 
-def write_up(program: TrialProgram, is_isolated: bool) -> WrittenUp | None:
+def write_up(program: TrialProgram, route: Route) -> WrittenUp | None:
     try:
-        return _states[0].examiner.write_up(_loaded(program), _states[0].options, is_isolated)
+        return _states[0].examiner.write_up(_loaded(program), _states[0].options, route)
     except NotSurveyed:
         return None
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -33,7 +32,8 @@ _OF_INDICES = (
     *("floormod", "truncdiv", "truncmod", "min", "max", "shift_left", "shift_right", "bitwise_and", "bitwise_xor"),
     *("select", "if_then_else", "cast"),
 )
-_BY_A_CONSTANT = ("mul", "floordiv", "floormod", "truncdiv", "truncmod", "bitwise_and", "shift_left", "shift_right")
+_DIVISIONS = ("floordiv", "floormod", "truncdiv", "truncmod", "ceildiv")
+_BY_A_CONSTANT = (*_DIVISIONS, "mul", "bitwise_and", "shift_left", "shift_right")
 _INDEX_CONSTANTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 15, 16, 32, -1, -2, -3, -8)
 _PAST_32_BITS = (2**31, 2**32, 2**33 + 1, 100_000_007, 40)
 _AS_ARGUMENTS = ("int32", "int64", "float32")
@@ -73,6 +73,8 @@ class ExpressionMaker:
 
     def __init__(self, choose: Chooser, shape: tuple[int, int], index_type: str, is_vectorised: bool) -> None:
         self._is_vectorised = is_vectorised
+        self.divides_negatives = True
+        """That is undefined in TVM's SPIR-V, which would make a fault of every other kernel."""
         self._choose, self._shape, self._index_type = choose, shape, index_type
         rows, columns = np.indices(shape, index_type)
         self._row, self._column = TrialTerm(ROW, rows), TrialTerm(COLUMN, columns)
@@ -100,8 +102,13 @@ class ExpressionMaker:
         while True:
             with suppress(*UNDEFINED):
                 term = self._filled(sketch())
-                if term.operands and not (self._is_vectorised and any(map(_converts_booleans, in_order([term])))):
+                if term.operands and all(map(self._is_wanted, in_order([term]))):
                     return term
+
+    def _is_wanted(self, term: TrialTerm) -> bool:
+        if term.operator in _DIVISIONS and not self.divides_negatives:
+            return all(each.values.min() >= 0 for each in term.operands)
+        return not (self._is_vectorised and _converts_booleans(term))
 
     def _on_data(self) -> _Piece:
         options = _WITHOUT_BOOLEANS if self._is_vectorised else SCALAR_OPERATORS
@@ -227,9 +234,20 @@ class ExpressionMaker:
                 else:
                     numbers[blank] = small_value(choose, blank.dtype, 0, 3)
             with suppress(*UNDEFINED):
-                _value_of(sketch, numbers, place)
+                self._value_of(sketch, numbers, place)
                 return numbers
         raise IllDefined
+
+    def _value_of(self, piece: _Piece, numbers: dict[_Blank, Number], place: int) -> Number:
+        if isinstance(piece, _Blank):
+            return numbers[piece]
+        if isinstance(piece, TrialTerm):
+            number = piece.values.flat[place]
+            return float(number) if is_float(piece.dtype) else number.item()
+        operands = [self._value_of(each, numbers, place) for each in piece.operands]
+        if piece.operator.name in _DIVISIONS and not self.divides_negatives and min(operands) < 0:
+            raise IllDefined
+        return piece.operator(*operands)
 
 
 def _converts_booleans(term: TrialTerm) -> bool:
@@ -251,12 +269,3 @@ def _blanks_in(piece: _Piece) -> Iterator[_Blank]:
     elif isinstance(piece, _Sketch):
         for operand in piece.operands:
             yield from _blanks_in(operand)
-
-
-def _value_of(piece: _Piece, numbers: dict[_Blank, Number], place: int) -> Number:
-    if isinstance(piece, _Sketch):
-        return piece.operator(*map(partial(_value_of, numbers=numbers, place=place), piece.operands))
-    if isinstance(piece, _Blank):
-        return numbers[piece]
-    number = piece.values.flat[place]
-    return float(number) if is_float(piece.dtype) else number.item()

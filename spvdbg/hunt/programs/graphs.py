@@ -74,7 +74,7 @@ class GraphProgram:
         for term in (each for each in in_order([self.result]) if each not in names):
             names[term] = f"v{len(names) - len(self._inputs)}"
             if term.operator == CONSTANT:
-                yield f"        {names[term]} = relax.const({array_text(term.values)})"
+                yield f"        {names[term]} = relax.const({array_text(term.values)}, {term.dtype!r})"
             else:
                 yield f"        {names[term]} = builder.emit({term.code.format(*map(names.get, term.operands))})"
         yield f"        result = builder.emit_output({names[self.result]})"
@@ -95,6 +95,8 @@ class GraphProgram:
 def random_graph(choose: Chooser, choice: str | None) -> GraphProgram:
     pipeline = random_graph_pipeline(choose, choice)
     bait = [_BY_NAME[name] for each in pipeline.optional for name in choose.rarest(each.name, each.baits)]
+    if not (bait or pipeline.fuses) and choose.chance(0.5):  # Only between kernels is there memory to plan.
+        bait = [_BY_NAME["gated"]]
     may_be_dynamic = pipeline.schedule != META_SCHEDULE and all(each.may_be_dynamic for each in bait)
     maker = _GraphMaker(choose, may_be_dynamic and choose.chance(0.2))
     while True:
@@ -114,11 +116,12 @@ class _GraphMaker:
     """Its methods raise one of UNDEFINED where no values were found on which an operator is well defined."""
 
     def __init__(self, choose: Chooser, is_dynamic: bool) -> None:
-        self._choose, self.is_dynamic = choose, is_dynamic
+        self._choose, self.is_dynamic, self._cube_share = choose, is_dynamic, 0.0
         self._usable = [each for each in OPERATORS if each.may_be_dynamic or not is_dynamic]
 
     def chain(self, bait: Sequence[GraphOperator]) -> TrialTerm:
         choose = self._choose
+        self._cube_share = 0.6 if bait else 0.2
         if bait:
             dtype = choose.choice([each for each in bait[0].dtypes if all(each in other.dtypes for other in bait)])
             ranks = [each for each in bait[0].ranks if all(each in other.ranks for other in bait)]
@@ -161,7 +164,7 @@ class _GraphMaker:
     def _shape(self, rank: int) -> tuple[int, ...]:
         choose, longest = self._choose, _LONGEST_AXES[rank]
         shape = [1 if choose.chance(0.1) else choose.randint(2, longest) for _ in range(rank)]
-        if rank > 1 and choose.chance(0.25):  # Axes that are mixed up then still fit.
+        if rank > 1 and choose.chance(self._cube_share):  # Axes that are mixed up then still fit.
             shape = [min(shape[0], 5) + 1] * rank if rank < 4 else [2, 3, 3, 3]
         if self.is_dynamic:
             shape[choose.randrange(rank)] = _DYNAMIC_SIZE

@@ -228,7 +228,9 @@ def random_kernel(choose: Chooser) -> KernelProgram:
         return _random_reduction(choose, program, make)
     kinds = [make.on_data] * 7
     if choose.rarest("statements", ("simple", "compound")) == "compound":
-        kinds = [make.with_constant, make.nested, make.of_indices]
+        make.divides_negatives = choose.chance(0.25)
+        kinds = [make.with_constant, make.nested, make.nested, make.of_indices, make.of_indices, make.of_indices]
+        kinds = kinds[::2] if make.divides_negatives else kinds
     statements = (kind() for kind in (kinds[-1:] if frame.has_one_statement else kinds))
     return replace(program, statements=tuple(map(_storable, statements)))
 

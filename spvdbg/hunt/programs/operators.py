@@ -76,6 +76,21 @@ def _twice(site: OperatorSite) -> TrialTerm:
     return site.term("R.add({0}, {1})", first.exact + second.exact, first, second, name="add")
 
 
+def _gated(site: OperatorSite) -> TrialTerm:
+    """A view of one result has to outlive the making of another."""
+    gate = site.term("R.maximum({0}, {1})", *_with_new(site, np.maximum), name="maximum")
+    name = site.choose.choice(("match_cast", "reshape"))
+    code = "builder.match_cast({0}, {0}.ty)" if name == "match_cast" else "R.reshape({0}, {0}.ty.shape)"
+    view = site.term(code, gate.exact, gate, name=name)
+    other = site.term("R.minimum({0}, {1})", *_with_new(site, np.minimum), name="minimum")
+    return site.term("R.subtract({0}, {1})", view.exact - other.exact, view, other, name="subtract")
+
+
+def _with_new(site: OperatorSite, function: Meaning) -> tuple[Number, TrialTerm, TrialTerm]:
+    y = site.new(site.x.shape)
+    return function(site.x.exact, y.exact), site.x, y
+
+
 def _add_constants(site: OperatorSite) -> TrialTerm:
     a, b = site.constant(site.x.shape[-1:]), site.constant(())
     product = site.term("R.multiply({0}, {1})", a.exact * b.exact, a, b, name="multiply")
@@ -150,6 +165,7 @@ OPERATORS = (
     _unary("nn.softplus", SHORT_FLOATS, moderate(lambda x: math.log1p(math.exp(x)))),
     GraphOperator("astype", _astype, (*_ANY, *EMULATED)),
     GraphOperator("where", _where),
+    GraphOperator("gated", _gated, NUMBERS),
     GraphOperator("twice", _twice, NUMBERS),
     GraphOperator("add_constants", _add_constants, NUMBERS, may_be_dynamic=False),
     GraphOperator("sum", layers.total, NUMBERS),

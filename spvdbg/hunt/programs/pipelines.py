@@ -19,18 +19,24 @@ OPTIONAL_PASSES = (
     OptionalPass(
         "AdjustMatmulOrder", (("matmul", "matmul"), ("matmul", "permute_dims", "matmul"), ("matmul", "weights"))
     ),
-    OptionalPass("ExpandMatmulOfSum", (("add", "weights"),)),
-    OptionalPass("CombineParallelMatmul", (("parallel_matmuls",),)),
-    OptionalPass("ReorderTakeAfterMatmul", (("take", "weights"),)),
+    OptionalPass("ExpandMatmulOfSum", (("add", "weights"), ("add", "weights", "add"))),
+    OptionalPass("CombineParallelMatmul", (("parallel_matmuls",), ("permute_dims", "parallel_matmuls"))),
+    OptionalPass("ReorderTakeAfterMatmul", (("take", "weights"), ("matmul", "take", "weights"))),
     OptionalPass("ReorderPermuteDimsAfterConcat", (("concat_of_transposes",),)),
     OptionalPass("FuseTransposeMatmul", (("linear",), ("permute_dims", "weights"))),
-    OptionalPass("ConvertLayout", (("conv2d",),), '{"relax.nn.conv2d": ["NHWC", "OHWI"]}'),
+    OptionalPass(
+        "ConvertLayout",
+        (("conv2d",), ("conv2d", "add", "sum"), ("conv2d", "concat")),
+        '{"relax.nn.conv2d": ["NHWC", "OHWI"]}',
+    ),
     OptionalPass("EliminateCommonSubexpr", (("twice",),)),
     OptionalPass("CanonicalizeBindings", (("match_cast",), ("split",))),
     OptionalPass("RemoveRedundantReshape", (("reshape", "reshape"),)),
     OptionalPass("FoldConstant", (("add_constants",),)),
     OptionalPass("DecomposeOpsForInference", (("layer_norm",), ("batch_norm",))),
-    OptionalPass("DataflowUseInplaceCalls", (("negative", "add"), ("twice", "multiply"), ("reshape", "silu", "add"))),
+    OptionalPass(
+        "DataflowUseInplaceCalls", (("negative", "add"), ("twice", "multiply"), ("reshape", "silu", "add"), ("gated",))
+    ),
     OptionalPass("TopologicalSort", (("twice",),), '"breadth-first", "from-outputs"'),
     OptionalPass("DeadCodeElimination"),
     OptionalPass("ToMixedPrecision", (("matmul",), ("conv2d",))),
@@ -47,6 +53,7 @@ SCHEDULES = {
     "DefaultGPUSchedule": "tvm.s_tir.transform.DefaultGPUSchedule()",
     META_SCHEDULE: "random_schedules",
 }
+_SCHEDULE_WEIGHTS = (4, 3, 3, 3, 1, 3)
 # TuneContext's own constructor first loads every tensor intrinsic, which takes over a minute.
 _RANDOM_SCHEDULES = '''
 @tvm.transform.module_pass(opt_level=0, name="MetaSchedule")
@@ -56,7 +63,9 @@ def random_schedules(module, _context):
     for name, function in sorted(module.functions_items(), key=lambda each: each[0].name_hint):
         if not isinstance(function, tvm.tirx.PrimFunc) or function.attrs.get("tirx.is_scheduled"):
             continue
-        alone, space = tvm.IRModule({{"main": function}}), tuning.space_generator.PostOrderApply()
+        rules = [each for each in tuning.ScheduleRule.create("cuda") if "Unroll" not in type(each).__name__]
+        rules.insert(-1, tuning.schedule_rule.ParallelizeVectorizeUnroll(-1, -1, [0, 8]))
+        alone, space = tvm.IRModule({{"main": function}}), tuning.space_generator.PostOrderApply(sch_rules=rules)
         context = tuning._ffi_api.TuneContext(alone, target, space, None, "main", 1, {seed}, lambda *_: None)
         tuning._ffi_api.TuneContextInitialize(context)
         sketches = space.generate_design_space(alone)
@@ -70,6 +79,8 @@ def random_schedules(module, _context):
 
 
 '''
+_WITHOUT_CHECKS: dict[str, object] = {"tirx.disable_assert": True}
+"""The host's checks of its arguments take longer to compile than all the rest."""
 _SETTINGS: dict[str, dict[str, object]] = {
     "tirx.StmtSimplify": {
         "transitively_prove_inequalities": True,
@@ -115,7 +126,7 @@ class TrialPipeline:
         if is_graph:
             lines += self._graph_passes()
             compiling = "tvm.compile(module, target, relax_pipeline=tvm.transform.Sequential(passes))"
-        config = {each: _SETTINGS[each] for each in self.settings}
+        config = _WITHOUT_CHECKS | {each: _SETTINGS[each] for each in self.settings}
         lines += [f"with target, tvm.transform.PassContext(config={config}):", f"    return {compiling}"]
         helper = _RANDOM_SCHEDULES.format(seed=self.seed).lstrip() if self.schedule == META_SCHEDULE else ""
         return f"{helper}def build(target):\n" + textwrap.indent("\n".join(lines), "    ")
@@ -139,10 +150,11 @@ def random_settings(choose: Chooser) -> TrialPipeline:
 def random_graph_pipeline(choose: Chooser, wanted: str | None) -> TrialPipeline:
     """`wanted` is an optional pass or a schedule that it is to have."""
     optional = tuple(each for each in OPTIONAL_PASSES if each.name == wanted)
-    if not optional and choose.chance(0.5):
-        optional = (choose.rarest("optional pass", OPTIONAL_PASSES),)
-    schedule = wanted if wanted in SCHEDULES else choose.rarest("schedule", list(SCHEDULES))
+    if not optional and choose.chance(0.6):
+        with_each_bait = [(each, bait) for each in OPTIONAL_PASSES for bait in each.baits]
+        optional = (choose.rarest("optional pass", with_each_bait)[0],)
+    schedule = wanted if wanted in SCHEDULES else choose.choices(list(SCHEDULES), _SCHEDULE_WEIGHTS)[0]
     assert schedule
     seed = choose.randint(1, 1 << 20)
-    fuses = choose.chance(0.15 if schedule == "DefaultGPUSchedule" else 0.9)  # That stops on most fused functions.
+    fuses = choose.chance(0.15 if schedule == "DefaultGPUSchedule" else 0.8)  # That stops on most fused functions.
     return replace(random_settings(choose), optional=optional, schedule=schedule, seed=seed, fuses=fuses)
