@@ -9,13 +9,14 @@ from spvdbg.diagnose.accepted import Acceptance, covering
 from spvdbg.hunt.findings.records import HuntEntry, name_for
 from spvdbg.hunt.findings.scripts import checking_script, compiling_script, program_script
 from spvdbg.hunt.findings.shrinking import shrunk
-from spvdbg.hunt.judging.kinds import CRASHES, HANGS, STOPS
+from spvdbg.hunt.judging.kinds import CRASHES, HANGS, STOPS, fault_in
 from spvdbg.hunt.judging.results import Fault, Judged, NoFault, Stoppage, WrittenUp
+from spvdbg.hunt.programs.graphs import GraphProgram
 from spvdbg.hunt.programs.stream import TrialProgram
 from spvdbg.hunt.workers import HuntWorker
 from spvdbg.tvm.known_bugs import known_bug_in
 
-_MOST_TRIES = {STOPS: 12, CRASHES: 4, HANGS: 0}
+_MOST_TRIES = {STOPS: 6, CRASHES: 4, HANGS: 0}
 """Each crash costs a new worker, and each hang the whole timeout."""
 _MOST_TRIES_FOR_A_FAULT = 24
 
@@ -88,18 +89,20 @@ class Investigator:
         if isinstance(written, NoFault):
             return written
         found = written.diagnosis
-        if found.verdict != kind.verdict:  # The closer look has the last word.
+        if isinstance(
+            fault_in(found, isinstance(program, GraphProgram)), NoFault
+        ):  # The closer look has the last word.
             return NoFault("unchecked", f"it seemed {kind.verdict}, and on a closer look is {found.verdict}")
         # An instruction that is undefined, or that a driver gets wrong, is one cause wherever it comes from.
         names_instruction = kind.detail.startswith("undefined-result") and found.source and not found.source.pass_name
         trigger = [] if names_instruction else sorted(written.operations or program.traits)
         known = known_bug_in(found, worker.set_up().version)
-        name = known.name if known else name_for(kind, trigger)
+        name = known.name if known else name_for(kind, (each for each in trigger if each != kind.culprit))
         entry = HuntEntry("findings", name, kind, [trigger], found.summary, self.seed, sighting.number)
         entry.statement, entry.before = (found.source.statement, found.source.before) if found.source else ("", "")
         entry.known_bug, entry.is_latent = known.title if known else "", found.latent
-        entry.is_standalone = written.repro is not None
-        entry.is_accepted = covering(self.accepted, name, [[kind.verdict, kind.detail.partition(" ")[0]]]) is not None
+        entry.verdict, entry.is_standalone = found.verdict, written.repro is not None
+        entry.is_accepted = covering(self.accepted, name, [[found.verdict, kind.detail.partition(" ")[0]]]) is not None
         repro = written.repro or checking_script(program, self.files, found.summary, judged, bool(self.only_pass))
         return Investigated(entry, {"repro.py": repro, "program.py": program_script(program, self.files)}, written)
 

@@ -58,7 +58,7 @@ def _headline(records: Sequence[HuntRecord]) -> str:
 
 def entry_text(entry: HuntEntry, folder: Path) -> str:
     script = "program.py" if entry.section == "unfinished" else "repro.py"
-    lines = [f"{entry.kind.verdict}: {entry.summary}" if entry.section == "findings" else entry.summary]
+    lines = [f"{entry.verdict}: {entry.summary}" if entry.section == "findings" else entry.summary]
     if entry.before:
         lines += [f"  before  {entry.before}", f"  after   {entry.statement}"]
     elif entry.statement:

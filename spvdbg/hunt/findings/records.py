@@ -29,6 +29,8 @@ class HuntEntry(msgspec.Struct):
     program: int
     """The number of the first that met it."""
     seen: int = 1
+    verdict: str = ""
+    """That of its diagnosis, which has had a closer look than `kind`."""
     statement: str = ""
     before: str = ""
     known_bug: str = ""

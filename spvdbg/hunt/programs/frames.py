@@ -19,7 +19,7 @@ class Frame(NamedTuple):
     may_be_dynamic: bool = True
     has_one_statement: bool = False
     reduces: bool = False
-    """Its one statement gives an element for each row."""
+    """Each statement gives an element for each row."""
 
 
 PLAIN = Frame(
@@ -33,13 +33,10 @@ PLAIN = Frame(
 PLAIN_REDUCTION = Frame(
     "reduction",
     """
-    for i in T.thread_binding($rows, thread="threadIdx.x"):
-        for j in range($columns):
-            with T.sblock("reduce"):
-                row, column = T.axis.remap("SR", [i, j])
-                with T.init():
-                    $out[row] = $identity
-                $out[row] = $combined
+    for row in T.thread_binding($rows, thread="threadIdx.x"):
+        $out[row] = $identity
+        for column in range($columns):
+            $out[row] = $combined
     """,
     "row",
     "column",
@@ -293,6 +290,7 @@ FRAMES = (
         "row",
         "column",
         widths=(3, 4, 6, 8, 16, 32, 64),
+        has_one_statement=True,
         reduces=True,
     ),
 )

@@ -244,9 +244,11 @@ def _storable(term: TrialTerm) -> TrialTerm:
 
 
 def _random_reduction(choose: Chooser, empty: KernelProgram, make: ExpressionMaker) -> KernelProgram:
+    reducer = choose.rarest(f"reducer of {empty.frame.name}", list(_REDUCERS))
+    largest = _REDUCERS[reducer].largest_operand
     while True:
-        reducer, dtype = choose.rarest("reduction", [(each, dtype) for each in _REDUCERS for dtype in NUMBERS])
-        largest = _REDUCERS[reducer].largest_operand
-        program = replace(empty, statements=(make.to_reduce(dtype, -largest, largest),), reducer=reducer)
-        if program.is_defined:
-            return program
+        dtypes = [choose.rarest(f"type of {reducer}", NUMBERS)] if empty.frame.has_one_statement else NUMBERS
+        statements = (make.to_reduce(each, -largest, largest) for each in dtypes)
+        defined = tuple(each for each in statements if replace(empty, statements=(each,), reducer=reducer).is_defined)
+        if defined:
+            return replace(empty, statements=defined, reducer=reducer)

@@ -19,6 +19,7 @@ from spvdbg.tvm.ir.traces import ScheduleTrace, trace_of
 INSERTS_BARRIERS = "s_tir.ThreadSync"
 LOWERING = ("tirx.", "s_tir.")  # How the names of the passes that lower TIR begin
 _DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.
+_KINDS_OF_SHARED_MEMORY = 3
 _PACKED_FUNCTION = 1  # TVM's calling convention for host code that only unpacks arguments and launches
 _LAST_GRAPH_PASS = "VMShapeLower"  # From here on, shapes are worked out by calls of the VM's own.
 
@@ -95,8 +96,7 @@ class History:
         """A TIR function and its kernels, each time that a pass changes them."""
         family = [function, *(kernel for kernel, host in self.hosts.items() if host == function)]
         modules = self._lifetime(function)
-        names = [each.name for each in modules]
-        synchronised = max((at for at, name in enumerate(names) if name == INSERTS_BARRIERS), default=None)
+        synchronised = _where_barriers_come(modules, family)
         kept: list[Version] = []
         for at, module in enumerate(modules):
             own = {name: module.functions[name] for name in family if name in module.functions}
@@ -164,11 +164,22 @@ class History:
             for module in takewhile(lambda each: each.name != _LAST_GRAPH_PASS, self._modules):
                 if kept and _signature(kept[-1].functions[entry]) != _signature(module.functions[entry]):
                     kept.clear()
-                if entry in module.functions and (
-                    not kept or _differ(_graphs(kept[-1].functions), _graphs(module.functions))
-                ):
+                if entry in module.functions and (not kept or self._graph_differs(kept[-1], module)):
                     kept.append(module)
         return self._graph_versions[entry]
+
+    def _graph_differs(self, old: Version, new: Version) -> bool:
+        """A TIR function that is fused into another has no stages of its own, so it counts as part of the graph."""
+        if _differ(_graphs(old.functions), _graphs(new.functions)):
+            return True
+        pairs = ((each, new.functions[name]) for name, each in old.functions.items() if name not in self._launching)
+        return any(
+            one is not other and not passes.is_same(one, other) for one, other in pairs if kind_of(one) == "PrimFunc"
+        )
+
+    @cached_property
+    def _launching(self) -> set[str]:
+        return set(self.hosts.values())
 
     def graph_stages(self, entry: str) -> Iterator[Stage]:
         for index, version in enumerate(self.graph_versions(entry)):
@@ -196,12 +207,23 @@ class History:
     def _defined(self, functions: dict[str, Any]) -> Callable[[str], Any]:
         def defined(name: str) -> Any:
             function = functions[name]
-            is_built = kind_of(function) == "PrimFunc" and name in self._modules[-1].functions
+            is_built = kind_of(function) == "PrimFunc" and name in self._launching
             lifetime = self._lifetime(name) if is_built else []
             is_within = any(each.functions[name].same_as(function) for each in lifetime)
             return lifetime[0].functions[name] if is_within else function
 
         return defined
+
+
+def _where_barriers_come(modules: list[Version], family: list[str]) -> int | None:
+    """The pass runs once for each kind of memory, and other passes may lie between those runs."""
+    runs = [at for at, each in enumerate(modules) if each.name == INSERTS_BARRIERS]
+
+    def own(at: int) -> dict[str, Any]:
+        return {name: modules[at].functions[name] for name in family if name in modules[at].functions}
+
+    inserting = [at for at in runs if at and _differ(own(at - 1), own(at))]
+    return max(inserting) if inserting else min(runs[-_KINDS_OF_SHARED_MEMORY:], default=None)
 
 
 def _signature(graph: Any) -> list[str]:

@@ -76,7 +76,8 @@ def some_of(values: Array) -> Array:
         some[some.size // 2] = 0
     if is_float(some.dtype):
         with np.errstate(over="ignore"):
-            some = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
+            short = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
+        some = np.where(np.isfinite(short), short, some)
     return np.random.default_rng(0).permutation(some)
 
 

@@ -1,0 +1,128 @@
+"""`python -m benchmarks.hunt [speed | faults [NAME...]]`: how quickly `spvdbg hunt` goes, and what it catches.
+
+`speed` has a hunt's programs judged in this process, and times each part. The peer is TVM compiling and running them.
+`faults` hunts for each of the faulty passes in tests/tvm_support/, and says how many programs that took.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import contextmanager
+from functools import wraps
+from itertools import islice
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from benchmarks.measure import cost_of, spvdbg
+
+_SEED, _WARM_UP, _PROGRAMS = 1, 4, 120
+_FAULTY_PASSES = Path(__file__).parents[1] / "tests" / "tvm_support" / "faulty_passes.py"
+
+
+class _Clock:
+    """CPU seconds of this process and its children, by the innermost part that they were spent in."""
+
+    def __init__(self):
+        self.seconds, self._parts, self._children = Counter(), ["the rest"], psutil.Process().children(recursive=True)
+        self._last = self._now()
+
+    def _now(self):
+        own = os.times()
+        workers = sum(sum(each.cpu_times()[:4]) for each in self._children)
+        return time.process_time() + own.children_user + own.children_system + workers
+
+    def tick(self):
+        now = self._now()
+        self.seconds[self._parts[-1]] += now - self._last
+        self._last = now
+
+    @contextmanager
+    def part(self, name):
+        self.tick()
+        self._parts.append(name)
+        try:
+            yield
+        finally:
+            self.tick()
+            self._parts.pop()
+
+    def timed(self, name, function):
+        return wraps(function)(self.part(name)(function))
+
+
+class _InProcess:
+    """In place of a worker."""
+
+    def __init__(self):
+        self.calls = 0
+
+    def judge(self, program):
+        from spvdbg.hunt.judging import serving
+
+        self.calls += 1
+        return serving.judge(program, "device", False)
+
+
+def speed():
+    from spvdbg.comparison.survey import Survey
+    from spvdbg.diagnose.inquiry import Inquiry
+    from spvdbg.hunt.findings.investigating import tried
+    from spvdbg.hunt.judging import serving
+    from spvdbg.hunt.programs.stream import programs
+
+    set_up = serving.prepare([], None, Path(tempfile.mkdtemp(), "step-0"))
+    for program in islice(programs(_SEED + 1), _WARM_UP):
+        tried(_InProcess(), program)
+    clock, worker, load = _Clock(), _InProcess(), serving.loaded
+
+    def loaded(*arguments):
+        found = clock.timed("TVM parses", load)(*arguments)
+        return found._replace(build=clock.timed("TVM compiles", found.build), run=clock.timed("TVM runs", found.run))
+
+    with clock.part("making programs"):
+        made = list(islice(programs(_SEED), _PROGRAMS))
+    with (
+        mock.patch.object(serving, "loaded", loaded),
+        mock.patch.object(Survey, "add", clock.timed("the Survey", Survey.add)),
+        mock.patch.object(Inquiry, "examine_flagged", clock.timed("finding the stage", Inquiry.examine_flagged)),
+    ):
+        for program in made:
+            tried(worker, program)
+    clock.tick()
+    total = clock.seconds.total()
+    peer = sum(seconds for name, seconds in clock.seconds.items() if name.startswith("TVM"))
+    print(
+        f"TVM {set_up.version}, on {set_up.device or 'no device'}: {_PROGRAMS} programs, judged in {worker.calls} parts"
+    )
+    print("| Part | CPU ms for a program | Share |\n|---|---|---|")
+    for name, seconds in clock.seconds.most_common():
+        print(f"| {name} | {1000 * seconds / _PROGRAMS:.0f} | {seconds / total:.0%} |")
+    print(f"{2 * _PROGRAMS / total:.1f} programs a second on two cores, at {total / peer:.1f}× TVM's own time")
+
+
+def faults(*names):
+    from tests.tvm_support.faulty_passes import FAULTS
+
+    print("| Fault | Programs | CPU seconds | repro.py needs |\n|---|---|---|---|")
+    for name in names or (each for each in FAULTS if each != "crash_then_hang"):
+        os.environ["FAULT"] = name
+        with tempfile.TemporaryDirectory() as out:
+            options = "--import", _FAULTY_PASSES, "--pass", "Faulty", "--seed", _SEED, "--programs", 600, "--workers", 1
+            hunt = json.loads(cost_of(spvdbg("hunt", *options, "--out", out, "--json"), None).output)
+        needs = ["TVM and NumPy" if each["is_standalone"] else "spvdbg" for each in hunt["findings"]]
+        print(
+            f"| {name} | {hunt['programs']} | {hunt['cpu_seconds']:.0f} | {needs[0] if needs else 'missed'} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    chosen, *rest = sys.argv[1:] or ["speed"]
+    {"speed": speed, "faults": faults}[chosen](*rest)
+    sys.stdout.flush()
+    os._exit(0)  # TVM can crash while Python shuts down.
