@@ -18,13 +18,14 @@ from spvdbg.hunt.programs.scalars import SCALAR_OPERATORS, UNDEFINED, scalar_ope
 from spvdbg.hunt.programs.script import with_imports
 from spvdbg.hunt.programs.stream import programs
 from spvdbg.hunt.programs.terms import INPUT, in_order
+from spvdbg.stages.nodes import CannotRun
 
 COMPOUND = {"twice", "gated", "add_constants", "weights", "linear", "parallel_matmuls", "concat_of_transposes"}
 
 
 @cache
 def first_programs():
-    return list(islice(programs(1), 400))
+    return list(islice(programs(1), 600))
 
 
 def kernels():
@@ -38,7 +39,7 @@ def test_a_seed_gives_the_same_programs_and_inputs_and_another_does_not():
     assert contents(programs(1)) == contents(first_programs()) != contents(programs(2))
 
 
-def test_400_programs_reach_every_row_of_every_table():
+def test_600_programs_reach_every_row_of_every_table():
     terms = [term for each in kernels() for term in in_order(each.statements)]
     on_data = {
         (each.operator, tuple(operand.dtype for operand in each.operands), each.dtype)
@@ -90,10 +91,10 @@ def test_each_definition_is_defined_on_its_inputs_and_gives_what_numpy_does(refe
     for program in first_programs()[:16]:
         try:
             history = examiner.lowered(loaded(with_imports(program.source), program.arguments))
-        except NotSurveyed:
+            given, definition = translated.as_given(program.arguments), translated.StageWindow("main", 0, 0)
+            (call,) = translated.translated_run(history, definition, given, 0, reference).calls
+        except (NotSurveyed, CannotRun):
             continue
-        given = translated.as_given(program.arguments)
-        (call,) = translated.translated_run(history, translated.StageWindow("main", 0, 0), given, 0, reference).calls
         assert not StageOracle(call.stages, call.case.buffers, reference).run(0).faults, program.source
         for got, right in zip(call.got.values(), program.expected, strict=True):
             loose = 0.03 if "float" in right.dtype.name else 0

@@ -4,52 +4,184 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from spvdbg.diagnose.diagnosis import Diagnosis
+from spvdbg.diagnose.diagnosis import Diagnosis, Source
 from spvdbg.tvm import registry
 
-GENERATOR = "codegen"
-_SIMPLIFYING = ("tirx.StmtSimplify", "tirx.FlattenBuffer")
+_GENERATOR = ("codegen",)
+_OLDER = ("0.26",)
 
 
 class KnownBug(NamedTuple):
     name: str
-    """Its heading on the page, and its script in examples/tvm_bugs/."""
+    """Of its script in examples/tvm_bugs/."""
     title: str
     way_round: str
     culprits: tuple[str, ...]
-    """The passes in which it shows, or GENERATOR."""
-    before: str = ""
-    """A pattern that the statement has as the pass is given it."""
-    after: str = ""
-    """One that it has as the pass leaves it."""
+    """The passes in which it shows, or the kind of stage."""
     releases: tuple[str, ...] = ("0.26", "0.27")
+    lost: str = ""
+    """A pattern that the statement has before the pass, and not after."""
+    given: str = ""
+    """One that the function has before the pass, or in its name."""
+    statement: str = ""
+    """One that the wrong statement has."""
+    operation: str = ""
+    """One for the instruction at fault."""
 
 
 KNOWN_BUGS = (
     KnownBug(
-        "nested-modulo",
-        "`i % 16 % 5` is simplified to `i % 5`",
-        "Keep the inner remainder in a local buffer, and take the outer one of that.",
-        _SIMPLIFYING,
-        before=r"% \d+\)? % \d+",
+        "nested_modulo",
+        "The index `i % 16 % 5` is simplified to `i % 5`",
+        "Write the inner remainder as `i & 15`.",
+        ("tirx.FlattenBuffer", "tirx.StmtSimplify"),
+        _OLDER,
+        lost=r"% \d+ % \d+",
+    ),
+    KnownBug(
+        "narrowed_shift",
+        "An int64 index becomes int32, though it is shifted by 32 or more",
+        "Limit the shift to 31.",
+        ("tirx.NarrowDataType",),
+        _OLDER,
+        operation="OpShift",
+    ),
+    KnownBug(
+        "self_comparison",
+        "`x == x` is folded to true, though x may be a NaN",
+        "Test the bits for a NaN.",
+        ("tirx.StmtSimplify",),
+        lost=r"(\w+\[[^]]*\]) [=!]= \1",
+    ),
+    KnownBug(
+        "float8_zero",
+        "Widening a float8 takes zero and subnormals for normal numbers",
+        "Look the 256 values up in a table.",
+        ("tirx.FP8ComputeLegalize",),
+        statement=r"<< 1 >> \d",
+    ),
+    KnownBug(
+        "float8_in_let",
+        "A cast of a float8 in a `let` converts its bits, as an integer",
+        "Write the cast where it is used.",
+        ("tirx.FP8StorageLegalize",),
+        given=r"T\.let.*T\.Cast",
+    ),
+    KnownBug(
+        "match_cast_storage",
+        "A tensor's storage is given away while a `match_cast` of it is still needed",
+        "Use the tensor itself, or let FuseOps fuse its readers.",
+        ("StaticPlanBlockMemory",),
+        _OLDER,
+        given=r"R\.match_cast",
+    ),
+    KnownBug(
+        "matmul_order",
+        "Any `permute_dims` between two matmuls is taken for a transpose",
+        "Leave the pass out.",
+        ("AdjustMatmulOrder",),
+        _OLDER,
+        given=r"R\.permute_dims\(\w+, axes=\[",
+    ),
+    KnownBug(
+        "matmul_of_sum",
+        "A matmul of a sum loses its `out_dtype`",
+        "Leave the pass out.",
+        ("ExpandMatmulOfSum",),
+        lost=r'out_dtype="\w+"',
+    ),
+    KnownBug(
+        "take_after_matmul",
+        "A take loses its `mode`, and the matmul its `out_dtype`",
+        "Leave the pass out.",
+        ("ReorderTakeAfterMatmul",),
+        _OLDER,
+        lost=r'mode="(clip|wrap)"|out_dtype="\w+"',
+    ),
+    KnownBug(
+        "uneven_pooling",
+        "`adaptive_avg_pool2d` restarts its sum on each row, if only the last axis doesn't divide evenly",
+        "Pool the even axis first, with `avg_pool2d`.",
+        ("definition",),
+        _OLDER,
+        given="adaptive_avg_pool2d",
+    ),
+    KnownBug(
+        "not_equal_nan",
+        "In SPIR-V, `a != b` is false if either is a NaN",
+        "Use `==`, with the branches exchanged.",
+        _GENERATOR,
+        _OLDER,
+        operation="OpFOrdNotEqual",
+    ),
+    KnownBug(
+        "negative_power",
+        "`pow` of a negative number becomes GLSL's Pow, which is undefined there",
+        "Raise the magnitude, and put the sign back.",
+        (*_GENERATOR, "tirx.LowerIntrin"),
+        _OLDER,
+        operation="^Pow$",
+    ),
+    KnownBug(
+        "signed_remainder",
+        "A remainder of a negative number becomes OpSRem, which Vulkan leaves undefined there",
+        "Take the remainder of the magnitude, as an unsigned integer.",
+        _GENERATOR,
+        _OLDER,
+        operation="OpSRem",
+    ),
+    KnownBug(
+        "pipelined_exchange",
+        "A software pipeline keeps one copy of shared memory that threads exchange values in",
+        "Don't pipeline that loop.",
+        ("s_tir.InjectSoftwarePipeline",),
+        given='scope="shared"',
+    ),
+    KnownBug(
+        "reduction_overrun",
+        "A reduction across threads loses its guard, and writes past the end of the result",
+        "Schedule it with another rule than dlight's GEMV.",
+        ("s_tir.LowerCrossThreadReduction",),
+        _OLDER,
+        statement="= cross_thread_",
+        operation="OpStore",
     ),
 )
 
 
 def known_bug_in(found: Diagnosis, version: str) -> KnownBug | None:
-    """Only where the stage search has named the culprit, and the statement has the bug's form."""
-    if (source := found.source) is None or found.verdict not in ("wrong-codegen", "undefined-behaviour"):
+    """Only where the stage search has named the culprit, and the code has the bug's form."""
+    source = found.source
+    if source is None or found.verdict not in ("wrong-codegen", "undefined-behaviour", "definition-mismatch"):
         return None
-    release = ".".join(version.split(".")[:2])
-    for bug in KNOWN_BUGS:
-        has_form = re.search(bug.before, source.before) and re.search(bug.after, source.statement)
-        if has_form and release in bug.releases and (source.pass_name or source.stage) in bug.culprits:
-            return bug
-    return None
+    release, operations = ".".join(version.split(".")[:2]), _operations_at_fault(found)
+    possible = (each for each in KNOWN_BUGS if release in each.releases and _has_form(source, each))
+    return next((each for each in possible if any(re.search(each.operation, one) for one in operations)), None)
+
+
+def _has_form(source: Source, bug: KnownBug) -> bool:
+    if (source.pass_name or source.stage) not in bug.culprits:
+        return False
+    if bug.lost and len(re.findall(bug.lost, source.before)) <= len(re.findall(bug.lost, source.statement)):
+        return False
+    return bool(
+        re.search(bug.given, f"{source.function} {source.scripts[0]}") and re.search(bug.statement, source.statement)
+    )
+
+
+def _operations_at_fault(found: Diagnosis) -> list[str]:
+    """With none, only an empty pattern matches."""
+    if found.shader and found.positions:
+        return [found.shader.instructions[each].operation for each in found.positions[:1]]
+    faults = (each for each in found.also_seen.findings if not each.is_note)
+    located = (each for each in faults if each.position is not None)
+    return [found.case.launches[each.launch].shader.instructions[each.position or 0].operation for each in located] or [
+        ""
+    ]
 
 
 def with_known_bug(found: Diagnosis) -> Diagnosis:
     if (bug := known_bug_in(found, registry.import_tvm().__version__)) is None:
         return found
-    said = f"This looks like `{bug.name}` in spvdbg's docs/tvm-bugs.md: {bug.title}.\n{bug.way_round}"
+    said = f"This looks like `{bug.name}` in spvdbg's docs/tvm-bugs.md. {bug.title}.\nA way round it: {bug.way_round}"
     return replace(found, overview=replace(found.overview, context={**found.overview.context, "Known bug": said}))

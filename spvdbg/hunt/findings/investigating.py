@@ -47,8 +47,9 @@ def tried(worker: HuntWorker, program: TrialProgram) -> list[tuple[TrialProgram,
     if is_fine or is_hang:
         return [(program, whole)]
     parts = [(each, worker.judge(each)) for each in program.parts()]
-    is_explained = isinstance(whole, NoFault) or any(not isinstance(judged, NoFault) for _, judged in parts)
-    return parts if parts and is_explained else [(program, whole)]
+    kinds = {judged.kind for _, judged in parts if not isinstance(judged, NoFault)}
+    is_explained = bool(parts) if isinstance(whole, NoFault) else whole.kind in kinds
+    return parts if is_explained else [*parts, (program, whole)]
 
 
 @dataclass(frozen=True)

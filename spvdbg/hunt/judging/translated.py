@@ -139,9 +139,12 @@ def translated_run(history: History, window: StageWindow, given: Given, first_la
     function, is_graph = window.function, history.has_graph(window.function)
 
     def stage(index: int) -> Stage:
-        return (
-            history.graph_stage(function, index) if is_graph else history.stage_of(history.versions_of(function)[index])
-        )
+        if not is_graph:
+            return history.stage_of(history.versions_of(function)[index])
+        try:
+            return history.graph_stage(function, index)
+        except registry.UNKNOWN_LAYOUT:
+            raise CannotRun("a graph that TVM can't legalise") from None
 
     def all_stages() -> tuple[Stage, ...]:
         every = (history.graph_stages if is_graph else history.function_stages)(function)

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from spvdbg.stages.host.program import kernel_calls
-from spvdbg.stages.nodes import GlobalVar, PrimCall, TvmNode
+from spvdbg.stages.nodes import CannotRun, GlobalVar, PrimCall, TvmNode
 from spvdbg.stages.saved import Primitive, Stage
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
@@ -195,6 +195,7 @@ class History:
         defining = () if is_legal else takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :])
         last = [kept[index], *defining][-1]
         functions = last.functions if is_legal or last.name == "LegalizeOps" else legalised(last.functions, entry)
+        _check_result_types(kept[index].functions[entry], functions[entry])
         defined = self._defined(functions)
         called = {entry: self.convert(functions[entry])}
         for name in (names := [entry]):
@@ -213,6 +214,13 @@ class History:
             return lifetime[0].functions[name] if is_within else function
 
         return defined
+
+
+def _check_result_types(graph: Any, legal: Any) -> None:
+    """Else a pass that keeps the declared type, and does without the wrong rule, would be accused of changing it."""
+    declared, given = (re.findall(r'dtype="(\w+)"', str(each.body.ty)) for each in (graph, legal))
+    if len(declared) == len(given) and declared != given:
+        raise CannotRun(f"a graph of {', '.join(declared)} that LegalizeOps makes one of {', '.join(given)}")
 
 
 def _where_barriers_come(modules: list[Version], family: list[str]) -> int | None:
