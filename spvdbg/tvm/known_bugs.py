@@ -135,6 +135,7 @@ KNOWN_BUGS = (
         "A software pipeline keeps one copy of shared memory that threads exchange values in",
         "Don't pipeline that loop.",
         ("s_tir.InjectSoftwarePipeline",),
+        _OLDER,
         given='scope="shared"',
     ),
     KnownBug(

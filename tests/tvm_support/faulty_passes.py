@@ -1,4 +1,4 @@
-"""For `spvdbg hunt --import`: puts a pass named Faulty in TVM's pipeline, with the fault that the variable FAULT names."""
+"""For `spvdbg hunt --import`: puts a pass named Faulty in the pipeline, with the fault that FAULT names."""
 
 import os
 import time

@@ -72,6 +72,8 @@ def hunt_text(records: Sequence[HuntRecord], folder: Path, page: str) -> Iterato
     yield _headline(records)
     yield from (f"\n{entry_text(each, folder)}" for each in _of_section(records, "findings"))
     yield ""
+    if _of_section(records, "findings"):
+        yield "Run those commands in the current folder. Each fails until its bug is fixed."
     if errors := _of_section(records, "compile-errors"):
         yield f"TVM also failed to compile in {counted(len(errors), 'way')}, which the page lists."
     if waiting := _of_section(records, "unfinished"):

@@ -36,7 +36,7 @@ from spvdbg.hunt.programs.values import NUMBERS, SIGNED, Number, fitted, is_floa
 
 _UNWRITTEN = 77
 """What outputs hold at first. Few results are that, so a store that is lost shows."""
-_MOST_ROWS, _MOST_COLUMNS = 4, 48
+_MOST_ROWS, _MOST_COLUMNS, _FEW_COLUMNS = 4, 48, 4
 _RUN = """
 def run(compiled, arguments, device):
     given = [tvm.runtime.tensor(each, device) if isinstance(each, np.ndarray) else each for each in arguments]
@@ -184,6 +184,10 @@ class KernelProgram:
                 program = replace(self, statements=(*before, _storable(smaller), *after))
                 if program.is_defined:
                     yield program
+        if (columns := self.statements[0].shape[1]) > _FEW_COLUMNS:
+            for fewer in _FEW_COLUMNS, columns // 2:
+                kept = self.width * max(fewer // self.width, 2) if self.frame.has_no_tail else fewer
+                yield replace(self, statements=tuple(_cropped(each, kept) for each in self.statements))
 
     @property
     def is_defined(self) -> bool:
@@ -201,6 +205,14 @@ def _smaller_statements(statement: TrialTerm) -> Iterator[TrialTerm]:
             if operand.operator not in (TABLE, CONSTANT):
                 with suppress(*UNDEFINED):
                     yield substituted(statement, part, operand, reapplied)
+
+
+def _cropped(statement: TrialTerm, columns: int) -> TrialTerm:
+    now: dict[TrialTerm, TrialTerm] = {}
+    for term in in_order([statement]):
+        values = term.values if term.operator == TABLE else term.values[:, :columns].copy()
+        now[term] = replace(term, values=values, operands=tuple(now[each] for each in term.operands))
+    return now[statement]
 
 
 def _reduced(term: TrialTerm, reducer: str) -> Array:
