@@ -32,11 +32,14 @@ static void put_enabled(const VkDeviceCreateInfo *info) {
     put("]");
 }
 
-void tell_device(Device *device, const VkDeviceCreateInfo *info, const char *name, uint32_t subgroup_size) {
+void tell_device(Device *device, const VkDeviceCreateInfo *info, const VkPhysicalDeviceProperties *properties,
+                 uint32_t subgroup_size) {
     open_journal(); /* this may be a child of the process that made the instance */
     begin_line("device");
     put_number("id", device->id);
-    put_text("name", name);
+    put_text("name", properties->deviceName);
+    put_number("texel_alignment", properties->limits.minTexelBufferOffsetAlignment);
+    put_number("most_texels", properties->limits.maxTexelBufferElements);
     put_number("subgroup_size", subgroup_size);
     put_enabled(info);
     end_line();

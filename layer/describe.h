@@ -2,4 +2,5 @@
 #pragma once
 #include "base/device.h"
 
-void tell_device(Device *device, const VkDeviceCreateInfo *info, const char *name, uint32_t subgroup_size);
+void tell_device(Device *device, const VkDeviceCreateInfo *info, const VkPhysicalDeviceProperties *properties,
+                 uint32_t subgroup_size);

@@ -26,6 +26,7 @@ typedef struct Instance {
     PFN_vkGetPhysicalDeviceProperties properties;
     PFN_vkGetPhysicalDeviceProperties2 properties2;
     PFN_vkGetPhysicalDeviceMemoryProperties memory_properties;
+    PFN_vkGetPhysicalDeviceFormatProperties format_properties;
 } Instance;
 
 static Instance *instances;
@@ -55,7 +56,8 @@ static VkResult on_CreateInstance(const VkInstanceCreateInfo *info, const VkAllo
                       INSTANCE_CALL(&made, vkDestroyInstance),
                       INSTANCE_CALL(&made, vkGetPhysicalDeviceProperties),
                       INSTANCE_CALL(&made, vkGetPhysicalDeviceProperties2),
-                      INSTANCE_CALL(&made, vkGetPhysicalDeviceMemoryProperties)};
+                      INSTANCE_CALL(&made, vkGetPhysicalDeviceMemoryProperties),
+                      INSTANCE_CALL(&made, vkGetPhysicalDeviceFormatProperties)};
     instances = duplicate(&made, sizeof made);
     open_journal();
     unlock();
@@ -97,10 +99,12 @@ static void describe(Instance *instance, VkPhysicalDevice physical, Device *devi
     if (instance->properties2 && MIN(instance->version, all.properties.apiVersion) >= vulkan_1_1)
         instance->properties2(physical, &all);
     instance->memory_properties(physical, &device->memory);
+    device->physical = physical;
+    device->format_properties = instance->format_properties;
     lock();
     device->id = new_id();
     add_device(device);
-    tell_device(device, info, all.properties.deviceName, subgroups.subgroupSize);
+    tell_device(device, info, &all.properties, subgroups.subgroupSize);
     const VkDeviceGroupDeviceCreateInfo *group = in_chain(info->pNext, TYPE(DEVICE_GROUP_DEVICE_CREATE_INFO));
     if (group && group->physicalDeviceCount > 1) stop_recording(UNFOLLOWED);
     unlock();

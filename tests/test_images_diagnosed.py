@@ -10,8 +10,10 @@ import pytest
 import spvdbg
 from spvdbg.case.images.model import Sampler
 from spvdbg.comparison.permitted_error import PermittedError
+from spvdbg.diagnose.examine.proof import Prover
 from spvdbg.precision.judgement import Grade
 from spvdbg.reduce.reduction import reductions
+from spvdbg.rules.images import doubtful_images
 from spvdbg.rules.lint import lint_case, lint_module
 from spvdbg.spirv.analysis.steering import is_steered_by_data
 from spvdbg.trace.assertions import run_with_assertions
@@ -89,6 +91,21 @@ def test_a_read_out_of_bounds_is_proven_by_clamping_it(current_lavapipe):
     assert "texel (3, 0) is 4.0, expected 8.0" in str(found.grounds.comparison)
 
 
+def test_with_no_expected_values_the_fix_keeps_the_devices_result(current_lavapipe):
+    case = blur().with_expected({})
+    found = spvdbg.bisect(case, current_lavapipe)
+    assert (found.verdict, found.latent) == ("undefined-behaviour", True)
+    assert np.array_equal(found.mended.expected["b"], current_lavapipe.run(case).buffers["b"])
+
+
+def test_a_fix_that_changes_the_result_is_not_said_to_be_right(current_lavapipe, monkeypatch):
+    monkeypatch.setattr(Prover, "fix_that_keeps", lambda *_: None)  # as on a device that reads garbage there
+    found = spvdbg.bisect(blur().with_expected({}), current_lavapipe)
+    said = " ".join(map(str, found.evidence))
+    assert found.verdict == "undefined-behaviour" and found.mended and not found.grounds.comparison
+    assert "may not be what was meant" in said and "should be" not in said and "right" not in said
+
+
 def test_a_race_for_a_texel_is_proven_by_a_barrier(current_lavapipe):
     body = "imageStore(a, i, vec4(i)); y[i] = imageLoad(a, 63 - i).x;"
     case = image_kernel(
@@ -127,6 +144,33 @@ def test_a_format_that_is_not_the_shaders_is_an_invalid_launch(current_lavapipe)
     assert not lint_case(found.mended, None)
 
 
+_IN_TEXELS = Sampler(address_modes=("clamp-to-edge", "clamp-to-border", "repeat"), unnormalized=True)
+
+
+def _sampled(sampler, **more):
+    return image("uniform sampler2D", FLOATS, (2, 2), 0, sampler=sampler, **more)
+
+
+@pytest.mark.parametrize(
+    ("bound", "read", "said"),
+    [
+        (_sampled(_IN_TEXELS), "textureLod(a, vec2(0), 0)", None),
+        (_sampled(Sampler(lod_bias=2)), "textureLodOffset(a, vec2(0), 0, ivec2(-8, 7))", None),
+        (_sampled(Sampler(lod_bias=3)), "textureLod(a, vec2(0), 0)", "a bias"),
+        (_sampled(Sampler()), "textureGatherOffset(a, vec2(0), ivec2(i))", "an offset"),
+        (
+            _sampled(replace(_IN_TEXELS, border="opaque-black"), swizzle="ARGB"),
+            "textureLod(a, vec2(0), 0)",
+            "an opaque black border",
+        ),
+    ],
+)
+def test_what_only_some_devices_define_is_a_doubt_and_no_fault(bound, read, said):
+    case = image_kernel(f"y[i] = {read};", a=bound, y=rows("vec4", 8))
+    assert not lint_case(case, None)
+    assert [each.startswith(said) for each in doubtful_images(case, case.launches[0])] == ([True] if said else [])
+
+
 @pytest.mark.parametrize(
     ("bound", "read", "rule"),
     [
@@ -137,6 +181,16 @@ def test_a_format_that_is_not_the_shaders_is_an_invalid_launch(current_lavapipe)
             "textureLod(a, vec3(0), 0)",
             "08609",
         ),
+        (_sampled(Sampler(unnormalized=True)), "textureLod(a, vec2(0), 0)", "01075"),
+        (_sampled(replace(_IN_TEXELS, mag_filter="linear")), "textureLod(a, vec2(0), 0)", "01072"),
+        (_sampled(_IN_TEXELS, shape=(1, 2)), "textureLod(a, vec2(0), 0)", "09635"),
+        (_sampled(_IN_TEXELS), "textureProjLod(a, vec3(1), 0)", "08610"),
+        (
+            image("uniform usampler1D", "R8_UINT", (2,), 0, sampler=Sampler(mipmap_mode="linear")),
+            "textureLod(a, 0, 0)",
+            "04770",
+        ),
+        (image("uniform usampler1D", "R64_UINT", (2,), 0), "texelFetch(a, 0, 0)", "04470"),
         (image("layout(r32f) uniform image1D", FLOATS, (2,), 0, swizzle="RRRR"), "imageLoad(a, 0)", "00336"),
     ],
 )

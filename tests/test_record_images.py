@@ -9,7 +9,7 @@ import pytest
 from spvdbg import bisect, load_case
 from spvdbg.case.images.model import Sampler
 from spvdbg.case.steps import HostWrite
-from spvdbg.comparison.recorded.playback import Playback, as_recorded
+from spvdbg.comparison.recorded.playback import Playback, as_recorded, cut
 from spvdbg.diagnose.run import run_case
 from tests.hosts.running import CURRENT, host, numbers, plain_output, record, recorded
 from tests.hosts.with_images import FAULTY
@@ -26,6 +26,18 @@ def unharmed(name, folder, **environment):
     return load_case(folder)
 
 
+def _said(found):
+    return " ".join([found.summary, *map(str, found.evidence)])
+
+
+def with_wrong_results(case):
+    launches = tuple(
+        replace(launch, results=tuple(replace(each, data=each.data ^ 0x10) for each in launch.results))
+        for launch in case.recording.launches
+    )
+    return case.with_recording(replace(case.recording, launches=launches))
+
+
 def found_changed(case):
     """The memories whose bytes changed with no step to explain it."""
     steps = zip(case.steps, case.recording.commands, strict=True)
@@ -36,6 +48,7 @@ def found_changed(case):
 def test_healthy_barriers_and_layouts_are_accused_of_nothing(environment, tmp_path, reference):
     found = bisect(unharmed("without_their_faults", tmp_path, **environment), reference)
     assert found.verdict == "pass" and found.coverage.right == 20
+    assert "not checked" not in _said(found)
 
 
 def test_descriptors_are_followed_by_every_route(tmp_path, reference, current_lavapipe):
@@ -67,8 +80,51 @@ def test_an_image_may_be_larger_than_the_staging(tmp_path, reference):
 @BOTH_DRIVERS
 def test_a_launch_has_its_real_texels_however_they_came_about(environment, tmp_path, reference):
     case = unharmed("texels_that_change_unseen", tmp_path, **environment)
-    assert bisect(case, reference).coverage.right == len(case.launches) == 9
-    assert "vkCmdBlitImage" in " ".join(case.recording.remarks)
+    found = bisect(case, reference)
+    assert found.coverage.right == len(case.launches) == 9
+    left_out = (
+        "vkCmdBlitImage",
+        "Layouts are not checked for the images first and second",
+        "not checked between the images mapped, first and second and what shares the same memory",
+        "not checked between the host and the image mapped",
+        "nothing wrote are not looked for",
+    )
+    assert all(each in _said(found) for each in left_out), _said(found)
+
+
+def test_a_wait_that_is_taken_to_cover_all_work_is_named(tmp_path, reference):
+    found = bisect(recorded(tmp_path, "wait_for_either_fence"), reference)
+    assert found.verdict == "pass" and "a wait for any one of several fences covers is not checked" in _said(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("unwritten_texels_in_a_result", "them, y gets"),
+        ("unwritten_texels_in_a_later_result", "launch 1 (vkCmdDispatch) gives y"),
+        ("unwritten_texels_in_a_readback", "vkCmdCopyImageToBuffer copies out"),
+    ],
+)
+def test_an_unwritten_texel_that_changes_a_result_is_found_at_its_first_use(name, change, tmp_path, reference):
+    found = bisect(recorded(tmp_path, name), reference)
+    assert (found.verdict, found.launch) == ("undefined-behaviour", 0)
+    assert "texel (2, 0)" in _said(found) and change in _said(found), _said(found)
+    assert bisect(found.case, reference).summary == found.summary
+
+
+def test_unwritten_texels_may_be_carried_along_as_padding(tmp_path, reference):
+    found = bisect(recorded(tmp_path, "unwritten_texels_as_padding"), reference)
+    assert found.verdict == "pass" and "nothing wrote are looked for in images, and not in buffers" in _said(found)
+
+
+def test_a_misused_image_or_sampler_is_never_blamed_on_the_driver(tmp_path, reference):
+    case = recorded(tmp_path, "misused_images")
+    kinds = [[misuse.kind for misuse in each.misuses] for each in case.recording.launches]
+    assert kinds == [["border-type"], ["usage"], ["other-format"], ["cube"], ["unnormalized-levels"], ["mirror-clamp"]]
+    garbled = with_wrong_results(case)
+    found = [bisect(cut(garbled, step, step), reference) for step in case.launch_steps]
+    assert [each.verdict for each in found] == ["unknown", *["invalid-launch"] * 5]
+    assert "a border colour of another type" in _said(found[0])
 
 
 def test_what_stays_out_is_named(tmp_path, reference):
@@ -102,16 +158,19 @@ def test_a_shader_with_images_that_crashes_the_compiler_is_kept(tmp_path):
 def test_a_wrong_layout_that_shows_is_not_blamed_on_the_driver(tmp_path, reference):
     case = recorded(tmp_path, "layout_left_for_transfers")
     assert bisect(case, reference).latent
-    (launch,) = case.recording.launches
-    garbled = replace(launch, results=tuple(replace(each, data=each.data ^ 0x10) for each in launch.results))
-    found = bisect(case.with_recording(replace(case.recording, launches=(garbled,))), reference)
+    found = bisect(with_wrong_results(case), reference)
     assert (found.verdict, found.latent) == ("invalid-launch", False)
 
 
 _FAULTS = {
     "barrier_for_another_image": (2, "texels of second that launch 1", "for first."),
     "barrier_for_another_level": (2, "texels of levels that launch 0", "for layer 0 of level 0 of levels to layer 1."),
-    "barrier_for_storage_reads_only": (1, "too narrow a barrier", "(SHADER_STORAGE_READ), for picture."),
+    "barrier_for_storage_reads_only": (
+        1,
+        "too narrow a barrier",
+        "(SHADER_STORAGE_READ), for picture.",
+        "(SHADER_SAMPLED_READ or SHADER_READ) that covers those texels",
+    ),
     "upload_with_no_barrier": (0, "that vkCmdCopyBufferToImage writes", "texel (1, 0) of picture"),
     "layout_that_was_never_changed": (1, "GENERAL for second, which is in UNDEFINED", "since it was created"),
     "layout_left_for_transfers": (0, "which is in TRANSFER_DST_OPTIMAL", "to SHADER_READ_ONLY_OPTIMAL before it"),
@@ -127,6 +186,5 @@ def test_a_fault_is_found_at_its_launch_and_again_in_the_part_that_shows_it(name
     launch, *words = _FAULTS[name]
     found = bisect(recorded(tmp_path, name), reference)
     assert (found.verdict, found.launch) == ("invalid-launch", launch)
-    said = " ".join([found.summary, *map(str, found.evidence)])
-    assert all(each in said for each in words), said
+    assert all(each in _said(found) for each in words), _said(found)
     assert bisect(found.case, reference).summary == found.summary

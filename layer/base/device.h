@@ -20,6 +20,8 @@ typedef struct Device {
         HOOKS(CALL_FIELD) OTHER_CALLS(CALL_FIELD)
     } next; /* NULL for each that the next layer lacks */
     PFN_vkVoidFunction unfollowed[MOST_UNFOLLOWED];
+    VkPhysicalDevice physical;
+    PFN_vkGetPhysicalDeviceFormatProperties format_properties;
     VkPhysicalDeviceMemoryProperties memory;
     struct Object **buckets;
     size_t bucket_count, object_count;

@@ -28,6 +28,7 @@ static void use_texel_buffer(Step *step, Use use, const Slot *slot, const Descri
     if (descriptor->is_written && !descriptor->as.texels) step->gap = "a null descriptor";
     use.is_written &= slot->type == VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER;
     use.format = view ? view->format : VK_FORMAT_UNDEFINED;
+    use.buffer_view = view ? view->id : 0;
     use_buffer(step, use, slot, view ? view->viewed : (VkDescriptorBufferInfo){0});
 }
 
@@ -58,7 +59,7 @@ static void use_descriptors(Step *step, const Binding *binding, BoundSet bound, 
     for (uint32_t element = 0; element < slot->count && !step->gap; element++) {
         Descriptor each = bound.set->descriptors[slot->first + element];
         Use use = {.role = BOUND, .place = {binding->set, binding->binding, element},
-                   .is_written = binding->is_written};
+                   .is_written = binding->is_written, .descriptor = slot->type};
         if (is_dynamic(slot->type) && bound.dynamic_offsets)
             each.as.buffer.offset += bound.dynamic_offsets[slot->first_dynamic + element];
         if (!each.is_written && !slot->immutable && is_loose(slot)) step->gap = "a partly bound set";

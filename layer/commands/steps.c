@@ -70,6 +70,9 @@ static void put_use(const char *separator, const Use *use) {
     if (buffer->is_image) put_number("layout", (uint64_t)use->range.layout);
     if (use->view) put_number("view", use->view);
     if (use->format) put_number("format", (uint64_t)use->format);
+    if (use->buffer_view) put_number("buffer_view", use->buffer_view);
+    if (use->view || use->buffer_view) put_number("descriptor", (uint64_t)use->descriptor);
+    if (buffer->home.is_aliased) put_number("is_aliased", true);
     if (use->pitches.row) {
         put_number("first", use->pitches.first);
         put_number("row", use->pitches.row);

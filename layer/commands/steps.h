@@ -21,6 +21,8 @@ typedef struct {
     VkDeviceSize excess; /* of the range that the program gave, past the buffer's end */
     uint64_t view;       /* the id of a bound image's view, which has a use for each of its levels */
     VkFormat format;     /* of a texel buffer */
+    uint64_t buffer_view; /* its id */
+    VkDescriptorType descriptor;
     Pitches pitches;     /* in a copy of texels */
 } Use;
 

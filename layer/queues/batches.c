@@ -31,8 +31,10 @@ static void tell_waits(const Batch *batch) {
     Device *device = batch->queue->object.device;
     Signal *signals = zeroed(batch->waits.count * sizeof *signals);
     EACH(wait, batch->waits)
-        if (!take_semaphore_signal(device, wait->semaphore, wait->value, &signals[wait - batch->waits.items]))
+        if (!take_semaphore_signal(device, wait->semaphore, wait->value, &signals[wait - batch->waits.items])) {
+            tell_vague_wait(UNSEEN_SIGNAL);
             tell_host_wait_for_all(device, "a semaphore");
+        }
     EACH(wait, batch->waits) tell_queue_wait(batch->queue, signals[wait - batch->waits.items], wait->stageMask);
     free(signals);
 }

@@ -174,3 +174,10 @@ void tell_host_wait_for_all(Device *device, const char *command) {
     EACH(queue, queues)
         if ((*queue)->object.device == device) tell_host_wait(command, signal_now(*queue, ALL_STAGES));
 }
+
+void tell_vague_wait(const char *what) {
+    if (!in_flight) return;
+    begin_line("vague-wait");
+    put_text("name", what);
+    end_line();
+}

@@ -6,6 +6,8 @@
 #include "base/heap.h"
 #include "resources/memory.h"
 
+#define UNSEEN_SIGNAL "a signal that spvdbg didn't see"
+
 typedef struct Queue Queue;
 
 /* A place in a queue's work, which a fence or a semaphore stands for. */
@@ -54,5 +56,7 @@ bool has_unordered_steps(void);
 void tell_queue_wait(Queue *queue, Signal signal, VkFlags64 stages);
 void tell_host_wait(const char *command, Signal signal);
 void tell_host_wait_for_all(Device *device, const char *command);
+/* That a wait is about to be taken to cover more work than the layer knows it to. */
+void tell_vague_wait(const char *what);
 
 QUEUE_HOOKS(DECLARE_HOOK)

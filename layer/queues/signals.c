@@ -100,10 +100,15 @@ static void drop_settled(Semaphore *semaphore) {
     if (settled) REMOVE(semaphore->signals, semaphore->signals.items, settled);
 }
 
+static void take_as_awaited(const char *what, Signal signal) {
+    if (is_in_flight(signal)) tell_vague_wait(what);
+    tell_host_wait(what, signal);
+}
+
 void signal_semaphore(Device *device, VkSemaphore handle, Signal signal) {
     Semaphore *semaphore = FIND(SEMAPHORE, handle);
     if (!semaphore) return;
-    if (semaphore->is_shared) tell_host_wait("a shared semaphore", signal);
+    if (semaphore->is_shared) take_as_awaited("a shared semaphore", signal);
     if (semaphore->is_timeline) drop_settled(semaphore);
     else semaphore->signals.count = 0;
     *APPEND(semaphore->signals, {0}) = signal;
@@ -112,7 +117,7 @@ void signal_semaphore(Device *device, VkSemaphore handle, Signal signal) {
 void signal_fence(Device *device, VkFence handle, Signal signal) {
     Fence *fence = FIND(FENCE, handle);
     if (!fence) return;
-    if (fence->is_shared) tell_host_wait("a shared fence", signal);
+    if (fence->is_shared) take_as_awaited("a shared fence", signal);
     fence->is_signalled = true;
     fence->signal = signal;
 }

@@ -22,13 +22,15 @@ static uint64_t slice_of(VkDevice handle, uint64_t *timeout) {
 }
 
 /* Where the layer can't tell which work a wait covers, it takes it to cover all, and so accuses none. */
-static void waited_for_all(const void *dispatchable, const char *command) {
+static void waited_vaguely(const void *dispatchable, const char *command, const char *what) {
     LOCKED(dispatchable);
+    tell_vague_wait(what);
     tell_host_wait_for_all(device, command);
     flush_journal();
 }
 
 static void waited_for(Device *device, bool is_known, Signal signal, const char *command) {
+    if (!is_known) tell_vague_wait(UNSEEN_SIGNAL);
     if (is_known) tell_host_wait(command, signal);
     else tell_host_wait_for_all(device, command);
     flush_journal();
@@ -54,7 +56,7 @@ VkResult on_WaitForFences(VkDevice handle, uint32_t count, const VkFence *fences
     do result = device->next.WaitForFences(handle, count, fences, all, slice_of(handle, &timeout));
     while (result == VK_TIMEOUT && timeout);
     if (result != VK_SUCCESS) return result;
-    if (!all && count > 1) waited_for_all(handle, "vkWaitForFences");
+    if (!all && count > 1) waited_vaguely(handle, "vkWaitForFences", "any one of several fences");
     else for (uint32_t i = 0; i < count; i++) waited_for_fence(handle, fences[i], "vkWaitForFences");
     return result;
 }
@@ -65,7 +67,8 @@ VkResult on_WaitSemaphores(VkDevice handle, const VkSemaphoreWaitInfo *info, uin
     do result = device->next.WaitSemaphores(handle, info, slice_of(handle, &timeout));
     while (result == VK_TIMEOUT && timeout);
     if (result != VK_SUCCESS) return result;
-    if (info->flags & VK_SEMAPHORE_WAIT_ANY_BIT && info->semaphoreCount > 1) waited_for_all(handle, "vkWaitSemaphores");
+    if (info->flags & VK_SEMAPHORE_WAIT_ANY_BIT && info->semaphoreCount > 1)
+        waited_vaguely(handle, "vkWaitSemaphores", "any one of several semaphores");
     else
         for (uint32_t i = 0; i < info->semaphoreCount; i++)
             waited_for_value(handle, info->pSemaphores[i], info->pValues[i], "vkWaitSemaphores");
@@ -89,7 +92,7 @@ VkResult on_GetSemaphoreCounterValue(VkDevice handle, VkSemaphore semaphore, uin
 VkResult on_GetEventStatus(VkDevice handle, VkEvent event) {
     is_held_back(handle, NULL);
     VkResult result = device_of(handle)->next.GetEventStatus(handle, event);
-    if (result == VK_EVENT_SET) waited_for_all(handle, "vkGetEventStatus");
+    if (result == VK_EVENT_SET) waited_vaguely(handle, "vkGetEventStatus", "an event on the host");
     return result;
 }
 
@@ -97,7 +100,7 @@ VkResult on_GetQueryPoolResults(VkDevice handle, VkQueryPool pool, uint32_t firs
                                 void *data, VkDeviceSize stride, VkQueryResultFlags flags) {
     is_held_back(handle, NULL);
     VkResult result = device_of(handle)->next.GetQueryPoolResults(handle, pool, first, count, size, data, stride, flags);
-    if (result == VK_SUCCESS) waited_for_all(handle, "vkGetQueryPoolResults");
+    if (result == VK_SUCCESS) waited_vaguely(handle, "vkGetQueryPoolResults", "a query");
     return result;
 }
 
@@ -113,6 +116,9 @@ VkResult on_QueueWaitIdle(VkQueue queue) {
 VkResult on_DeviceWaitIdle(VkDevice handle) {
     while (is_held_back(handle, NULL)) sleep_briefly();
     VkResult result = device_of(handle)->next.DeviceWaitIdle(handle);
-    if (result == VK_SUCCESS) waited_for_all(handle, "vkDeviceWaitIdle");
+    if (result != VK_SUCCESS) return result;
+    LOCKED(handle);
+    tell_host_wait_for_all(device, "vkDeviceWaitIdle");
+    flush_journal();
     return result;
 }

@@ -167,6 +167,13 @@ static bool is_shared(const VkImageCreateInfo *info) {
     return is_external(info) || info->flags & flags || info->usage & VK_IMAGE_USAGE_HOST_TRANSFER_BIT_EXT;
 }
 
+static void put_view_formats(const VkImageCreateInfo *info) {
+    const VkImageFormatListCreateInfo *list = in_chain(info->pNext, TYPE(IMAGE_FORMAT_LIST_CREATE_INFO));
+    put(", \"view_formats\": [");
+    for (uint32_t i = 0; list && i < list->viewFormatCount; i++) put("%s%d", i ? ", " : "", (int)list->pViewFormats[i]);
+    put("]");
+}
+
 static void tell_image(const Image *image, const VkImageCreateInfo *info) {
     begin_line("image");
     put_number("id", image->texels.memory->id);
@@ -177,6 +184,8 @@ static void tell_image(const Image *image, const VkImageCreateInfo *info) {
     put_number("levels", image->levels);
     put_number("layers", image->layers);
     put_number("layout", (uint64_t)info->initialLayout);
+    put_number("flags", info->flags);
+    put_view_formats(info);
     put_number("is_linear", info->tiling == VK_IMAGE_TILING_LINEAR);
     put_number("is_shared", is_shared(info));
     put_number("can_be_drawn", image->can_be_drawn);
@@ -202,6 +211,8 @@ VkResult on_CreateImage(VkDevice handle, const VkImageCreateInfo *info, const Vk
     image->has_planes = info->flags & VK_IMAGE_CREATE_DISJOINT_BIT;
     if ((image->unchecked = why_unchecked(info))) return result;
     image->extent = info->extent;
+    image->tiling = info->tiling;
+    image->texels.usage = info->usage;
     image->levels = MIN(info->mipLevels, 32);
     image->layers = info->arrayLayers;
     image->texel_bytes = format_of(info->format).bytes;

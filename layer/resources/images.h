@@ -10,6 +10,7 @@ typedef struct {
     Buffer texels; /* so that a Range can be of an image. It is empty if the image is unchecked */
     VkExtent3D extent;
     uint32_t levels, layers, texel_bytes;
+    VkImageTiling tiling;
     const char *unchecked; /* why the layer doesn't look at it */
     bool can_be_drawn, has_planes;
     uint64_t *seen_in; /* for each layer of each level, the segment that has last looked at it */

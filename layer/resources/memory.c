@@ -56,6 +56,11 @@ void move_out(Home *home) {
 
 void pin(Buffer *buffer) { buffer->is_pinned = buffer->memory->is_pinned = true; }
 
+VkFlags64 buffer_usage(const void *chain, VkFlags64 otherwise) {
+    const VkBufferUsageFlags2CreateInfoKHR *given = in_chain(chain, TYPE(BUFFER_USAGE_FLAGS_2_CREATE_INFO_KHR));
+    return given ? given->usage : otherwise;
+}
+
 Range range_of(Device *device, VkBuffer handle, VkDeviceSize offset, VkDeviceSize size) {
     Buffer *buffer = FIND(BUFFER, handle);
     if (!buffer || !buffer->memory || offset >= buffer->size) return (Range){.buffer = buffer};
@@ -115,6 +120,7 @@ VkResult on_CreateBuffer(VkDevice handle, const VkBufferCreateInfo *info, const 
     if (result != VK_SUCCESS) return result;
     Buffer *buffer = TRACK(Buffer, BUFFER, *made, finish_buffer);
     buffer->size = info->size;
+    buffer->usage = buffer_usage(info->pNext, info->usage);
     buffer->gap = gap_in_chain(info->pNext);
     return result;
 }

@@ -29,6 +29,7 @@ typedef struct {
     Object object;
     Memory *memory; /* NULL if it is sparse */
     VkDeviceSize start, size;
+    VkFlags64 usage; /* as the program gave it */
     const char *gap;
     VkDeviceAddress address; /* once the program has asked for it */
     uint64_t addressed_at;   /* an id from that moment */
@@ -47,6 +48,8 @@ Memory *memory_for_texels(Device *device, VkDeviceSize size);
 void move_in(Buffer *buffer, Memory *memory, VkDeviceSize start, VkDeviceSize size);
 void move_out(Home *home);
 
+/* That of a structure in the chain, if there is one. */
+VkFlags64 buffer_usage(const void *chain, VkFlags64 otherwise);
 /* Cut to fit the buffer. It is empty if the buffer is unknown or sparse. */
 Range range_of(Device *device, VkBuffer handle, VkDeviceSize offset, VkDeviceSize size);
 bool is_same_range(Range one, Range other);

@@ -12,6 +12,7 @@ typedef struct {
 
 typedef struct {
     Object object;
+    uint64_t id;
     VkDescriptorBufferInfo viewed;
     VkFormat format;
 } BufferView;

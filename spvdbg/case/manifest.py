@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from spvdbg.case.images.model import AddressMode, Border, Filter, Sampler, ViewKind
-from spvdbg.case.recording import CutShort, HostAccess, InvalidTransfer
+from spvdbg.case.recording import CutShort, HostAccess, InvalidTransfer, Misuse
 from spvdbg.case.steps import Barrier
 from spvdbg.errors import SpvdbgError, did_you_mean
 
@@ -196,6 +196,7 @@ class RecordedEntry(_Entry):
     indirect: str | None = None
     overlong: tuple[tuple[_Count, _Count, _Count], ...] = ()
     missized: tuple[tuple[_Count, _Count], ...] = ()
+    misuses: tuple[Misuse, ...] = ()
 
 
 class RecordingFile(_Entry):
@@ -209,6 +210,7 @@ class RecordingFile(_Entry):
     queues: tuple[Annotated[int, Meta(ge=-1)], ...] = ()
     host_accesses: tuple[HostAccess, ...] = ()
     invalid_transfers: tuple[InvalidTransfer, ...] = ()
+    fresh_images: tuple[_Count, ...] = ()
 
 
 class _AnyFormat(msgspec.Struct):

@@ -124,6 +124,7 @@ def _recording(text: bytes, case: Case, reader: StepReader, folder: CaseFolder) 
             each.indirect,
             each.overlong,
             each.missized,
+            each.misuses,
         )
         for each in found.launches
     )
@@ -137,6 +138,7 @@ def _recording(text: bytes, case: Case, reader: StepReader, folder: CaseFolder) 
         found.queues,
         found.host_accesses,
         found.invalid_transfers,
+        found.fresh_images,
     )
 
 
@@ -147,6 +149,7 @@ def _fits(file: RecordingFile, case: Case) -> bool:
         and len(file.queues) in (0, steps)
         and all(each.indirect is None or each.indirect in case.buffers for each in file.launches)
         and all(0 <= each.step <= steps for each in file.invalid_transfers)
+        and all(each < steps for each in file.fresh_images)
         and all(0 <= each.step <= steps and 0 <= each.start < each.stop for each in file.host_accesses)
     )
 

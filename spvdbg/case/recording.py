@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from spvdbg.case.steps import HostWrite
 
@@ -21,6 +21,21 @@ CutShort = Literal[
     "torn",
 ]
 Problem = Literal["source-overrun", "target-overrun", "overlap", "source-outside", "target-outside"]
+MisuseKind = Literal[
+    "descriptor-type",
+    "usage",
+    "format",
+    "atomics",
+    "other-format",
+    "cube",
+    "slice",
+    "texel-count",
+    "texel-alignment",
+    "linear-filter",
+    "border-type",
+    "unnormalized-levels",
+    "mirror-clamp",
+]
 WHY_CUT_SHORT: dict[CutShort, str] = {
     "size": "The recording ends early, at the size that --max-size allows.",
     "disk": "The recording ends early, because the disk was full.",
@@ -34,6 +49,14 @@ WHY_CUT_SHORT: dict[CutShort, str] = {
     "killed": "The program was stopped before it had finished.",
     "torn": "The recording ends early, because its end was never written.",
 }
+
+
+class Misuse(NamedTuple):
+    """In how the program made an image, a view or a sampler. `spvdbg/rules/misuses.py` has each kind in words."""
+
+    kind: MisuseKind
+    set: int
+    binding: int
 
 
 @dataclass(frozen=True)
@@ -50,6 +73,7 @@ class Recorded:
     """The set and binding of each descriptor that passes the end of its VkBuffer, and by how many bytes."""
     missized: tuple[tuple[int, int], ...] = ()
     """The SpecId and the size of each specialization constant given another than its type's. The launch's is right."""
+    misuses: tuple[Misuse, ...] = ()
 
 
 HOST = -1
@@ -102,6 +126,8 @@ class Recording:
     """For each step, the number of its queue, or `HOST`. Empty if the queues were not told apart."""
     host_accesses: tuple[HostAccess, ...] = field(default=(), repr=False)
     invalid_transfers: tuple[InvalidTransfer, ...] = ()
+    fresh_images: tuple[int, ...] = field(default=(), repr=False)
+    """The steps that create images which start unwritten, and which nothing but later steps can write."""
 
     def of_steps(self, first: int, stop: int, launches: tuple[Recorded, ...]) -> "Recording":
         """For a case that has only these steps, whose launches are given."""
@@ -110,6 +136,7 @@ class Recording:
             launches=launches,
             commands=self.commands[first:stop],
             gaps={},
+            fresh_images=tuple(each - first for each in self.fresh_images if first <= each < stop),
             queues=self.queues[first:stop],
             host_accesses=tuple(
                 replace(each, step=each.step - first) for each in self.host_accesses if first <= each.step <= stop

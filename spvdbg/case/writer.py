@@ -198,6 +198,7 @@ def _recording_file(recording: Recording, folder: Path) -> RecordingFile:
             each.indirect,
             each.overlong,
             each.missized,
+            each.misuses,
         )
         for each in recording.launches
     ]
@@ -211,4 +212,5 @@ def _recording_file(recording: Recording, folder: Path) -> RecordingFile:
         recording.queues,
         recording.host_accesses,
         recording.invalid_transfers,
+        recording.fresh_images,
     )

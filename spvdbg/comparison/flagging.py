@@ -13,6 +13,8 @@ from spvdbg.comparison.run import Run
 from spvdbg.comparison.subgroup_sizes import other_subgroupings
 from spvdbg.devices.device import Reference
 from spvdbg.precision.judgement import Grade, Judgement
+from spvdbg.rules.images import doubtful_images
+from spvdbg.rules.misuses import doubtful_misuses
 from spvdbg.rules.modelled import undeclared_aliases, unmodelled
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.pointers import may_write
@@ -52,6 +54,9 @@ def flawed(run: Run, each: LaunchRun, violations: Sequence[Violation]) -> Flawed
 
 def deviating(run: Run, each: LaunchRun, reference: Reference, may_be_disturbed: bool) -> Deviating:
     launch, own = each.launch, each.on_oracle
+    doubts = [*undeclared_aliases(run.case, launch), *doubtful_images(run.case, launch)]
+    if run.case.recording:
+        doubts += doubtful_misuses(launch, run.case.recording.launches[each.index])
     found = Deviating(
         run.places[each.index],
         run.device,
@@ -59,7 +64,7 @@ def deviating(run: Run, each: LaunchRun, reference: Reference, may_be_disturbed:
         each.got,
         judgement=own.judgement or Judgement(Grade.DOUBTFUL),
         status=each.on_device.status,
-        unmodelled=(*unmodelled(launch.shader), *undeclared_aliases(run.case, launch)),
+        unmodelled=(*unmodelled(launch.shader), *dict.fromkeys(doubts)),
         overruns=tuple(one for one in own.findings if one.kind == "robust-overrun"),
         seconds=own.seconds or 0.0,
     )

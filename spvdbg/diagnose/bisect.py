@@ -134,7 +134,7 @@ def _take_recording(inquiry: Inquiry, case: Case) -> None:
     assert case.recording
     survey, evidence, reference = inquiry.survey, inquiry.evidence, inquiry.reference
     survey.add(recorded_run(case))
-    evidence.hazards += hazards(case, reference, partial(_leave_out_of_hazards, survey))
+    evidence.hazards += hazards(case, reference, partial(_leave_out_of_hazards, survey), inquiry.deadline)
     if evidence.hazards and isinstance(survey.good, GoodRun):
         evidence.shared_hazards += shared_hazards(evidence.hazards, case, survey.good.case, reference)
     # If the program ended while the device was at work, there are no results to go by.
@@ -167,7 +167,7 @@ def _search_passes(
 
 def _leave_out_of_hazards(survey: Survey, numbers: Sequence[int]) -> None:
     known = {number for each in survey.unchecked().values() for number in each}
-    reason = "it could not be run to see whether it lacks a barrier"
+    reason = "it could not be run to see whether it lacks a barrier or uses unwritten texels"
     survey.leave_out([each for each in numbers if each not in known], reason)
 
 

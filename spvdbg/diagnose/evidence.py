@@ -174,6 +174,8 @@ class Proof:
 
     suspect: Suspect
     fix: Fix
+    is_guess: bool = False
+    """It gives another result than the device did, and nothing says which was meant."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from spvdbg.errors import SpvdbgError
 from spvdbg.record.enabled import of_device
 from spvdbg.record.journal import Event, Journal, text_of
 from spvdbg.record.steps import Converted, Draft, JournalConverter
+from spvdbg.record.unchecked import of_checks_left_out
 
 _USUAL_SUBGROUP_SIZE = 32
 _FIRST_WINDOWS_EXCEPTION = 0xC0000000
@@ -38,7 +39,7 @@ def assemble(journals: Sequence[Journal], status: int | None) -> Case:
         converter.add_uncompiled()
     if draft.cut_short:
         reasons.append(draft.cut_short)
-    remarks = *_of_other_commands(journals, draft), *_remarks(reasons, status)
+    remarks = *of_checks_left_out(journals, draft), *_remarks(reasons, status)
     if status is None or status < 0 or status >= _FIRST_WINDOWS_EXCEPTION:
         reasons.append("killed")
     recording = Recording(
@@ -51,6 +52,7 @@ def assemble(journals: Sequence[Journal], status: int | None) -> Case:
         tuple(each.queue for each in draft.steps),
         tuple(draft.host_accesses),
         tuple(draft.invalid_transfers),
+        () if draft.gaps else tuple(draft.fresh_images),  # A launch that is left out may have written them.
     )
     return _case(draft, device).with_recording(recording)
 
@@ -69,14 +71,6 @@ def _case(draft: Draft, device: Event) -> Case:
 
     case = Case(linked(draft.buffers), (), enabled=Enabled(features, extensions))
     return case.with_steps(map(with_own_features, draft.steps))
-
-
-def _of_other_commands(journals: Sequence[Journal], draft: Draft) -> Iterator[str]:
-    if names := sorted({name for each in journals for name in each.other_commands}.difference(draft.gaps)):
-        yield (
-            f"The program also uses {', '.join(names)}. Launches are checked on the bytes that these left, "
-            "but a barrier that is missing beside them would not be found."
-        )
 
 
 def _remarks(reasons: Sequence[CutShort], status: int | None) -> tuple[str, ...]:

@@ -28,6 +28,8 @@ class JournalImages:
         self._journal = journal
         self._views: dict[tuple[int, int], ImageView] = {}
         self._samplers: dict[int, Sampler] = {}
+        uses = (use for each in journal.steps for use in each.event.uses) if journal.images else ()
+        self._aliased = {each.memory for each in uses if each.is_aliased}
 
     def __contains__(self, use: Use) -> bool:
         return use.memory in self._journal.images
@@ -78,6 +80,17 @@ class JournalImages:
         # What is discarded may be written again with no step to show it.
         may_be_refilled = "texels" in self._journal.unseen or self._journal.images[use.memory].is_linear
         return "" if layout == "UNDEFINED" and may_be_refilled else layout
+
+    def is_aliased(self, use: Use) -> bool:
+        return use.memory in self._aliased
+
+    def is_linear(self, use: Use) -> bool:
+        return bool(self._journal.images[use.memory].is_linear)
+
+    def is_fresh(self, use: Use) -> bool:
+        """Whether it starts with no contents, and only the journal's steps can give it any."""
+        may_be_written_unseen = "texels" in self._journal.unseen or self.is_linear(use) or self.is_aliased(use)
+        return self.first_layout(use) == "UNDEFINED" and not may_be_written_unseen
 
     def first_layout(self, use: Use) -> str:
         """Empty if the journal may lack the first barriers."""

@@ -31,6 +31,10 @@ class Use(msgspec.Struct):
     """The id of a bound image's view, which has a use for each of its levels."""
     format: int = 0
     """Of a texel buffer."""
+    buffer_view: int = 0
+    descriptor: int = 0
+    """The VkDescriptorType of either kind of view."""
+    is_aliased: int = 0
     # In a copy of texels: where the first lies in the range, and the bytes from one row, and one plane, to the next.
     first: int = 0
     row: int = 0
@@ -62,6 +66,8 @@ class Event(msgspec.Struct):
     reason: CutShort = ""
     # A device.
     subgroup_size: int = 0
+    texel_alignment: int = 0
+    most_texels: int = 0
     features: dict[int, str] = {}
     extensions: list[str] = []
     # A shader or a pipeline.
@@ -83,6 +89,11 @@ class Event(msgspec.Struct):
     layers: int = 0
     layout: int = 0
     """An image's first, or a barrier's old one."""
+    flags: int = 0
+    view_formats: list[int] = []
+    usage: int = 0
+    offered: int = 0
+    """The device's features for a view's format."""
     is_linear: int = 0
     is_shared: int = 0
     can_be_drawn: int = 0
@@ -146,7 +157,7 @@ class Journal:
         file = lines.with_suffix(".data")
         self._data = mapped(file) if file.stat().st_size else np.empty(0, np.uint8)
         self.objects: dict[int, Event] = {}
-        """Devices, shaders, pipelines, views of images and samplers."""
+        """Devices, shaders, pipelines, views and samplers."""
         self.images: dict[int, Event] = {}
         """By the ids of their memories, which only the journal has."""
         self.unseen: set[str] = set()
@@ -160,6 +171,8 @@ class Journal:
         """Why it left something out, and went on."""
         self.other_commands: list[str] = []
         """Those that may write to buffers, and are no steps. What they wrote comes as bytes that changed."""
+        self.vague_waits: set[str] = set()
+        """What the program waited for, where that is taken to cover all the work that was in flight."""
         self.between: dict[int, list[Event]] = defaultdict(list)
         """The host's accesses and forbidden transfers, by the number of the step that they came before."""
         self._compiling: dict[int, None] = {}
@@ -212,12 +225,14 @@ class Journal:
                 self.partial.append(event.reason)
             case "other":
                 self.other_commands.append(event.command)
-            case "device" | "shader" | "pipeline" | "view" | "sampler":
+            case "device" | "shader" | "pipeline" | "view" | "buffer-view" | "sampler":
                 self.objects[event.id] = event
             case "image":
                 self.images[event.id] = event
             case "unseen":
                 self.unseen.add(event.name)
+            case "vague-wait":
+                self.vague_waits.add(event.name)
             case "texel":
                 self.steps[event.step - 1].event.hex = event.hex
             case "compiling":

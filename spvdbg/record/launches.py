@@ -23,6 +23,7 @@ from spvdbg.record.enabled import of_device, of_pipeline
 from spvdbg.record.images import JournalImages, smallest_view, texel_format
 from spvdbg.record.journal import Event, Journal, Unfollowed, Use, text_of
 from spvdbg.record.memories import Memories
+from spvdbg.record.misuses import misuses
 from spvdbg.spirv.analysis.pointers import variable_name
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reader import read_module
@@ -78,7 +79,10 @@ class Launches:
         overlong = tuple(
             (*each.place[:2], each.excess) for each in event.uses if each.excess and each.place[:2] in places
         )
-        return Recorded(number, results, indirect, overlong, self._recipe(event.pipeline).missized)
+        recipe = self._recipe(event.pipeline)
+        has_views = recipe.bindings is not None and any(each.texels for each in launch.views)
+        misused = misuses(self._journal, event, launch, recipe.enabled) if has_views else ()
+        return Recorded(number, results, indirect, overlong, recipe.missized, misused)
 
     def for_compiling(self, event: Event) -> tuple[Launch, Enabled]:
         """Of a shader or a pipeline: no workgroups, and zeros for all that it asks for."""

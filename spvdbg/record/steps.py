@@ -47,6 +47,11 @@ class Draft:
     gaps: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     host_accesses: list[HostAccess] = field(default_factory=list)
     invalid_transfers: list[InvalidTransfer] = field(default_factory=list)
+    fresh_images: list[int] = field(default_factory=list)
+    # The names of images for which some check is left out.
+    without_layouts: list[str] = field(default_factory=list)
+    aliased_images: list[str] = field(default_factory=list)
+    linear_images: list[str] = field(default_factory=list)
     launches_made: int = 0
     launches_kept: int = 0
     queues: int = 0
@@ -130,7 +135,7 @@ class JournalConverter:
         for write in self._writes(told.writes):
             draft.add(Converted(self._with_addresses(write)))
         for use in event.uses if self._journal.images else ():
-            self._add_first_layout(use, event)
+            self._meet_image(use, event)
         if event.event != "launch":
             draft.add(Converted(self._command(event), event.command, self._queue(event.queue)))
             return
@@ -146,15 +151,23 @@ class JournalConverter:
         recorded = self._launches.recorded(event, launch, number, results)
         draft.add(Converted(launch, event.command, self._queue(event.queue), recorded, enabled))
 
-    def _add_first_layout(self, use: Use, event: Event) -> None:
-        """Before an image's first step, as a barrier that orders nothing."""
+    def _meet_image(self, use: Use, event: Event) -> None:
+        """Before its first step, it gets its first layout from a barrier that orders nothing."""
         if use not in self._images or use.memory in self._met_images or not self._is_kept(use):
             return
         self._met_images.add(use.memory)
+        draft, name = self._draft, self._launches.image_name(use)
+        if not self._images.layout(use, use.layout):
+            draft.without_layouts.append(name)
+        if self._images.is_aliased(use):
+            draft.aliased_images.append(name)
+        if self._images.is_linear(use):
+            draft.linear_images.append(name)
         if layout := self._images.first_layout(use):
-            name = self._launches.image_name(use)
             made = Barrier((), (), (), (), (name,), (Transition(name, "", layout),))
-            self._draft.add(Converted(made, "vkCreateImage", self._queue(event.queue)))
+            draft.add(Converted(made, "vkCreateImage", self._queue(event.queue)))
+            if self._images.is_fresh(use) and not draft.cut_short:
+                draft.fresh_images.append(len(draft.steps) - 1)
 
     def _is_kept(self, use: Use) -> bool:
         """Whether a step other than a barrier reaches any of it."""

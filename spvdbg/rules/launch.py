@@ -12,6 +12,7 @@ from spvdbg.devices.needs import Need, needs
 from spvdbg.devices.outcome import DeviceInfo, DeviceLimits
 from spvdbg.rewrite.fixes.launch import enable, fold_groups, pack_push_constants
 from spvdbg.rules.images import mismatched_images, mismatched_samplers
+from spvdbg.rules.misuses import broken_by_misuse
 from spvdbg.rules.validator import first_use
 from spvdbg.rules.violation import Violation
 from spvdbg.spirv.analysis.flow import culprit_id
@@ -245,6 +246,7 @@ def recorded_violations(case: Case) -> Iterator[Violation]:
                 "Correct its offset, its dynamic offset or its size.",
                 launch=index,
             )
+        yield from (replace(each, launch=index) for each in broken_by_misuse(case.launches[index], recorded))
         for spec_id, size in recorded.missized:
             yield broken(
                 "VUID-VkSpecializationMapEntry-constantID-00776",

@@ -354,6 +354,95 @@ def texels_that_change_unseen():
     return np.concatenate([*results, chain.result() * np.arange(16)])
 
 
+def _half_written(chain):
+    """Its two left columns are written."""
+    image = chain.general("half")
+    vk.vkCmdCopyBufferToImage(chain.commands.handle, chain.x.handle, image.handle, GENERAL, 1, [region((2, 4, 1))])
+    chain.commands.barrier()
+    return image
+
+
+def _doubled(chain, image):
+    """By way of a copy."""
+    copy, doubled = chain.general("copy"), chain.general("doubled")
+    whole = vk.VkImageCopy(srcSubresource=layers_of(), dstSubresource=layers_of(), extent=vk.VkExtent3D(4, 4, 1))
+    vk.vkCmdCopyImage(chain.commands.handle, image.handle, GENERAL, copy.handle, GENERAL, 1, [whole])
+    chain.commands.barrier()
+    chain.double(chain.host.view(copy), chain.host.view(doubled))
+    chain.commands.barrier()
+    return doubled
+
+
+def _read_back(chain, image, extent=(4, 4, 1)):
+    vk.vkCmdCopyImageToBuffer(chain.commands.handle, image.handle, GENERAL, chain.y.handle, 1, [region(extent)])
+    chain.commands.barrier()
+
+
+def unwritten_texels_in_a_result():
+    chain = Chain()
+    chain.unpack(_half_written(chain))
+    return chain.result()
+
+
+def unwritten_texels_in_a_later_result():
+    chain = Chain()
+    chain.unpack(_doubled(chain, _half_written(chain)))
+    return chain.result()
+
+
+def unwritten_texels_in_a_readback():
+    chain = Chain()
+    _read_back(chain, _doubled(chain, _half_written(chain)))
+    return chain.result()
+
+
+def unwritten_texels_as_padding():
+    chain = Chain()
+    half = _half_written(chain)
+    doubled = _doubled(chain, half)
+    _read_back(chain, half)
+    _read_back(chain, doubled, (2, 4, 1))
+    body = f"float texel = texelFetch(from, AT, 0).x; {_Y} = AT.x < 2 ? texel : 0;"
+    left = chain.host.kernel(f"{_TEXTURE}{_TO_BUFFER}void main() {{ {body} }}", (SAMPLED, STORAGE))
+    for each in (half, doubled):
+        chain.host.launch(chain.commands, left, chain.host.view(each), chain.y.part())
+        chain.commands.barrier()
+    chain.pack(doubled)
+    chain.commands.barrier()
+    chain.unpack(doubled)
+    return chain.result()
+
+
+def misused_images():
+    """Each launch has one misuse."""
+    chain = Chain()
+    host, plain = chain.host, chain.cleared("plain")
+    sample = f"{_TEXTURE}{_TO_BUFFER}void main() {{ {_Y} = textureLod(from, vec2(AT) / 4 + 0.1, 0).x + 1; }}"
+    flat, clamped = host.kernel(sample, (SAMPLED, STORAGE)), {"addressModeU": 2, "addressModeV": 2}
+    of_cube = sample.replace("sampler2D", "samplerCube").replace("vec2(AT) / 4 + 0.1", "vec3(AT, 9)")
+    faces, not_sampled = chain.cleared("faces", arrayLayers=6), chain.cleared("stored", usage=_BOTH & ~4)
+    launches = (
+        (flat, host.view(plain, sampler=host.sampler(addressModeU=3, borderColor=1))),
+        (flat, host.view(not_sampled)),
+        (flat, host.view(plain, format=vk.VK_FORMAT_R8G8B8A8_UNORM)),
+        (host.kernel(of_cube, (SAMPLED, STORAGE)), host.view(faces, layer=None, viewType=vk.VK_IMAGE_VIEW_TYPE_CUBE)),
+        (flat, host.view(plain, sampler=host.sampler(unnormalizedCoordinates=True, maxLod=1, **clamped))),
+        (flat, host.view(plain, sampler=host.sampler(addressModeU=4))),
+    )
+    for kernel, view in launches:
+        host.launch(chain.commands, kernel, view, host.floats(16).part())
+    return chain.result()
+
+
+def wait_for_either_fence():
+    chain = Chain()
+    chain.pack(chain.general("picture"))
+    fences = [vk.vkCreateFence(chain.host.device, vk.VkFenceCreateInfo(), None) for _ in range(2)]
+    chain.host.submit(chain.commands, wait=False, fence=fences[0])
+    vk.vkWaitForFences(chain.host.device, 2, fences, False, 2**64 - 1)
+    return chain.y.values
+
+
 def image_pipelines():
     return Chain().result()
 

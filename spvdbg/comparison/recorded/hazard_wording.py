@@ -11,6 +11,7 @@ from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import SIGNAL, Barrier, Launch
 from spvdbg.comparison.recorded.hazards import Hazard
+from spvdbg.comparison.recorded.unwritten_texels import UnwrittenUse
 from spvdbg.devices.outcome import Finding
 from spvdbg.rules.ordering.accesses import LAYOUT, TRANSFER, StepAccess, queues_of
 from spvdbg.rules.ordering.conflicts import Conflict
@@ -28,6 +29,8 @@ def described(hazard: Hazard, case: Case) -> tuple[str, list[str]]:
         return _of_layout(conflict, case)
     if isinstance(conflict, LostRead):
         return _of_lost_read(conflict, hazard.load, case)
+    if isinstance(conflict, UnwrittenUse):
+        return _of_unwritten_use(conflict, case)
     if conflict.changes_layout:
         return _of_transition(conflict, case)
     earlier, later = conflict.earlier, conflict.later
@@ -38,11 +41,12 @@ def described(hazard: Hazard, case: Case) -> tuple[str, list[str]]:
         f"{_named(later, case)} {does} {what} of {buffer} that {_named(earlier, case)} {did}, {_lack(conflict, case)}."
     )
     load = hazard.load
-    touched = _loaded(load, case) if load else f"{np.diff(conflict.runs).sum():,} bytes"
+    unit = case.images[buffer].format.texel_bytes if buffer in case.images else 1
+    touched = _loaded(load, case) if load else f"{-(-np.diff(conflict.runs).sum() // unit):,} {what}"
     found = [f"On these inputs, both really touch {touched}."]
     if later.use.queue == HOST and not later.use.writes:
         found = [f"The device really writes {touched} of those that the host asks for with {later.command}."]
-    evidence = [*found, *_too_narrow(conflict, case), _advice(conflict)]
+    evidence = [*found, *_too_narrow(conflict, case), _advice(conflict, what)]
     return _capitalised(summary), evidence
 
 
@@ -99,12 +103,24 @@ def _of_lost_read(lost: LostRead, load: Finding | None, case: Case) -> tuple[str
     ]
 
 
+def _of_unwritten_use(use: UnwrittenUse, case: Case) -> tuple[str, list[str]]:
+    change = f"{use.result} gets other values"
+    if use.last != use.step:
+        later = _step_named(use.last, case)
+        change = f"{later} gives {use.result} other values" if use.result else f"{later} copies out other values"
+    return f"The shader uses a texel of image {use.load.buffer} that nothing has written.", [
+        f"It reads {_loaded(use.load, case)}, to which no launch, copy or clear has given a value.",
+        f"Such texels may hold anything. With other values in them, {change} on the reference executor.",
+        "Write or clear them first, or don't read them.",
+    ]
+
+
 def _of_transition(conflict: Conflict, case: Case) -> tuple[str, list[str]]:
     earlier, later = conflict.earlier, conflict.later
     image = _image_at(later.span._replace(start=int(conflict.runs[0, 0])), later.buffer, case)
     if earlier.use.queue != later.use.queue:
         summary = f"{_named(later, case)} and {_named(earlier, case)} use {image} on two queues, in no order."
-        return _capitalised(summary), ["One of them changes its layout.", _advice(conflict)]
+        return _capitalised(summary), ["One of them changes its layout.", _advice(conflict, "texels")]
     change, user = (later, earlier) if later.use.stage == LAYOUT else (earlier, later)
     barrier, does = case.steps[change.step], "writes" if user.use.writes else "reads"
     assert isinstance(barrier, Barrier)
@@ -183,20 +199,20 @@ def _too_narrow(conflict: Conflict, case: Case) -> Iterator[str]:
             yield f"{command} orders {source} before {target}{_coverage(each, case, later)}."
 
 
-def _advice(conflict: Conflict) -> str:
+def _advice(conflict: Conflict, what: str) -> str:
     earlier, later = conflict.earlier.use, conflict.later.use
     if later.queue == HOST:
         return "Wait for that submission's fence first, or give each submission in flight bytes of its own."
     if earlier.queue != later.queue:
         return f"Signal a semaphore after the first, and wait for it at {later.stage} before the second."
-    # Both forms of barrier have SHADER_READ, which takes in sampling.
-    kinds = (each.kind.replace("SAMPLED_", "") for each in (earlier, later))
+    # Only the second form of barrier has SHADER_SAMPLED_READ.
+    kinds = (each.kind.replace("SAMPLED_READ", "SAMPLED_READ or SHADER_READ") for each in (earlier, later))
     source, target = (
         _scope([each.stage], [kind] if earlier.writes else [])
         for each, kind in zip((earlier, later), kinds, strict=True)
     )
     why = "The commands run in order, but the write need not be seen. " if conflict.is_executed_in_order else ""
-    return f"{why}Add a barrier from {source} to {target} that covers those bytes."
+    return f"{why}Add a barrier from {source} to {target} that covers those {what}."
 
 
 def _coverage(barrier: Barrier, case: Case, access: StepAccess) -> str:

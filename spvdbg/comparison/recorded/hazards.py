@@ -1,5 +1,5 @@
 """Faults in a recording's commands: steps that really touch the same bytes in no order, invalid transfers, and
-images that are in the wrong layout or have lost their contents.
+images that are in the wrong layout, have lost their contents or never had any.
 """
 
 from bisect import bisect_left
@@ -14,9 +14,11 @@ from spvdbg.case.buffers import Span, linked
 from spvdbg.case.model import Case
 from spvdbg.case.recording import HOST, InvalidTransfer
 from spvdbg.case.steps import HostWrite, Launch
+from spvdbg.comparison.deadline import Deadline
 from spvdbg.comparison.recorded.footprints import footprints
 from spvdbg.comparison.recorded.layout_faults import met_layouts
 from spvdbg.comparison.recorded.playback import Playback
+from spvdbg.comparison.recorded.unwritten_texels import UnwrittenUse, unwritten_uses
 from spvdbg.comparison.state import State
 from spvdbg.devices.changes import in_memory
 from spvdbg.devices.device import Reference
@@ -27,7 +29,7 @@ from spvdbg.rules.ordering.discards import LostRead, around_discards, lost_reads
 from spvdbg.rules.ordering.layouts import WrongLayout
 from spvdbg.spirv.analysis.steering import is_steered_by_data
 
-CommandFault = Conflict | InvalidTransfer | WrongLayout | LostRead
+CommandFault = Conflict | InvalidTransfer | WrongLayout | LostRead | UnwrittenUse
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,10 @@ class Hazard:
 
 
 def hazards(
-    case: Case, reference: Reference, leave_out: Callable[[list[int]], None] = lambda _: None
+    case: Case,
+    reference: Reference,
+    leave_out: Callable[[list[int]], None] = lambda _: None,
+    deadline: Deadline | None = None,
 ) -> Iterator[Hazard]:
     """The first of each kind of invalid transfer and wrong layout, and the first between each two kernels or commands.
 
@@ -72,6 +77,9 @@ def hazards(
     contested = contested_steps(case, possible)
     accesses = _real_accesses(case, [each for each in possible if each.step in contested], reference, leave_out)
     yield from _without_echoes(sorted(_confirmed(case, accesses, reference), key=lambda each: each.last))
+    for use in unwritten_uses(case, reference, leave_out, deadline or Deadline()):
+        hazard = _placed(case, use, use.first, use.last, [use.step])
+        yield replace(hazard, positions=(use.load.position or 0,), load=use.load)
 
 
 def _of_layout(case: Case, wrong: WrongLayout) -> Hazard:

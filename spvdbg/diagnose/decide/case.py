@@ -19,6 +19,9 @@ _UNFIXED = Note("spvdbg found no edit that fixes it, so there may be another cau
 _NO_STANDARD = Note(
     "No expected values were given. Those above are the reference executor's, which need not be the ones meant."
 )
+_GUESSED = Note(
+    "The fix ends the fault, and changes the result. No expected values were given, so it may not be what was meant."
+)
 _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-codegen")
 
 
@@ -153,13 +156,18 @@ def _accuse(examined: Examination, suspect: Suspect, fix: Fix | None = None, lat
         suspect = replace(suspect, violations=needed or suspect.violations)
     ids, facts = suspect.ids(shader), list[Fact](details(suspect))
     if fix and latent:
-        facts.append(Note("With the fix, the fault is gone and the result is still right."))
+        is_vouched_for = examined.has_own_expectation or examined.result.by_command
+        result = "still right" if is_vouched_for else "the same"
+        facts.append(Note(f"With the fix, the fault is gone and the result is {result}."))
+    elif fix and examined.proof and examined.proof.is_guess:
+        facts.append(_GUESSED)
     elif fix:
         facts.append(Fixed(fix, examined.result.by_command))
     else:
         if not latent and examined.result.answer != "can't tell":
             facts.append(_UNFIXED)
-        if suspect.findings and not latent and _is_only_compared(examined):
+        is_open = not suspect.keeps_meaning and verdict_of(suspect) != "invalid-module"
+        if is_open and not latent and _is_only_compared(examined):
             facts.append(_NO_STANDARD)
         facts += [Note(each.remedy) for each in suspect.violations[:1]]
     if not fix and not latent:  # nothing has singled it out from its neighbours

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from spvdbg.case.model import Case
 from spvdbg.case.names import kernel_name
 from spvdbg.comparison.fix import ids_at
 from spvdbg.comparison.good.by_run import GoodRun
 from spvdbg.comparison.marks import Coverage, Deviating, Flawed, Mark, MarkedLaunch
+from spvdbg.comparison.recorded.unwritten_texels import fresh_images
 from spvdbg.comparison.run import Place
 from spvdbg.comparison.survey import Survey
 from spvdbg.diagnose.accepted import Acceptance
@@ -24,7 +26,6 @@ from spvdbg.trace.witness import Witness
 
 _MOST_OVERFLOWS_NAMED = 8
 _HOW_TO_JUDGE = Note("Give --good a recording or a shader that is right, or put expected.npz in this recording.")
-_UNWRITTEN_READS = Note("Reads of memory that nothing wrote are not looked for.")
 
 
 def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
@@ -128,7 +129,15 @@ def _faultless(survey: Survey, evidence: Evidence) -> Conclusion:
     else:
         summary = "The device does what the shaders say. Their logic was not judged: that takes --good."
         facts.append(_HOW_TO_JUDGE)
-    return Conclusion("pass", summary, (*facts, _UNWRITTEN_READS))
+    return Conclusion("pass", summary, (*facts, _about_unwritten_reads(evidence.case)))
+
+
+def _about_unwritten_reads(case: Case) -> Note:
+    followed, images = len(fresh_images(case).keys() & case.images), len(case.images)
+    if not followed:
+        return Note("Reads of memory that nothing wrote are not looked for.")
+    which = "images" if followed == images else f"{followed:,} of the {images:,} images"
+    return Note(f"Reads of memory that nothing wrote are looked for in {which}, and not in buffers.")
 
 
 def _all_judged(marks: Mapping[int, Mark]) -> bool:

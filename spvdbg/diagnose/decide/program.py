@@ -12,6 +12,7 @@ from spvdbg.comparison.marks import Departing, Deviating, Flagged, Flawed, NonFi
 from spvdbg.comparison.recorded.hazard_wording import described
 from spvdbg.comparison.recorded.hazards import Hazard
 from spvdbg.comparison.recorded.playback import cut
+from spvdbg.comparison.recorded.unwritten_texels import UnwrittenUse
 from spvdbg.comparison.run import Place, places_in
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
@@ -246,6 +247,8 @@ def _with_acceptance(placed: Placed, evidence: Evidence) -> Placed:
     if isinstance(flagged, Flawed):
         faults = [[each.verdict] for each in flagged.violations]
         faults += [["undefined-behaviour", each.kind] for each in flagged.findings]
+    elif placed.hazard and isinstance(placed.hazard.fault, UnwrittenUse):
+        faults = [[found.verdict, "unwritten-read"]]
     acceptance = covering(evidence.accepted, kernel_name(placed.case.launches[found.launch]), faults)
     return (
         replace(placed, standing=Standing.ACCEPTED, is_examined=True, acceptance=acceptance) if acceptance else placed
@@ -320,6 +323,10 @@ def _of_hazard(hazard: Hazard, survey: Survey, evidence: Evidence) -> Placed:
         sentences = [*sentences, "Recording adds barriers of its own, which hide this fault in the recorded values."]
     launch = part.launch_steps.index(case.launch_steps[hazard.launch] - hazard.first)
     facts = tuple(map(Note, sentences))
+    if isinstance(hazard.fault, UnwrittenUse):
+        is_right = bool(evidence.as_recorded and evidence.as_recorded.passed)
+        found = Conclusion("undefined-behaviour", summary, facts, launch, hazard.positions, latent=is_right)
+        return Placed(found, _standing(found), part, evidence.device, places_in(part), hazard=hazard)
     # A wrong layout comes before the driver as the cause of a launch's wrong values.
     deviating = (each.place.launch for each in survey.flagged if isinstance(each, Deviating))
     is_latent = hazard.is_hidden or (hazard.kept_texels and max(deviating, default=-1) < case.number_of(hazard.launch))

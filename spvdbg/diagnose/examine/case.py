@@ -127,7 +127,10 @@ class CaseExaminer:
             numbers=self.numbers,
         )
         prover = Prover(judge, inspection, self.reference, self.device.info, self.good, found.has_own_expectation)
-        if answer == "passes" and suspects:
+        has_standard = given.expected or self.command or self.good
+        if not has_standard and (settled := _of_read_outside_image(found, prover, on_device)):
+            found = settled
+        elif answer == "passes" and suspects:
             found = _with_latent_fix(found, prover, on_device)
         elif answer == "fails" or result.status == "misfit":
             found = replace(found, proof=prover.prove_cause(suspects))
@@ -180,6 +183,19 @@ def _with_latent_fix(found: Examination, prover: Prover, on_device: DeviceJudge)
     if (fix := prover.fix_alone(suspect, minimal=False)) is None:
         return found
     return replace(_expecting_as_fixed(found, fix.fixed, on_device), proof=Proof(suspect, fix))
+
+
+def _of_read_outside_image(found: Examination, prover: Prover, on_device: DeviceJudge) -> Examination | None:
+    """The device's result is the only sign of what was meant. No other fix's values can be called the right ones."""
+    suspect = next(iter(found.inspection.suspects), None)
+    if not (suspect and suspect.reads_outside_image(found.case) and on_device.symptom.ok):
+        return None
+    if fix := prover.fix_that_keeps(suspect, lambda fixed: on_device.comparison(fixed, on_device.symptom).passed):
+        return replace(_expecting_as_fixed(found, fix.fixed, on_device), proof=Proof(suspect, fix))
+    if fix := prover.fix_alone(suspect, minimal=False):
+        result = replace(found.result, answer="fails", comparison=None)
+        return replace(found, result=result, proof=Proof(suspect, fix, is_guess=True))
+    return None
 
 
 def _expecting_as_fixed(found: Examination, fixed: Case, on_device: DeviceJudge) -> Examination:

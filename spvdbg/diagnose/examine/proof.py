@@ -1,6 +1,6 @@
 """Proves a suspect to be the cause, by fixing it and running the result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -96,6 +96,12 @@ class Prover:
                 return fix
         found = fix_by_good_shader(self._judge, self._good, suspect.launch) if self._judge.failures else None
         return found if found and _is_gone(suspect, self._inspect(found.fixed)) else None
+
+    def fix_that_keeps(self, suspect: Suspect, is_kept: Callable[[Case], bool]) -> Fix | None:
+        """One whose case `is_kept` accepts, and that passes."""
+        fixes = (each.fix for each in islice(self._proposals(self._start, suspect), _MOST_FIXES_FOR_A_SUSPECT))
+        keeping = (each for each in fixes if each.fixed.expected and is_kept(each.fixed))
+        return next((each for each in keeping if each.answer(self._judge) == "passes"), None)
 
     def fix_together(self, suspects: Sequence[Suspect]) -> tuple[Proposal, list[Suspect]]:
         """One after another. Also gives those that were fixed."""

@@ -63,6 +63,12 @@ class Suspect:
     def keeps_meaning(self) -> bool:
         return not self.findings and all(each.keeps_meaning for each in self.violations)
 
+    def reads_outside_image(self, case: Case) -> bool:
+        """What is meant there can't be told from the shader: the nearest texel, zero, or anything else."""
+        instructions = case.launches[self.launch].shader.instructions
+        stray = (instructions[each.position or 0] for each in self.findings if each.kind == "out-of-bounds")
+        return any(each.opcode in ("OpImageRead", "OpImageFetch") for each in stray)
+
     def positions(self) -> tuple[int, ...]:
         found = [each.position for each in self.violations]
         for each in self.findings:
