@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.measure import cost_of, spvdbg
 
-_SEED, _WARM_UP, _PROGRAMS = 1, 4, 120
+_SEED, _WARM_UP, _PROGRAMS = 1, 4, 80
 _FAULTY_PASSES = Path(__file__).parents[1] / "tests" / "tvm_support" / "faulty_passes.py"
 
 

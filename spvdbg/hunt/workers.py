@@ -3,13 +3,12 @@
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.hunt.judging.kinds import CRASHES, HANGS
-from spvdbg.hunt.judging.results import Fault, FaultKind, Habitat, Judged, NoFault, Route, Stoppage, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import FaultKind, Habitat, Judged, NoFault, Route, Stoppage, TvmSetUp, WrittenUp
 from spvdbg.hunt.programs.stream import TrialProgram
 from spvdbg.tvm.reproducing.runner import Ending, ScriptRunner
 from spvdbg.tvm.watching.crash_log import noted_step
@@ -56,7 +55,7 @@ class HuntWorker:
         ending = self._call(self._timeout, "judge", program, route, only_compiles)
         if ending.kind == "finished":
             judged: Judged = ending.got
-            return replace(judged, route=route) if isinstance(judged, Fault) else judged
+            return judged
         step = noted_step(self._crash_folder).rpartition(" #")[0]
         shutil.rmtree(self._crash_folder, ignore_errors=True)
         if step and ending.kind == "crashed":

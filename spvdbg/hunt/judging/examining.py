@@ -4,7 +4,7 @@ import inspect
 import linecache
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +19,8 @@ from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.hunt.judging import translated
-from spvdbg.hunt.judging.kinds import GENERATOR, fault_in, operations_in, stoppage_in
-from spvdbg.hunt.judging.results import Judged, NoFault, Route, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.kinds import DEFINITION, GENERATOR, fault_in, operations_in, stoppage_in
+from spvdbg.hunt.judging.results import Fault, Judged, NoFault, Route, TvmSetUp, WrittenUp
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
@@ -117,6 +117,15 @@ class ProgramExaminer:
 
     def judge(self, program: Compilable, route: Route = "device") -> Judged:
         """Raises NotSurveyed. It tries no fix."""
+        found = self._judged(program, route)
+        if self._device and route != "stages" and isinstance(found, Fault) and found.kind.culprit == DEFINITION:
+            # A pass of the graph may have given the function what it is not meant for. The stages start from the graph.
+            with suppress(NotSurveyed):
+                if isinstance(of_graph := self.judge(program, "stages"), Fault) and of_graph.kind != found.kind:
+                    return of_graph
+        return replace(found, route=route) if isinstance(found, Fault) else found
+
+    def _judged(self, program: Compilable, route: Route) -> Judged:
         if self._device is None or route == "stages":
             found, history, _ = self.by_stages(program)
             return fault_in(found, history.has_graphs)

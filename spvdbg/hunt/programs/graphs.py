@@ -16,7 +16,7 @@ from spvdbg.hunt.programs.scalars import UNDEFINED
 from spvdbg.hunt.programs.script import array_text
 from spvdbg.hunt.programs.sites import DRAWINGS, Drawing, OperatorSite, new_input
 from spvdbg.hunt.programs.terms import CONSTANT, INPUT, TrialTerm, in_order, operators_in, smaller_terms
-from spvdbg.hunt.programs.values import Number
+from spvdbg.hunt.programs.values import Number, is_float
 
 _BY_NAME = {each.name: each for each in OPERATORS}
 _DYNAMIC_SIZE = 7
@@ -155,7 +155,9 @@ class _GraphMaker:
     def _next(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
         if x.dtype not in chosen.dtypes or len(x.shape) not in chosen.ranks:
             raise TypeError
-        *earlier, last = self._drawings()
+        # A driver may add a far larger float first, which loses all of a sum that comes before it.
+        wild = DRAWINGS["special"] if is_float(x.dtype) else None
+        *earlier, last = (each for each in self._drawings() if each is not wild)
         for drawing in earlier:
             with suppress(*UNDEFINED):
                 return chosen.make(OperatorSite(self._choose, chosen.name, x, drawing))
