@@ -50,7 +50,7 @@ KNOWN_BUGS = (
         "self_comparison",
         "`x == x` is folded to true, though x may be a NaN",
         "Test the bits for a NaN.",
-        ("tirx.StmtSimplify",),
+        ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
         lost=r"(\w+\[[^]]*\]) [=!]= \1",
     ),
     KnownBug(
