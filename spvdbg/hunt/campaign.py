@@ -100,7 +100,8 @@ class Campaign:
             self._hunt(threads, habitat)
 
     def _hunt(self, threads: ThreadPoolExecutor, habitat: Habitat) -> None:
-        numbered = enumerate(islice(programs(self._options.seed, *habitat), self._options.programs))
+        stream = programs(self._options.seed, *habitat, is_for_one_pass=bool(self._options.only_pass))
+        numbered = enumerate(islice(stream, self._options.programs))
         while not self._is_over:
             busy = {each.worker for each in self._running.values()}
             for worker in (each for each in self._workers if each not in busy):

@@ -53,6 +53,8 @@ def scope_of(record: HuntRecord) -> str:
 def _headline(records: Sequence[HuntRecord]) -> str:
     versions = " and ".join(sorted({each.tvm for each in records}))
     faults = len(_of_section(records, "findings"))
+    if not faults and _of_section(records, "unfinished"):
+        return f"The hunt in TVM {versions} was stopped before it had shrunk what went wrong."
     return f"Found {counted(faults, 'fault') if faults else 'no fault'} in TVM {versions}."
 
 

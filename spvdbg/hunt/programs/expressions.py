@@ -112,7 +112,9 @@ class ExpressionMaker:
 
     def _on_data(self) -> _Piece:
         options = _WITHOUT_BOOLEANS if self._is_vectorised else SCALAR_OPERATORS
-        chosen = self._choose.rarest("on data", options, lambda each: each.signature)
+        chosen = self._choose.rarest(
+            "on vectors" if self._is_vectorised else "on data", options, lambda each: each.signature
+        )
         return _Sketch(chosen, tuple(_Blank(each, chosen.name in TAKE_NAN) for each in chosen.operands))
 
     def _with_constant(self) -> _Piece:

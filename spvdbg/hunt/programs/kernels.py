@@ -225,7 +225,8 @@ def _reduced(term: TrialTerm, reducer: str) -> Array:
     return array_of([fitted(meaning(row), term.dtype) for row in rows], term.dtype, term.shape[:1])
 
 
-def random_kernel(choose: Chooser) -> KernelProgram:
+def random_kernel(choose: Chooser, is_simple: bool = False) -> KernelProgram:
+    """A simple one applies each operator straight to loaded values."""
     frame = choose.rarest("frame", FRAMES)
     width, rows = choose.choice(frame.widths), choose.randint(2, _MOST_ROWS)
     columns = choose.rarest(f"columns of {frame.name}", range(2, _MOST_COLUMNS), lambda each: each % 16)
@@ -239,7 +240,7 @@ def random_kernel(choose: Chooser) -> KernelProgram:
     if frame.reduces:
         return _random_reduction(choose, program, make)
     kinds = [make.on_data] * 7
-    if choose.rarest("statements", ("simple", "compound")) == "compound":
+    if not is_simple and choose.rarest("statements", ("simple", "compound")) == "compound":
         make.divides_negatives = choose.chance(0.25)
         kinds = [make.with_constant, make.nested, make.nested, make.of_indices, make.of_indices, make.of_indices]
         kinds = kinds[::2] if make.divides_negatives else kinds
