@@ -17,7 +17,7 @@ from spvdbg.stages.saved import encode
 from spvdbg.tvm.known_bugs import KNOWN_BUGS, known_bug_in, with_known_bug
 from spvdbg.tvm.launcher import run_as_main
 from spvdbg.tvm.reproducing.own_passes import SAFE_EXIT
-from spvdbg.tvm.reproducing.wrong_values import ReproOptions, reproducer
+from spvdbg.tvm.reproducing.wrong_values import ReproOptions, _assertion, reproducer
 from spvdbg.tvm.watching import hooks
 from tests.support import ROOT
 from tests.tvm_support.lowering import history_of, saved
@@ -59,6 +59,14 @@ def test_a_diagnosis_names_the_bug_that_it_meets_in_the_releases_that_have_it(tm
     found, *_ = ProgramExaminer(tmp_path / "step-0", "StmtSimplify").by_stages(program)
     assert known_bug_in(found, "0.26.0").name == "self_comparison" and known_bug_in(found, "0.99.0") is None
     assert "self_comparison" in with_known_bug(found).overview.context["Known bug"]
+
+
+def test_a_reproducer_passes_on_the_right_float16_values():
+    right = np.array([-2.015625, 0.3], np.float16)
+    code = _assertion({"out": right}, {0: np.arange(2)}, (1e-5, 1e-6))
+    exec(code, {"np": np, "got": right})
+    with pytest.raises(AssertionError):
+        exec(code, {"np": np, "got": np.nextafter(right, np.float16(0))})
 
 
 def test_a_reproducer_imports_a_pass_of_the_tests_own(reference, tmp_path, monkeypatch):

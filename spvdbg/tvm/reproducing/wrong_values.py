@@ -229,5 +229,7 @@ def _assertion(right: Mapping[str, Array], wrong: Mapping[int, Array], tolerance
         places = places[:: math.ceil(places.size / _MOST_ASSERTED)]
         values, got = values.ravel()[places], f"{got}[{listed(places)}]"
     rtol, atol = tolerance
-    definition = wrapped(f"right = {listed(values)}")
+    # The few digits that name a float16 are further from it than the tolerance of an exact result.
+    numbers = f'np.array({listed(values)}, "float16")' if values.dtype == np.float16 else listed(values)
+    definition = wrapped(f"right = {numbers}")
     return f"{definition}\nnp.testing.assert_allclose({got}, right, rtol={rtol:g}, atol={atol:g})"
