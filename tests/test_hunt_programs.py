@@ -1,7 +1,7 @@
 """The hunt's programs: repeatable, broad, well defined, and easy to shrink."""
 
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
@@ -54,6 +54,14 @@ def test_600_programs_reach_every_row_of_every_table():
     traits = set().union(*(each.traits for each in first_programs()))
     assert {each.name for each in (*OPTIONAL_PASSES, *OPERATORS)} - COMPOUND - traits == set()
     assert {each.pipeline.schedule for each in first_programs()} == set(SCHEDULES)
+
+
+def test_a_hunt_for_one_pass_soon_has_each_pair_of_operators():
+    kernels = (each for each in islice(programs(3, is_for_one_pass=True), 350) if isinstance(each, KernelProgram))
+    terms = [term for each in kernels for term in in_order(each.statements) if term.operands]
+    pairs = {(each.operator, each.operands[0].operator) for each in terms}
+    arithmetic = "add", "sub", "mul", "floordiv", "min", "max", "shift_right"
+    assert set(product(arithmetic, repeat=2)) <= pairs
 
 
 def test_inputs_have_ties_extremes_and_values_past_32_bits():

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -49,6 +50,11 @@ _WITHOUT_BOOLEANS = [
 ]
 _REWRITTEN = [each for each in SCALAR_OPERATORS if each.name in _SIMPLIFIED and each.operands[-1] not in EMULATED]
 _WITH_TWO_OPERANDS = [each for each in SCALAR_OPERATORS if each.operands[1:] and each.operands[-1] != "bool"]
+_PAIRS: dict[tuple[str, str], list[tuple[ScalarOperator, ScalarOperator]]] = defaultdict(list)
+"""By the names of an operator and of the one that gives its first operand."""
+for _outer, _inner in product(_REWRITTEN, repeat=2):
+    if _inner.result == _outer.operands[0]:
+        _PAIRS[_outer.name, _inner.name].append((_outer, _inner))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +94,10 @@ class ExpressionMaker:
 
     def nested(self) -> TrialTerm:
         return self._first_defined(self._nested)
+
+    def paired(self) -> TrialTerm:
+        """One operator on another's result, as a peephole rule would match them."""
+        return self._first_defined(self._paired)
 
     def of_indices(self) -> TrialTerm:
         return self._first_defined(self._of_indices)
@@ -135,6 +145,11 @@ class ExpressionMaker:
     def _nested(self) -> _Piece:
         root = self._choose.rarest("nested", _REWRITTEN, lambda each: each.signature)
         return self._grown(root, self._choose.randint(1, 2), [])
+
+    def _paired(self) -> _Piece:
+        outer, inner = self._choose.choice(_PAIRS[self._choose.rarest("pair", list(_PAIRS))])
+        first = _Sketch(inner, tuple(map(_Blank, inner.operands)))
+        return _Sketch(outer, (first, *map(_Blank, outer.operands[1:])))
 
     def _grown(self, chosen: ScalarOperator, depth: int, used: list[_Piece]) -> _Piece:
         """Pieces are used again, since the simplifier's rules are mostly about an operand that comes twice."""

@@ -110,6 +110,19 @@ FRAMES = (
         widths=(2, 3, 8),
     ),
     Frame(
+        "loop that may be empty",  # A turn too many of the middle loop spoils a value for good.
+        """
+        for i in T.thread_binding($rows, thread="threadIdx.x"):
+            for j in range($columns):
+                $out[i, j] = $value
+            for j in range(T.min(i, $columns)):
+                $out[i, j] = $out[i, $columns - 1]
+            for j in range($columns):
+                if j < i:
+                    $out[i, j] = $value
+        """,
+    ),
+    Frame(
         "while loop",
         """
         for i in T.thread_binding($rows, thread="threadIdx.x"):

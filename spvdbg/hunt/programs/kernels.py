@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from string import Template
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -225,8 +225,8 @@ def _reduced(term: TrialTerm, reducer: str) -> Array:
     return array_of([fitted(meaning(row), term.dtype) for row in rows], term.dtype, term.shape[:1])
 
 
-def random_kernel(choose: Chooser, is_simple: bool = False) -> KernelProgram:
-    """A simple one applies each operator straight to loaded values."""
+def random_kernel(choose: Chooser, statements_of: Literal["any", "operators", "pairs"] = "any") -> KernelProgram:
+    """Each statement may be held to one operator on loaded values, or to a pair of them."""
     frame = choose.rarest("frame", FRAMES)
     width, rows = choose.choice(frame.widths), choose.randint(2, _MOST_ROWS)
     columns = choose.rarest(f"columns of {frame.name}", range(2, _MOST_COLUMNS), lambda each: each % 16)
@@ -239,8 +239,8 @@ def random_kernel(choose: Chooser, is_simple: bool = False) -> KernelProgram:
     )
     if frame.reduces:
         return _random_reduction(choose, program, make)
-    kinds = [make.on_data] * 7
-    if not is_simple and choose.rarest("statements", ("simple", "compound")) == "compound":
+    kinds = [make.paired if statements_of == "pairs" else make.on_data] * 7
+    if statements_of == "any" and choose.rarest("statements", ("simple", "compound")) == "compound":
         make.divides_negatives = choose.chance(0.25)
         kinds = [make.with_constant, make.nested, make.nested, make.of_indices, make.of_indices, make.of_indices]
         kinds = kinds[::2] if make.divides_negatives else kinds

@@ -18,5 +18,6 @@ def programs(
         if has_kernels:
             yield random_kernel(choose)
         if has_kernels and is_for_one_pass:  # Most then cost only a compilation, so the tables are gone through sooner.
-            yield from (random_kernel(choose, is_simple=True) for _ in range(2))
+            yield from (random_kernel(choose, "operators") for _ in range(2))
+            yield random_kernel(choose, "pairs")
         yield random_graph(choose, choice)
