@@ -65,7 +65,12 @@ def gemm_diagnosis(name="gemm_kernel"):
         grounds=Grounds(
             (Note(f"With {name} zeroed, every one of the 16,384 elements is right, in each of the three runs."),),
             compare({name: got}, case.expected, case.rtol, case.atol),
-            Probing((Probe(f"{name}=0", "wrong", "1024", "0", 5, 10),), (f"{name} has no effect.",), name, name),
+            Probing(
+                (Probe("as given", "wrong"), Probe(f"{name}=0", "wrong", "1024", "0", 5, 10)),
+                (f"{name} has no effect.",),
+                name,
+                name,
+            ),
             (Try(Conditions((0,), f"on {name}"), ((0, f"zero {name}"),), "passes"),),
         ),
         repair=Repair(tuple((0, edit) for edit in edits), case.with_shader(shader, apply_edits(shader, edits))),

@@ -22,15 +22,16 @@ def measured(case, other):
 
 def text_of(result):
     page = Page(80)
-    write_bench(page, result)
+    write_bench(page, result, "bug", "fixed")
     return str(page)
 
 
 def test_figures():
     result = measured(range(1, 12), range(2, 24, 2))
     assert (result.case.mean, result.case.p50, result.case.p90, result.ratio) == (6, 6, 10, 2)
-    assert text_of(result).startswith("OTHER takes 2.00 times as long as CASE")
+    assert text_of(result).startswith("fixed takes 2.00 times as long as bug (2.00 to 2.00 with 99% confidence)")
     assert "(simulated)" in text_of(result)
+    assert "(2.00 to 2.00 over the runs)" in text_of(measured([1] * 7, [2] * 7))
 
 
 @pytest.mark.parametrize(("count", "interval"), [(5, (1, 5)), (8, (1, 8)), (12, (2, 11)), (15, (3, 13)), (20, (4, 17))])
@@ -57,7 +58,7 @@ def test_runs_are_checked_warmed_up_and_interleaved(lavapipe, monkeypatch):
     result = bench(*sides, lavapipe, 5)
     assert order == [0, 1] + [1, 0, 0, 1] * 3 + [1, 0]
     assert (len(result.case.seconds), result.case.comparison.passed, result.other.comparison.passed) == (5, True, False)
-    assert "OTHER is wrong" in text_of(result)
+    assert "fixed is wrong" in text_of(result)
 
 
 def test_command_with_a_shader_and_no_expected_values(tmp_path):

@@ -421,7 +421,7 @@ def test_findings_and_violations_have_that_number_too(recording, tmp_path):
 def test_an_edit_that_never_ends_fails(recording, sources, tmp_path):
     with open_device("reference", timeout=1) as device:
         trial = try_shader(recording, edit(sources, tmp_path, "k += 2", "k += p.width - 6"), device, launches=100)
-    assert trial.launches[0].effect == "fails" and "No result with the edit" in str(trial_page(trial))
+    assert trial.launches[0].effect == "fails" and "no result with the edit" in str(trial_page(trial))
 
 
 def test_a_difference_that_has_no_bound_is_called_neither_rounding_nor_a_change(reference):

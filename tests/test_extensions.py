@@ -189,7 +189,7 @@ def test_a_size_that_is_computed_from_constants(first, second):
 
 def test_defaults_that_no_host_uses_accuse_nobody(reference):
     found = spvdbg.bisect(case := planted.mirrored(), reference)
-    assert found.verdict == "unknown" and "left at their defaults: 0 = 1, 1 = 0" in " ".join(found.evidence)
+    assert found.verdict == "unknown" and "left at their defaults: SpecId 0" in " ".join(found.evidence)
     assert spvdbg.lint(case.launches[0].shader, reference) == []
     assert "has 0 elements" in spvdbg.lint(planted.mirrored(id0=32, id1=0))[0].message
 
@@ -197,7 +197,7 @@ def test_defaults_that_no_host_uses_accuse_nobody(reference):
 def test_defaults_that_the_expected_values_bear_out_are_only_mentioned(reference):
     shader = kernel("y[i] = x[i] + x[i + STEP] * 0;", "layout(constant_id = 7) const int STEP = 1;")
     found = spvdbg.bisect(mapping(shader, floats(), floats()), reference)
-    assert found.verdict == "undefined-behaviour" and "defaults: 7 = 1" in " ".join(found.evidence)
+    assert found.verdict == "undefined-behaviour" and "defaults: SpecId 7 (STEP) = 1" in " ".join(found.evidence)
 
 
 def test_a_shader_that_assumes_32_passes_there_and_is_told_so():

@@ -64,7 +64,7 @@ def latent_race(lavapipe):
     return saved(spvdbg.load_case(SHADERS / "forgiven-race"))
 
 
-@scene("hang", "run")
+@scene("hang")
 def endless_loop(lavapipe):
     return saved(FAULTS["step_of_zero"].build(True), *ON_REFERENCE)
 
@@ -195,7 +195,7 @@ def check(words, fixed, unfixed, capsys):
         assert status == 1, printed
         assert name != "bisect" or "Where: %" in printed
     elif name == "bench":
-        assert status == 1 and "OTHER is wrong" not in printed and "launches" not in printed, printed
+        assert status == 1 and f"{words[4]} is wrong" not in printed and "launches" not in printed, printed
     elif name == "doctor":
         assert status in (0, 1) and "TVM" in printed
     else:

@@ -1,6 +1,8 @@
 """A case to fill in, from what a bare shader says about itself."""
 
+import math
 import re
+from collections.abc import Iterator
 from typing import Literal, cast
 
 import msgspec
@@ -11,7 +13,7 @@ from spvdbg.case.images.formats import FORMATS, FORMATS_BY_SPIRV_NAME
 from spvdbg.case.images.model import CUBE_FACES, Image, ImageView, ViewKind
 from spvdbg.case.manifest import BufferEntry2, LaunchStep, Manifest, SamplerEntry, ViewEntry
 from spvdbg.case.steps import Launch
-from spvdbg.case.values import constant_types, defaulted_constants
+from spvdbg.case.values import constant_types, defaulted_constants, specialization_constants
 from spvdbg.spirv.module import Module
 from spvdbg.spirv.reflect import Binding, Interface, laid_out_bytes, reflect, whole_words
 from spvdbg.spirv.types import ImageType, Type
@@ -51,15 +53,23 @@ def template(module: Module, shader_file: str, entry: str | None = None) -> Mani
     launch = LaunchStep(
         shader_file, interface.entry, (1, 1, 1), tuple(bindings), pushed, tuple(views), samplers=tuple(samplers)
     )
+    launch.specialization = dict(_defaults(module, interface.entry))
     return Manifest(2, buffers, [launch])
 
 
+def _defaults(module: Module, entry: str) -> Iterator[tuple[int, float]]:
+    """Of the specialization constants, where JSON has a number for them."""
+    for spec_id, value in defaulted_constants(Launch(module, entry, (1, 1, 1), ())).items():
+        if spec_id in constant_types(module) and value is not None and math.isfinite(value):
+            yield spec_id, value
+
+
 def specialization_hint(module: Module, entry: str) -> str:
-    defaults = defaulted_constants(Launch(module, entry, (1, 1, 1), ()))
-    types = constant_types(module)
-    return ", ".join(
-        f"{spec_id} ({types.get(spec_id, 'bytes')}, by default {each})" for spec_id, each in defaults.items()
-    )
+    types, described = constant_types(module), []
+    for spec_id in defaulted_constants(Launch(module, entry, (1, 1, 1), ())):
+        name = module.names.get(specialization_constants(module)[spec_id])
+        described.append(f"SpecId {spec_id} ({', '.join(filter(None, [name, types.get(spec_id, 'bytes')]))})")
+    return ", ".join(described)
 
 
 def _image(binding: Binding, type_: ImageType, interface: Interface) -> tuple[BufferEntry2, ViewEntry]:

@@ -37,5 +37,5 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         common.print_json(applied_json(run))
     else:
-        print(applied_page(run), file=sys.stderr)
+        print(applied_page(run, arguments.launch), file=sys.stderr)
     return run.status or (0 if run.was_used and not run.refused else _COULD_NOT_RUN)

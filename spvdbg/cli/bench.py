@@ -43,6 +43,6 @@ def execute(arguments: argparse.Namespace) -> int:
         print_json(bench_json(result))
     else:
         page = Page(terminal_width())
-        write_bench(page, result)
+        write_bench(page, result, str(arguments.case), str(arguments.against))
         page.print()
     return int(not (result.case.comparison.passed and result.other.comparison.passed))

@@ -74,7 +74,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from spvdbg.diagnose.diagnosis import Saving
         from spvdbg.diagnose.inquiry import Interrupted
         from spvdbg.diagnose.portable import portable_case, portable_good
-        from spvdbg.output import check_free, is_free
+        from spvdbg.output import MANIFEST, check_free, is_free
         from spvdbg.report.folder import RESULT_NAMES, write_diagnosis
 
         case = load_case(arguments.case, needs_launch=False)
@@ -108,6 +108,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if interrupt:  # Whoever presses Ctrl-C wants no wait for a report.
         print_diagnosis(diagnosis, arguments.json)
         raise interrupt
+    fixed = folder / "fixed"
+    had_fix = (fixed / MANIFEST).exists()
     try:
         # A folder of the user's own that is called `case` stays as it is.
         with_case = diagnosis.verdict != "pass" and is_free(folder, "case")
@@ -116,6 +118,8 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     finally:  # a full disk must not cost the verdict
         print_diagnosis(diagnosis, arguments.json)
+    if had_fix and not (fixed / MANIFEST).exists():
+        log.warning("This report replaced an earlier one, whose fix in %s is gone. --out keeps them apart.", fixed)
     return int(diagnosis.fails)
 
 

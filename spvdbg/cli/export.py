@@ -35,6 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.out:
         with replacing(arguments.out) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(lines)
+        print(printable(f"Wrote {arguments.out}"))
     else:
         sys.stdout.writelines(lines)
     return 0

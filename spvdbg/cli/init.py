@@ -34,10 +34,10 @@ def execute(arguments: argparse.Namespace) -> int:
     wanted = ["each buffer's shape", f"groups: how many workgroups of {size} invocations"]
     wanted += [f"push_constants, in hex and little-endian: {scalars}"] if scalars else []
     if constants := specialization_hint(module, interface.entry):
-        wanted.append(f"specialization, in format 2, if the host sets any of these constants: {constants}")
+        wanted.append(f"specialization, which has the defaults, if the host sets other values: {constants}")
     for each in [*wanted, "real values, if you have them, in inputs.npz and expected.npz"]:
         page.paragraph(each, lead=("- ", "dim"), indent=2, hang=2)
     page.gap()
-    write_step(page, "Then: ", Advice("Find what is wrong.", bisect_command(folder)))
+    write_step(page, "Next: ", Advice("Once they are filled in, find what is wrong.", bisect_command(folder)))
     page.print()
     return 0

@@ -31,7 +31,7 @@ _GROUPS = {
         "run": Command("run a case and compare it with the expected values", "bug --assertions"),
         "lint": Command("list the rules of SPIR-V and Vulkan that a shader breaks", "kernel.spv"),
         "probe": Command("run on simple inputs, such as all zeros, and say what they show", "bug"),
-        "trace": Command("find the first instruction whose value is wrong", 'bug --element "out[2,3]"'),
+        "trace": Command("find the first instruction whose value is wrong", "bug"),
         "diff": Command("compare two shaders, whatever their ids", "old.spv new.spv"),
         "roundtrip": Command("take a shader through GLSL and back", "kernel.spv -o new.spv --glsl kernel.comp"),
     },

@@ -72,18 +72,29 @@ def _reduce(arguments: argparse.Namespace, device: Device, reference: Reference)
             else:
                 reduction_page(best, folder, terminal_width(), finished=finished).print()
     if best is None:
-        raise SpvdbgError(
-            f"The case passes on {device.info}, so there is nothing to reduce. Name the device that fails."
-        )
+        raise SpvdbgError(_why_nothing(case, device))
     return 0
+
+
+def _why_nothing(case: "Case", device: Device) -> str:
+    said = (
+        f"{device.info} agrees with the reference executor, so there is nothing to reduce: "
+        "a shader is shrunk only to show a driver's bug."
+    )
+    if case.recording:
+        return f"{said} For any other fault, this one launch is as small as it gets."
+    return f"{said} If another device gets it wrong, name that with --device."
 
 
 def _cut(arguments: argparse.Namespace, case: "Case", folder: Path, device: Device, reference: Reference) -> int:
     from spvdbg.case.writer import save_case
     from spvdbg.reduce.recording import for_sending
     from spvdbg.report.commands.recording import cut_json, cut_text
+    from spvdbg.report.wording import command_line
 
-    part = for_sending(case, arguments.launch, device, reference)
+    out = ["--out", str(arguments.out)] if arguments.out else []
+    with_launch = command_line(["spvdbg", "reduce", str(arguments.case), "--launch", "N", *out])
+    part = for_sending(case, arguments.launch, device, reference, with_launch)
     save_case(part, folder)
     if arguments.json:
         print_json(cut_json(part, folder))

@@ -52,5 +52,5 @@ def execute(arguments: argparse.Namespace) -> int:
         common.print_json(run_json(run))
     else:
         # A recording is bisected on the device that made it.
-        show_run(run, bisect_command(arguments.case, None if case.recording else arguments.device))
+        show_run(run, bisect_command(arguments.case, None if case.recording else arguments.device), arguments.save)
     return int(not run.passed)

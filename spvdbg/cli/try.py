@@ -35,14 +35,6 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _live(arguments: argparse.Namespace, launch: int) -> list[str]:
     flags = [*(f"-D{each}" for each in arguments.defines), *(f"-I{each}" for each in arguments.includes)]
-    return [
-        "spvdbg",
-        "apply",
-        str(arguments.case),
-        str(arguments.shader),
-        "--launch",
-        str(launch),
-        *flags,
-        "--",
-        "PROGRAM",
-    ]
+    is_named = arguments.kernel and arguments.launches is None  # With launches, the name may fit other shaders too.
+    which = ["--kernel", arguments.kernel] if is_named else ["--launch", str(launch)]
+    return ["spvdbg", "apply", str(arguments.case), str(arguments.shader), *which, *flags, "--", "PROGRAM"]

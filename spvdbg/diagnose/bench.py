@@ -63,6 +63,11 @@ class Bench:
         return median_interval(self.ratios)
 
     @property
+    def is_whole_range(self) -> bool:
+        """The interval is, since there are too few runs for one of 99%."""
+        return 2 * 0.5 ** len(self.ratios) > _FALSE_ALARMS
+
+    @property
     def within_noise(self) -> bool:
         low, high = self.interval
         return low <= 1 <= high

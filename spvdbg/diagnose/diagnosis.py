@@ -177,6 +177,10 @@ class Grounds:
     is_seen_by_lint: bool = False
     is_seen_by_checks: bool = False
     """Those of the reference executor find the cause."""
+    has_more_like_it: bool = False
+    """They, or lint, find it in more places than the answer describes."""
+    has_own_expectation: bool = False
+    """The result was judged by the user's values or command, and not only by the reference executor."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,9 @@ from typing import Literal
 
 from spvdbg.case.compare import Comparison
 from spvdbg.case.model import Case
+from spvdbg.case.names import kernel_name
+from spvdbg.case.steps import Launch
+from spvdbg.case.values import defaulted_constants, specialization_constants
 from spvdbg.comparison.fix import Fix
 from spvdbg.comparison.good.unlike import Unlike
 from spvdbg.comparison.judge import Try
@@ -39,6 +42,51 @@ class Note:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """What to do about a broken rule that no edit has fixed."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class BeyondTolerance:
+    """Vulkan permits the difference, and it is too large for a wider tolerance to be of use."""
+
+    permission: Permission
+
+    def __str__(self) -> str:
+        return "No sensible tolerance covers that."
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """The specialization constants that a launch gives no value."""
+
+    launch: Launch
+    may_be_cause: bool = False
+
+    def __str__(self) -> str:
+        shader, listed = self.launch.shader, []
+        for spec_id, value in defaulted_constants(self.launch).items():
+            name = shader.names.get(specialization_constants(shader)[spec_id])
+            listed.append(f"SpecId {spec_id} ({name}) = {value}" if name else f"SpecId {spec_id} = {value}")
+        kernel = kernel_name(self.launch)
+        return f"Specialization constants of {kernel} were left at their defaults: {', '.join(listed)}."
+
+
+@dataclass(frozen=True)
+class HiddenByRecording:
+    def __str__(self) -> str:
+        return (
+            "It is latent only in the recorded values: recording adds barriers of its own, which hide it. "
+            "It may well be why your program fails."
+        )
 
 
 @dataclass(frozen=True)
@@ -133,6 +181,7 @@ class Fixed:
     fix: Fix
     by_command: bool = False
     is_workaround: bool = False
+    is_simulated: bool = False
 
     def __str__(self) -> str:
         edits = "a workaround that means the same" if self.is_workaround else "the fix"
@@ -140,7 +189,7 @@ class Fixed:
             return f"With {edits}, the test command passes."
         elements = sum(each.size for each in self.fix.fixed.expected.values())
         result = "the result is" if elements == 1 else f"all {elements:,} elements are"
-        return f"With {edits}, {result} right on this device."
+        return f"With {edits}, {result} right on {'the simulated' if self.is_simulated else 'this'} device."
 
 
 @dataclass(frozen=True)

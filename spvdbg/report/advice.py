@@ -9,7 +9,8 @@ from spvdbg.case.model import Case
 from spvdbg.case.reader import is_case
 from spvdbg.case.writer import shader_files
 from spvdbg.diagnose.diagnosis import Diagnosis
-from spvdbg.diagnose.evidence import FailedElsewhere, Stopped
+from spvdbg.diagnose.evidence import BeyondTolerance, Defaults, FailedElsewhere, Remedy, Stopped
+from spvdbg.precision.permission import Permission
 
 GIVEN_FILES = {"--good": "case/given/good.spv", "--observed": "case/given/observed.npz"}
 """Where the files that `bisect` was given are copied to."""
@@ -18,6 +19,16 @@ GOOD_RUN = "case/given/good"
 ABOUT_PROGRAM = "Put its command line in place of PROGRAM."
 _RECORD = "spvdbg", "record", "--", "PROGRAM"
 _ON_REFERENCE = "--device", "reference"
+_INSTEAD_OF_A_TOLERANCE = {
+    Permission.TIE: "Say which way a tie goes: use RoundEven, or floor(x + 0.5), in the shader and the test alike.",
+    Permission.OVERRUN: "Check the index in the shader, or make the buffer larger.",
+    Permission.ATOMIC_ORDER: "Make the result the same in any order, or have the test accept any order.",
+}
+_LESS_SENSITIVE = "Make the algorithm less sensitive there, or keep such values out of its inputs."
+_CONFIRMATIONS = {
+    "driver-bug": "Confirm that the workaround gives the right result.",
+    "permitted-difference": "Confirm that the case passes with that tolerance.",
+}
 
 
 class Advice(NamedTuple):
@@ -164,21 +175,24 @@ def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     elif verdict == "overflow":
         yield from _for_overflow(diagnosis, here)
     elif verdict == "permitted-difference":
-        yield Advice("Widen the tolerance, or make the algorithm less sensitive.")
+        yield _for_permitted_difference(diagnosis)
     elif diagnosis.grounds.unlike and not (diagnosis.source or diagnosis.mended):
         yield Advice("Look at what has changed there since the good run.")
     elif verdict == "invalid-launch" and diagnosis.case.recording and not diagnosis.mended:
         yield Advice(f"Correct the host code, and record the program again. {ABOUT_PROGRAM}", _RECORD)
     elif diagnosis.mended and not diagnosis.source:
         yield _where_to_fix(diagnosis)
-    elif verdict in ("undefined-behaviour", "hang") and not diagnosis.source:
-        yield Advice("Change the shader so that this can't happen.")
+    elif not diagnosis.source:
+        yield from _without_a_fix(diagnosis)
     yield from confirmation
     if diagnosis.grounds.unlike or confirmation:
         return
-    if verdict in ("invalid-module", "invalid-launch") and diagnosis.grounds.is_seen_by_lint:
+    grounds, others = diagnosis.grounds, diagnosis.also_seen
+    has_more_rules = grounds.has_more_like_it or not all(each.is_note for each in others.violations)
+    has_more_findings = grounds.has_more_like_it or not all(each.is_note for each in others.findings)
+    if verdict in ("invalid-module", "invalid-launch") and grounds.is_seen_by_lint and has_more_rules:
         yield Advice("List every broken rule, with how to fix it.", ("spvdbg", "lint", case, *device))
-    elif verdict in ("undefined-behaviour", "hang") and diagnosis.grounds.is_seen_by_checks:
+    elif verdict in ("undefined-behaviour", "hang") and grounds.is_seen_by_checks and has_more_findings:
         yield Advice("List all that is undefined on these inputs.", ("spvdbg", "run", case, *_ON_REFERENCE))
     elif verdict in ("wrong-codegen", "definition-mismatch", "permitted-difference"):
         yield from _origin_of_element(diagnosis, here)
@@ -186,6 +200,22 @@ def _for_fault(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     if verdict == "wrong-codegen" and is_unplaced and "--good" not in _flags(diagnosis):
         command = "spvdbg", "bisect", case, *device, "--good", "GOOD.spv"
         yield Advice("To find the instruction, put a shader that is right in place of GOOD.spv.", command)
+
+
+def _for_permitted_difference(diagnosis: Diagnosis) -> Advice:
+    for fact in diagnosis.grounds.facts:
+        if isinstance(fact, BeyondTolerance):
+            return Advice(_INSTEAD_OF_A_TOLERANCE.get(fact.permission, _LESS_SENSITIVE))
+    return Advice("Widen the tolerance, or make the algorithm less sensitive.")
+
+
+def _without_a_fix(diagnosis: Diagnosis) -> Iterator[Advice]:
+    if remedies := [each.text for each in diagnosis.grounds.facts if isinstance(each, Remedy) and each.text]:
+        yield Advice(remedies[0])
+    elif diagnosis.verdict == "hang":
+        yield Advice("Check that loop's counter, step and bound, and any of them that the host passes.")
+    elif diagnosis.verdict == "undefined-behaviour":
+        yield Advice("Change the shader so that this can't happen.")
 
 
 def _where_to_fix(diagnosis: Diagnosis) -> Advice:
@@ -222,7 +252,11 @@ def _to_time_against(diagnosis: Diagnosis, here: _LocalNames) -> str | None:
 
 
 def _for_overflow(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
-    yield Advice("Use a wider type there, or scale its inputs down.")
+    shader, positions = diagnosis.shader, diagnosis.positions
+    if shader and positions and shader.instructions[positions[0]].operation in ("Exp", "Exp2"):
+        yield Advice("In a softmax or the like, subtract the largest value first. Otherwise scale its inputs down.")
+    else:
+        yield Advice("Use a wider type there, or scale its inputs down.")
     if here.launches == 1 or diagnosis.case.recording or not diagnosis.place:
         which = ("--launch", str(diagnosis.launch)) if here.launches > 1 else ()
         command = "spvdbg", "save", here.case, *which, *here.device, "-o", here.file("launch.npz")
@@ -258,10 +292,8 @@ def _confirmation(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
             yield Advice("Confirm that the fixed copy breaks no rule.", ("spvdbg", "lint", fixed, *here.device))
     elif not diagnosis.latent:
         flags = ["--no-checks"] if has_other_findings and diagnosis.device.simulated else []
-        what = {"driver-bug": "the workaround", "permitted-difference": "that tolerance"}.get(verdict, "the fix")
-        yield Advice(
-            f"Confirm that the fixed copy, which has {what}, is right.", ("spvdbg", "run", fixed, *here.device, *flags)
-        )
+        sentence = _CONFIRMATIONS.get(verdict, "Confirm that the fixed copy gives the right result.")
+        yield Advice(sentence, ("spvdbg", "run", fixed, *here.device, *flags))
 
 
 def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
@@ -269,6 +301,11 @@ def _when_unknown(diagnosis: Diagnosis, here: _LocalNames) -> Iterator[Advice]:
     recording, coverage, facts = diagnosis.case.recording, diagnosis.coverage, diagnosis.grounds.facts
     if any(isinstance(each, Stopped) for each in facts):
         yield Advice("Run it again, and give it longer: --time-limit, or time_limit= in a test, sets the seconds.")
+    elif any(isinstance(each, Defaults) and each.may_be_cause for each in facts):
+        yield Advice(
+            'Give the host\'s values as "specialization" in case.json, even where they are the defaults. '
+            "That takes format 2, as `spvdbg init` writes it for this shader."
+        )
     elif not (coverage.launches or recording):
         yield Advice("Check that TVM has Vulkan, and that its launches can be seen.", ("spvdbg", "doctor"))
     elif recording and recording.gaps and not coverage.unexplained:

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from spvdbg.case.names import kernel_name, shortened
-from spvdbg.diagnose.diagnosis import Diagnosis, Source, Verdict
+from spvdbg.diagnose.diagnosis import Diagnosis, Fact, Source, Verdict
+from spvdbg.diagnose.evidence import HiddenByRecording, Remedy
 from spvdbg.report import wording
+from spvdbg.report.advice import Advice, next_steps_here
 from spvdbg.rewrite.edit import describe
 from spvdbg.stages.names import SCHEDULE
 
@@ -14,7 +16,6 @@ WHERE, WHO = "Where", "Who must fix it"
 SIMULATOR = "spvdbg's own SPIR-V simulator"
 """What the reference executor is."""
 
-_LATENT = "It is latent: the final result is unharmed here, but may suffer on other devices or inputs."
 _TERM = "reference executor"
 _SHADERS_MAKER = "the shader's author, or the compiler that generated it"
 _WHO_FIXES: dict[Verdict, str] = {
@@ -108,12 +109,37 @@ def _maker_of(source: Source) -> str:
 
 
 def proof(diagnosis: Diagnosis) -> list[str]:
-    sentences = list(dict.fromkeys(diagnosis.evidence))
-    if diagnosis.latent:
-        sentences.append(_LATENT)
+    known = diagnosis.grounds.facts
+    shown = (each for each in known if not _is_next_step(each, diagnosis))
+    sentences = list(dict.fromkeys(filter(None, map(str, shown))))
+    if diagnosis.latent and not any(isinstance(each, HiddenByRecording) for each in known):
+        sentences.append(_why_latent(diagnosis))
     if tolerance := diagnosis.repair.safe_tolerance:
-        sentences.append("Any driver that keeps to Vulkan should pass with rtol={:g}, atol={:g}.".format(*tolerance))
+        sentences.append("On these inputs, rtol={:g}, atol={:g} covers a driver's likely error.".format(*tolerance))
     return sentences
+
+
+def _is_next_step(fact: Fact, diagnosis: Diagnosis) -> bool:
+    return isinstance(fact, Remedy) and Advice(fact.text) in next_steps_here(diagnosis)
+
+
+def _why_latent(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict == "hang":
+        return "It is latent: this driver left the loop anyway. Another may hang."
+    if diagnosis.grounds.has_own_expectation:
+        return "It is latent: the result is as expected here, but may not be on other devices or inputs."
+    return (
+        "It is latent: the device and the reference executor agree, as closely as Vulkan asks. "
+        "That need not be the result that was meant, and other devices or inputs may give another."
+    )
+
+
+def checked(diagnosis: Diagnosis) -> str:
+    """A launch can be right, and its result not the expected one."""
+    coverage, comparison = diagnosis.coverage, diagnosis.grounds.comparison
+    if comparison and comparison.mismatches and coverage.right and not (coverage.faulty or coverage.unexplained):
+        return f"{coverage} That is by Vulkan's rules, not by the expected values."
+    return str(coverage)
 
 
 def facts(diagnosis: Diagnosis) -> list[str]:

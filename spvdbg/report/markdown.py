@@ -47,7 +47,7 @@ def _answer(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.shader and diagnosis.positions:
         lines = excerpt(spirv_listing(diagnosis.shader, diagnosis.positions))
         yield _fenced("text", [f"{each.signed}  ; {each.note}" if each.note else each.signed for each in lines])
-    yield _items([*answer.facts(diagnosis), str(diagnosis.coverage)])
+    yield _items([*answer.facts(diagnosis), answer.checked(diagnosis)])
     for heading, text in diagnosis.overview.context.items():
         yield f"{_text(heading)}:"
         yield _fenced("text", text.splitlines())
@@ -84,7 +84,7 @@ def _model(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _proof(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.grounds.probing and diagnosis.grounds.probing.probes:
+    if diagnosis.grounds.probing and diagnosis.grounds.probing.probes[1:]:
         yield "### With special values as its inputs"
         yield _table(wording.PROBE_HEADINGS, [wording.probe_cells(each) for each in diagnosis.grounds.probing.probes])
     if diagnosis.repair.edits:

@@ -154,7 +154,7 @@ def _model(page: Page, diagnosis: Diagnosis) -> None:
 def _next_steps(page: Page, diagnosis: Diagnosis) -> None:
     page.paragraph(answer.lesser_faults(diagnosis), hang=2)
     if diagnosis.verdict != "compile-error":
-        page.paragraph(str(diagnosis.coverage), hang=2)
+        page.paragraph(answer.checked(diagnosis), hang=2)
     if diagnosis.verdict == "pass":
         page.line(("Device: ", "bold"), (str(diagnosis.device), ""))
     for hint in compile_hints([(diagnosis.shader, diagnosis.positions)]):

@@ -97,7 +97,7 @@ def operand_notes(shader: Module, position: int) -> str:
 def _nature(shader: Module, value: int) -> str:
     type_ = shader.type_of(value)
     if type_.kind == "pointer" and (variable := root_variable(shader, value)):
-        return f"%{value} is in {shader.names.get(variable) or f'%{variable}'}"
+        return f"%{value} points into {shader.names.get(variable) or f'%{variable}'}"
     return f"%{value} is {type_.dtype}" if type_.kind in ("int", "float") else ""
 
 

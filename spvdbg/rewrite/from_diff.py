@@ -23,6 +23,8 @@ from spvdbg.spirv.module import Module
 KIND = "from-diff"
 _DECLARATIONS = ("types", "constants", "variables")
 _MOST_POSITIONS = 8
+_MOST_SPELLED_OUT = 2
+_MOST_GLOSSED = 4
 
 
 def edits_from_diff(module: Module, other: Module) -> list[Edit]:
@@ -30,8 +32,10 @@ def edits_from_diff(module: Module, other: Module) -> list[Edit]:
     transplant = transplant_between(module, other)
     difference = transplant.difference
     edits = [edit for row in difference.changes for edit in _header_edit(transplant, row)]
+    meanings = _meanings(difference)
     for rows in _hunks(difference):
-        description = _describe([difference.rows[index] for index in rows])
+        changed = [difference.rows[index] for index in rows]
+        description = _describe(changed) + _gloss(changed, meanings)
         edits.append(Edit.of(KIND, description, _concerned(difference, rows), bring_code, other, tuple(rows)))
     return [*edits, *_sweep(difference)]
 
@@ -107,12 +111,32 @@ def _describe(rows: list[Row]) -> str:
             return f"change {row.old} to {row.new}"
         return f"drop {row.old}" if row.old else f"add {row.new}"
 
-    if len(rows) <= 2:
+    if len(rows) <= _MOST_SPELLED_OUT:
         return ", and ".join(map(order, rows))
     old, new = [row.old for row in rows if row.old], [row.new for row in rows if row.new]
     if old and new:
         return f"replace {_summary(old)} with {_summary(new)}"
     return f"drop {_summary(old)}" if old else f"add {_summary(new)}"
+
+
+def _meanings(difference: Diff) -> dict[int, str]:
+    """The values of constants and the names of variables. A constant that changes has no one value."""
+    found = {}
+    for row in (each for each in difference.rows if not (each.changed and each.old and each.new)):
+        if (line := row.old or row.new) is None or line.result is None:
+            continue
+        if line.opcode == "OpConstant":
+            found[line.result] = str(line.operands[0])
+        elif line.opcode == "OpVariable" and row.old and (name := difference.a.names.get(line.result)):
+            found[line.result] = name
+    return found
+
+
+def _gloss(rows: list[Row], meanings: dict[int, str]) -> str:
+    """As in ` (%14 is 0)`, for rows that are spelled out."""
+    ids = dict.fromkeys(id_ for row in rows for line in (row.old, row.new) if line for id_ in line.ids)
+    known = [f"%{id_} is {meanings[id_]}" for id_ in ids if id_ in meanings][:_MOST_GLOSSED]
+    return f" ({', '.join(known)})" if known and len(rows) <= _MOST_SPELLED_OUT else ""
 
 
 def _summary(instructions: list[Instruction]) -> str:

@@ -211,7 +211,9 @@ class _Hunt:
         if first.permission and result != "rounding":
             notes += (f"Vulkan permits that: it comes from {first.permission.value}.",)
         found = Trace(result, summary, self.device.info, steps=(first.step,), notes=notes)
-        return replace(found, kind=first.kind, permission=first.permission, is_certain=first.is_certain)
+        return replace(
+            found, kind=first.kind, permission=first.permission, is_certain=first.is_certain, fork=first.fork
+        )
 
     def _watch(self, workgroup: Triple, sites: tuple[TraceSite, ...], exact: bool = False) -> Replayed | None:
         """None if the fault doesn't show while these sites are recorded."""

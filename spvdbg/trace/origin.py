@@ -55,6 +55,7 @@ def origin_of(case: Case, device: Device, element: Element) -> Trace:
         summary=f"{element.name(case)} is {value}. Its store comes first below, then what went into it.",
         workgroup=written.writer.workgroup,
         steps=walk.steps(),
+        unlisted=walk.unlisted,
         sources=tuple(
             replace(each, written_by=_last_writer(case, written.launch, each.buffer)) for each in walk.sources()
         ),

@@ -15,13 +15,13 @@ from spvdbg.precision.judgement import Grade
 from spvdbg.precision.permission import Permission
 from spvdbg.precision.rounding_mode import OTHER_MODE, has_precise_results
 from spvdbg.precision.stored import Cause
-from spvdbg.spirv.analysis.flow import culprit_id
+from spvdbg.rewrite.edit import describe
 from spvdbg.spirv.analysis.slicer import Slicer
 from spvdbg.spirv.module import Module
 from spvdbg.trace.page import Moment, TracePage, as_recorded, decode
 from spvdbg.trace.paging import Watch
 from spvdbg.trace.recorder import EPOCH, LOW
-from spvdbg.trace.result import DifferenceKind, Step
+from spvdbg.trace.result import DifferenceKind, Fork, Step
 from spvdbg.trace.sites import watched_type
 
 _MARGIN = 8  # for rearranging with neighbours whose recorded values a driver need not have used
@@ -35,6 +35,7 @@ class TracedDifference(NamedTuple):
     permission: Permission | None = None
     is_certain: bool = False
     """Both sides are known to have had the same operands."""
+    fork: Fork | None = None
 
 
 class Replayed(NamedTuple):
@@ -57,11 +58,12 @@ def replay(
     forbidden: list[TracedDifference] = []
     permitted: list[tuple[tuple[float, ...], TracedDifference]] = []
     theirs, has_drifted, complete = None, False, False
+    earlier: Array | None = None
     for ours in pages:
         theirs = watch.replay(ours, theirs)
         # Before a page begins, the reference executor goes by its own values.
         comparison = _PageDifferences(ours, theirs, watch, reference, undefined_at, exact and not has_drifted)
-        for each in filter(None, (comparison.first_forbidden(), comparison.first_path())):
+        for each in filter(None, (comparison.first_forbidden(), comparison.first_path(earlier))):
             is_certain = exact and not (has_drifted and _depends_on_floats(ours.module, each))
             forbidden.append(each._replace(is_certain=is_certain))
         permitted += comparison.foremost_permitted()
@@ -69,11 +71,17 @@ def replay(
         first = min(forbidden, key=lambda each: each.order, default=None)
         if complete := ours.is_last or bool(first and ours.has_passed(first.order[0])):
             break
+        earlier = _tally(ours) if earlier is None else earlier + _tally(ours)
     assert theirs
     if forbidden:
         return Replayed(min(forbidden, key=lambda each: each.order), complete, theirs.buffers)
     foremost = min(permitted, key=lambda pair: pair[0])[1] if permitted else None
     return Replayed(foremost and foremost._replace(is_certain=exact and theirs.is_whole), complete, theirs.buffers)
+
+
+def _tally(page: TracePage) -> Array:
+    """How many events it has, by invocation and tag."""
+    return np.stack([np.bincount(each, minlength=len(page.sites) + 1) for each in page.tags])
 
 
 def _has_floats(module: Module, position: int) -> bool:
@@ -179,8 +187,8 @@ class _PageDifferences:
     def _order(self, at: Moment) -> tuple[int, int]:
         return at.epoch, int(self._ours.starts[at.invocation]) + at.turn
 
-    def first_path(self) -> TracedDifference | None:
-        """The last event that both sides have in common, where they go on to different instructions."""
+    def first_path(self, earlier: Array | None) -> TracedDifference | None:
+        """The last event that both sides have in common. `earlier` is the tally of the pages before this one."""
         ours = self._ours
         turns = [(int(each), int(self._diverged[each].argmax())) for each in np.flatnonzero(self._diverged[:, -1:])]
         if not turns:
@@ -189,13 +197,22 @@ class _PageDifferences:
         following = [_named(page, at._replace(turn=index)) for page in (ours, self._theirs)]
         step = (ours if ours.tags[at.invocation, at.turn] else self._theirs).step(at)
         # After the event itself, so that a wrong condition comes before the path that it leads to.
-        return TracedDifference(
-            "path", replace(step, value=following[0], other=following[1]), self._order(at._replace(turn=index))
+        order = self._order(at._replace(turn=index))
+        fork = self._fork(at, earlier) if index else None
+        return TracedDifference("path", replace(step, value=following[0], other=following[1]), order, fork=fork)
+
+    def _fork(self, at: Moment, earlier: Array | None) -> Fork:
+        tags, following = self._ours.tags[at.invocation, : at.turn + 1], at._replace(turn=at.turn + 1)
+        times = np.count_nonzero(tags == tags[-1]) + (0 if earlier is None else earlier[at.invocation, tags[-1]])
+        ours, theirs = (
+            page.site(following).position if page.tags[at.invocation, following.turn] else None
+            for page in (self._ours, self._theirs)
         )
+        return Fork(int(times), ours, theirs)
 
 
 def _named(page: TracePage, at: Moment) -> str:
     if not page.tags[at.invocation, at.turn]:
         return "ends"
     position = page.site(at).position
-    return f"goes on to {page.module.instructions[position].opcode} %{culprit_id(page.module, position)}"
+    return f"goes on to {describe(page.module, position)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from spvdbg.case.model import Case
 from spvdbg.devices.outcome import DeviceInfo
@@ -48,6 +48,16 @@ class InputElements:
     """The last earlier launch that can write the buffer."""
 
 
+class Fork(NamedTuple):
+    """Where two sides part after a step."""
+
+    times: int
+    """How often the invocation has taken that step, this time included."""
+    on_device: int | None
+    """The position that it goes on to. None if it ends."""
+    on_reference: int | None
+
+
 @dataclass(frozen=True)
 class Trace:
     result: Result
@@ -68,6 +78,9 @@ class Trace:
     """What permits that."""
     is_certain: bool = False
     """Every instruction up to it was judged on equal operands. With a permission: every one in the workgroup."""
+    fork: Fork | None = None
+    unlisted: int = 0
+    """How many more steps went into an element than are listed."""
 
     def numbered_as_in(self, case: Case) -> "Trace":
         """For showing: each launch has its number in the whole program, in place of its index in the case."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +47,17 @@ class Walk:
         self.is_cut |= bool(waiting)
 
     def steps(self) -> tuple[Step, ...]:
+        return tuple(page.step(at) for page, at in self._listable[:_STEPS_SHOWN])
+
+    @property
+    def unlisted(self) -> int:
+        """How many there are beyond `steps`."""
+        return len(self._listable[_STEPS_SHOWN:])
+
+    @cached_property
+    def _listable(self) -> list[TracedEvent]:
         store, *others = self.events
-        values = [each for each in others if each.page.site(each.at).kind == "value"]
-        return tuple(page.step(at) for page, at in [store, *values[: _STEPS_SHOWN - 1]])
+        return [store, *(each for each in others if each.page.site(each.at).kind == "value")]
 
     def sources(self) -> tuple[InputElements, ...]:
         case = self._crowd.case

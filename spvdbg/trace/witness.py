@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spvdbg.rewrite.edit import describe
-from spvdbg.spirv.analysis.flow import flow_of
+from spvdbg.spirv.analysis.flow import BasicBlock, flow_of
 from spvdbg.spirv.analysis.pointers import accessed, accesses
 from spvdbg.spirv.analysis.uniformity import Uniformity
 from spvdbg.spirv.builtins import builtin_variables
@@ -45,6 +45,11 @@ def witness_in(trace: Trace, module: Module, same_subgroups: bool) -> Witness | 
             f"After {describe(module, step.position)} in {where}, the device {step.value}. "
             f"On the very same values, the reference executor {step.other}."
         )
+        if loops and (when := _early_exit(trace, module, loops[0])):
+            message = (
+                f"In {where}, the device leaves the loop {when}, though its condition says to go on. "
+                "On the very same values, the reference executor stays in it."
+            )
         return Witness("control-flow", (*(each.tail for each in loops[:1]), step.position), subject, message)
     pointer = accessed(module, instruction)
     name = str((module.decoration(pointer.root, "BuiltIn") or [""])[0]) if pointer else ""
@@ -59,6 +64,29 @@ def witness_in(trace: Trace, module: Module, same_subgroups: bool) -> Witness | 
     if name:
         return Witness("built-in", (step.position,), f"the built-in {name}", message)
     return Witness("result", (step.position,), instruction.operation, message)
+
+
+def _early_exit(trace: Trace, module: Module, loop: BasicBlock) -> str:
+    """When the device leaves a loop that the reference executor stays in. Empty if they part in another way."""
+    flow, fork = flow_of(module), trace.fork
+    function, block = flow.locate(trace.steps[0].position)
+
+    def side_of(position: int | None) -> Literal["inside", "outside", "another function"]:
+        if position is None:
+            return "outside"
+        own, reached = flow.locate(position)
+        if own is not function:
+            return "another function"
+        return "inside" if reached is loop or function.encloses(loop, reached.label) else "outside"
+
+    if fork is None or (side_of(fork.on_device), side_of(fork.on_reference)) != ("outside", "inside"):
+        return ""
+    # The step's count is the loop's only if the loop is entered once, and each iteration takes that step.
+    innermost, *outer = function.headers_around(block.label)
+    is_nested = innermost is not loop or any(each.is_loop_header for each in outer)
+    if is_nested or any(each.id_at(0) == function.id for _, each in module.find("OpFunctionCall")):
+        return "early"
+    return f"in iteration {fork.times:,}"
 
 
 def _takes_unrecorded_values(module: Module, position: int) -> bool:

@@ -97,7 +97,7 @@ class Describer:
         instruction = self._module.instructions[position]
         name = instruction.literal_at(1) if instruction.opcode == "OpExtInst" else instruction.opcode
         if instruction.result is not None:
-            return f"{name} %{instruction.result}"
+            return f"%{instruction.result} {name}"
         return (
             f"{name} to %{instruction.ids[0]}" if "Store" in name or name in ("OpCopyMemory", "OpImageWrite") else name
         )
@@ -259,7 +259,7 @@ class Describer:
 
     def _endless_loop(self, site: Site, record: Record, _: int) -> Finding:
         if record["a"] == endless.REPEATS:
-            why = f"after {record['b']:,} iterations, all that decides its exit repeats"
+            why = f"after {record['b']:,} iterations, it repeats an earlier state, and so goes round in a circle"
         else:
             why = f"its counter moves by multiples of {record['c']}, and so steps over the one value that would end it"
         message = f"{self._loop(site)} never ends in {self._who(record)}: {why}"

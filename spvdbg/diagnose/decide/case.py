@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from spvdbg.case.names import kernel_name
 from spvdbg.case.values import constant_types, defaulted_constants
 from spvdbg.comparison.fix import Fix
 from spvdbg.devices.quirks import QUIRKS
@@ -11,7 +12,7 @@ from spvdbg.diagnose.decide.differential import well_defined
 from spvdbg.diagnose.decide.source import with_source
 from spvdbg.diagnose.decide.suspect import details, headline
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note, Observed, Result
+from spvdbg.diagnose.evidence import Defaults, Differential, Examination, Fixed, Note, Observed, Remedy, Result
 from spvdbg.diagnose.examine.suspects import Suspect, interleave, upstream_suspects
 from spvdbg.trace.witness import Witness
 
@@ -26,11 +27,12 @@ _OWED_TO_DEFAULTS = ("undefined-behaviour", "hang", "invalid-launch", "wrong-cod
 
 
 def conclude(examined: Examination) -> Conclusion:
-    found = _about_defaults(next(filter(None, (rule(examined) for rule in _RULES))), examined)
+    found = next(filter(None, (rule(examined) for rule in _RULES)))
+    named = {*found.cause.violations, *found.cause.findings} if found.cause else set()
+    found = _about_defaults(found, examined)
     if examined.observed:
         found = _about_observed(found, examined.observed)
     result, inspection = examined.result, examined.inspection
-    named = {*found.cause.violations, *found.cause.findings} if found.cause else set()
     found = replace(
         found,
         facts=(*_with_result(found, examined), *filter(None, [examined.unsteady])),
@@ -169,7 +171,7 @@ def _accuse(examined: Examination, suspect: Suspect, fix: Fix | None = None, lat
         is_open = not suspect.keeps_meaning and verdict_of(suspect) != "invalid-module"
         if is_open and not latent and _is_only_compared(examined):
             facts.append(_NO_STANDARD)
-        facts += [Note(each.remedy) for each in suspect.violations[:1]]
+        facts += [Remedy(each.remedy) for each in suspect.violations[:1]]
     if not fix and not latent:  # nothing has singled it out from its neighbours
         beside = (each for each in examined.inspection.suspects if each.launch == suspect.launch)
         ids = interleave(ids, *(each.ids(shader) for each in beside if each.rank == suspect.rank))
@@ -213,22 +215,19 @@ def _about_defaults(found: Conclusion, examined: Examination) -> Conclusion:
     launch = next((each for each in launches if defaulted_constants(each)), None)
     if launch is None:
         return found
-    listed = ", ".join(f"{spec_id} = {value}" for spec_id, value in defaulted_constants(launch).items())
-    note = Note(f"Specialization constants of {launch.entry} were left at their defaults: {listed}.")
+    note, kernel = Defaults(launch), kernel_name(launch)
     unmatched = [str(spec_id) for spec_id, _ in launch.specialization if spec_id not in constant_types(launch.shader)]
     stray = Note(f"The host gives SpecId {', '.join(unmatched)}, which the shader doesn't have." if unmatched else "")
     found = replace(found, facts=(*found.facts, note, stray))
     if unmatched and found.verdict == "wrong-codegen" and not found.fix:
-        summary = f"{launch.entry} gives other values than expected, perhaps because the host mistook a SpecId."
+        summary = f"{kernel} gives other values than expected, perhaps because the host mistook a SpecId."
         return replace(found, verdict="unknown", summary=summary, facts=(note, stray))
     is_confirmed = examined.has_own_expectation and (found.fix or found.latent)
     if launch.specialization or case.enabled or is_confirmed or found.verdict not in _OWED_TO_DEFAULTS:
         return found
-    summary = (
-        f"{launch.entry} goes wrong with the defaults of its specialization constants, which its host may not use."
-    )
-    advice = Note('Give the host\'s values as "specialization" in case.json, even where they are the defaults.')
-    return Conclusion("unknown", summary, (Note(found.summary), note, advice), found.launch)
+    summary = f"{kernel} goes wrong with the defaults of its specialization constants, which its host may not use."
+    seen = Note(found.summary), *(details(found.cause) if found.cause else ())
+    return Conclusion("unknown", summary, (*seen, replace(note, may_be_cause=True)), found.launch)
 
 
 def _about_observed(found: Conclusion, observed: Observed) -> Conclusion:

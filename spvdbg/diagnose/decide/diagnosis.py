@@ -16,7 +16,7 @@ from spvdbg.diagnose.decide.conclusion import MOST_GAPS, Conclusion
 from spvdbg.diagnose.decide.program import Placed, Standing, conclusions
 from spvdbg.diagnose.decide.test import of_failed_test
 from spvdbg.diagnose.diagnosis import AlsoSeen, Diagnosis, Fact, FaultyKernel, Grounds, Location, Overview, Repair
-from spvdbg.diagnose.evidence import Evidence, Note, Result, SpecialValues, Stopped, Unchecked
+from spvdbg.diagnose.evidence import Evidence, Fixed, Note, Result, SpecialValues, Stopped, Unchecked
 from spvdbg.diagnose.examine.short_launch import TOO_FEW_WORKGROUPS
 from spvdbg.diagnose.examine.suspects import as_sentence
 from spvdbg.rules.launch import recorded_violations
@@ -69,6 +69,10 @@ def decide(survey: Survey, evidence: Evidence) -> Diagnosis:
 def _grounds(found: Conclusion, facts: tuple[Fact, ...], about: Placed, evidence: Evidence) -> Grounds:
     rules = {each.rule for each in found.cause.violations} if found.cause else set()
     rules -= {TOO_FEW_WORKGROUPS, *(each.rule for each in recorded_violations(about.case))}
+    whole = evidence.whole
+    has_own_expectation = bool(whole and (whole.has_own_expectation or whole.result.by_command))
+    if about.device.simulated:
+        facts = tuple(replace(each, is_simulated=True) if isinstance(each, Fixed) else each for each in facts)
     return Grounds(
         facts,
         found.comparison,
@@ -78,6 +82,8 @@ def _grounds(found: Conclusion, facts: tuple[Fact, ...], about: Placed, evidence
         found.unlike,
         is_seen_by_lint=bool(rules),
         is_seen_by_checks=bool(found.cause and found.cause.findings),
+        has_more_like_it=bool(found.cause and len(found.cause.violations or found.cause.findings) > 1),
+        has_own_expectation=has_own_expectation or bool(evidence.as_recorded and evidence.as_recorded.passed),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from spvdbg.diagnose.decide.conclusion import CLEAN, Conclusion, gaps
 from spvdbg.diagnose.decide.launch import of_deviation, of_overflow
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Differential, Examination, Fixed, Note
+from spvdbg.diagnose.evidence import BeyondTolerance, Differential, Examination, Fixed, Note
 from spvdbg.diagnose.symptoms import symptoms
 from spvdbg.rewrite.edit import describe
 
@@ -71,16 +71,18 @@ def _permitted(examined: Examination, differential: Differential) -> Conclusion:
     found = differential.permitted
     assert found
     launch, shader = found.launch, examined.case.launches[found.launch].shader
-    facts = [_UNMOVED if differential.is_unmoved else CLEAN]
+    facts: list[Fact] = [_UNMOVED if differential.is_unmoved else CLEAN]
     positions: tuple[int, ...] = () if found.position is None else (found.position,)
-    facts += [Note(f"{describe(shader, each)} adds most to the difference.") for each in positions]
+    if not (found.flip and (found.flip[0], found.flip[1].position) == (launch, found.position)):
+        facts += [Note(f"{describe(shader, each)} adds most to the difference.") for each in positions]
     if found.flip:
         flipped, step = found.flip
         name = describe(examined.case.launches[flipped].shader, step.position)
-        facts.append(Note(f"That flips {name} from {step.value} to {step.other}, in invocation {step.invocation}."))
+        given = f"In invocation {step.invocation}, {name} gives {step.value} on the reference executor"
+        facts.append(Note(f"{given}, and a driver may give {step.other} there."))
         launch, positions = flipped, (step.position, *positions[: flipped == launch])
     if not found.tolerance:
-        facts.append(Note("No sensible tolerance covers that."))
+        facts.append(BeyondTolerance(found.permission))
     summary = f"The difference comes from {found.permission.value}."
     return Conclusion(
         "permitted-difference",

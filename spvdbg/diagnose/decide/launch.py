@@ -11,8 +11,9 @@ from spvdbg.comparison.marks import Deviating, Doubt, Flawed, NonFinite
 from spvdbg.diagnose.decide.conclusion import CLEAN, Conclusion, verdict_of
 from spvdbg.diagnose.decide.suspect import details, headline
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Beyond, Deviation, Fixed, Note, Origin, Result, Unmodelled
+from spvdbg.diagnose.evidence import Beyond, BeyondTolerance, Deviation, Fixed, Note, Origin, Remedy, Result, Unmodelled
 from spvdbg.diagnose.examine.suspects import suspects_in
+from spvdbg.precision.permission import Permission
 from spvdbg.trace.result import Step
 
 # Each is a reason not to blame the driver, whatever else is known.
@@ -35,7 +36,7 @@ _UNTRACED = "only a trace on that device can tell whether Vulkan permits as much
 
 def of_flaw(flagged: Flawed) -> Conclusion:
     suspect = suspects_in(flagged.case, flagged.violations, flagged.findings)[0]
-    facts = [*details(suspect), *(Note(each.remedy) for each in suspect.violations[:1])]
+    facts: list[Fact] = [*details(suspect), *(Remedy(each.remedy) for each in suspect.violations[:1])]
     facts += map(Note, suspect.bound_twice(flagged.case))
     ids, latent = suspect.ids(flagged.launch.shader), flagged.is_latent
     verdict, summary = verdict_of(suspect), headline(suspect, flagged.launch.shader)
@@ -128,7 +129,7 @@ def of_non_finite(flagged: NonFinite, origin: Origin | None) -> Conclusion:
             f"On this driver {kernel_name(launch)} gives a NaN or an infinity for a number, as Vulkan permits there."
         )
         instead = Note(f"With the reference executor's numbers in their place, {result}")
-        return Conclusion("permitted-difference", summary, (instead, CLEAN), 0)
+        return Conclusion("permitted-difference", summary, (instead, BeyondTolerance(Permission.NON_FINITE), CLEAN), 0)
     if flagged.made_by == "overflow":
         clamped = Note(f"It matters: with these infinities clamped, on the reference executor, {result}")
         if origin and step:

@@ -32,7 +32,7 @@ from spvdbg.diagnose.decide.test import (
     of_unlike_good,
 )
 from spvdbg.diagnose.diagnosis import Fact
-from spvdbg.diagnose.evidence import Evidence, Examination, Fixed, Note, OfTest, Part
+from spvdbg.diagnose.evidence import Evidence, Examination, Fixed, HiddenByRecording, Note, OfTest, Part
 from spvdbg.diagnose.examine.optimiser import PassSearch
 
 
@@ -319,10 +319,10 @@ def _of_test(test: OfTest, survey: Survey, evidence: Evidence) -> Iterator[Place
 def _of_hazard(hazard: Hazard, survey: Survey, evidence: Evidence) -> Placed:
     case = evidence.case
     part, (summary, sentences) = cut(case, hazard.first, hazard.last), described(hazard, case)
-    if hazard.is_hidden:
-        sentences = [*sentences, "Recording adds barriers of its own, which hide this fault in the recorded values."]
     launch = part.launch_steps.index(case.launch_steps[hazard.launch] - hazard.first)
-    facts = tuple(map(Note, sentences))
+    facts: tuple[Fact, ...] = tuple(map(Note, sentences))
+    if hazard.is_hidden:
+        facts += (HiddenByRecording(),)
     if isinstance(hazard.fault, UnwrittenUse):
         is_right = bool(evidence.as_recorded and evidence.as_recorded.passed)
         found = Conclusion("undefined-behaviour", summary, facts, launch, hazard.positions, latent=is_right)

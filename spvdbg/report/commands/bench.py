@@ -5,21 +5,23 @@ from spvdbg.report.json import Json, comparison_json, device_json
 from spvdbg.report.terminal import Page
 
 
-def write_bench(page: Page, bench: Bench) -> None:
+def write_bench(page: Page, bench: Bench, case: str, other: str) -> None:
+    """`case` and `other` are their names."""
     low, high = bench.interval
+    interval = f"{low:.2f} to {high:.2f} {'over the runs' if bench.is_whole_range else 'with 99% confidence'}"
     if bench.within_noise:
-        page.paragraph(f"The difference is within the noise (ratio {low:.2f} to {high:.2f}).", "bold")
+        page.paragraph(f"The difference is within the noise (the ratio of the times is {interval}).", "bold")
     else:
-        page.paragraph(f"OTHER takes {bench.ratio:.2f} times as long as CASE ({low:.2f} to {high:.2f}).", "bold")
+        page.paragraph(f"{other} takes {bench.ratio:.2f} times as long as {case} ({interval}).", "bold")
     page.gap()
-    sides = {"CASE": bench.case, "OTHER": bench.other}
-    page.table(("", "result", "mean", "P50", "P90"), [(name, *_cells(each)) for name, each in sides.items()])
+    sides = [(case, bench.case), (other, bench.other)]
+    page.table(("", "result", "mean", "P50", "P90"), [(name, *_cells(each)) for name, each in sides])
     page.gap()
-    for name, each in sides.items():
+    for name, each in sides:
         if not each.comparison.passed:
             page.paragraph(f"{name} is wrong, so it may not do the same work: {each.comparison}.", "red", hang=2)
     if len(set(bench.launches)) > 1:
-        counts = "CASE and OTHER make {:,} and {:,} launches".format(*bench.launches)
+        counts = f"{case} and {other} make {bench.launches[0]:,} and {bench.launches[1]:,} launches"
         page.paragraph(f"{counts}, so the ratio is not the cost of one change.", "red", hang=2)
     page.paragraph(f"Device time on {bench.device}, {len(bench.ratios)} interleaved runs each.", "dim")
 

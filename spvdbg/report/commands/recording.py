@@ -25,15 +25,20 @@ def recording_text(case: Case, folder: Path) -> str:
         "process. Before you send it, `spvdbg reduce` cuts it down to one launch."
     )
     text = as_text([" ".join([*said, *case.recording.remarks]), privacy], terminal_width())
+    return _with_next_step(text, Advice("Find what is wrong.", bisect_command(folder)))
+
+
+def _with_next_step(text: str, step: Advice) -> str:
     page = Page(terminal_width())
-    write_step(page, "Next: ", Advice("Find what is wrong.", bisect_command(folder)))
+    write_step(page, "Next: ", step)
     return f"{text.rstrip()}\n\n{page}"
 
 
 def cut_text(case: Case, folder: Path) -> str:
     numbers = " to ".join(map(str, dict.fromkeys(_numbers(case)[:1] + _numbers(case)[-1:])))
     held = f"It holds only the buffers that are used there: {', '.join(list(case.memories)[:8])}."
-    return as_text([f"Cut down to launch {numbers}, in {folder} ({_size(folder)}).", held], terminal_width())
+    text = as_text([f"Cut down to launch {numbers}, in {folder} ({_size(folder)}).", held], terminal_width())
+    return _with_next_step(text, Advice("Before you send it, see what it shows by itself.", bisect_command(folder)))
 
 
 def cut_json(case: Case, folder: Path) -> Json:

@@ -1,6 +1,7 @@
 """The result of `spvdbg run`, as text and as JSON."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from spvdbg.comparison.marks import Flawed
 from spvdbg.diagnose.run import RunResult
@@ -50,13 +51,17 @@ def _about_launches(run: RunResult) -> Iterator[Shown]:
                 yield f"The program had {' and '.join(found.lacking)}, which this device lacks. It may rely on that."
 
 
-def show_run(run: RunResult, bisect: Sequence[str]) -> None:
-    """`bisect` is the command for the same case and device."""
+def show_run(run: RunResult, bisect: Sequence[str], saved: Path | None = None) -> None:
+    """`bisect` is the command for the same case and device. `saved` is where the buffers were to go."""
     findings = run.outcome.findings
     parts: list[Shown] = [_headline(run), *_about_launches(run), *filter(None, [run.comparison])]
+    if run.comparison and run.comparison.passed and any(each.kind != "never-written" for each in run.outcome.faults):
+        parts.append("It fails all the same, because it does something undefined:")
     parts += findings[:_MOST_FINDINGS_SHOWN]
     if len(findings) > _MOST_FINDINGS_SHOWN:
         parts.append(f"There are {len(findings) - _MOST_FINDINGS_SHOWN:,} more findings: --json lists them all.")
+    if saved:
+        parts.append(f"Wrote {saved}" if run.outcome.ok else f"There is no result, so {saved} was not written.")
     show(parts, run.case)
     if run.assertions is not None:
         from spvdbg.report.commands.assertions import assertions_text

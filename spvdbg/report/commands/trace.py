@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from spvdbg.report.source import compile_hints, lines_json, quote_line
 from spvdbg.report.terminal import Page
+from spvdbg.report.wording import counted
 from spvdbg.spirv.analysis.pointers import is_pointer
 from spvdbg.spirv.debug.names import names_of
 from spvdbg.trace.result import InputElements, Step, Trace
@@ -15,7 +16,8 @@ _STEP_FIELDS = ("id", "instruction", "invocation", "operands", "value", "other")
 def trace_page(trace: Trace, width: int = 80) -> Page:
     page = Page(width)
     launch = "" if trace.launch is None else f"launch {trace.launch}, {trace.entry}, "
-    page.paragraph(f"{launch}on {trace.device}", lead=(f"{trace.result}  ", "bold"), hang=2)
+    lead = "Where the element comes from: " if trace.result == "origin" else f"{trace.result}  "
+    page.paragraph(f"{launch}on {trace.device}", lead=(lead, "bold"), hang=2)
     page.gap()
     if trace.result != "origin" and trace.steps and (first := trace.steps[0].line):
         quote_line(page, first)
@@ -66,6 +68,8 @@ def _listing(page: Page, trace: Trace) -> None:
         is_access = step.shader and step.shader.instructions[step.position].opcode in ("OpLoad", "OpStore")
         place = f"{next(iter(step.operands.values()))} = " if is_access and step.operands else ""
         page.paragraph(f"{place}{step.value}", lead=(f"{step.instruction:<{width}}  ", ""), indent=2, hang=4)
+    if trace.unlisted:
+        page.paragraph(f"... and {counted(trace.unlisted, 'earlier step')}", "dim", indent=2)
     page.gap()
 
 

@@ -7,14 +7,16 @@ from spvdbg.report.terminal import Page, terminal_width
 from spvdbg.report.wording import counted
 
 
-def applied_page(run: AppliedRun) -> Page:
+def applied_page(run: AppliedRun, launch: int | None = None) -> Page:
+    """`launch` is the number by which the kernel was chosen."""
     page = Page(terminal_width())
-    page.paragraph(" ".join([_summary(run), *run.replacement.cautions]))
+    page.paragraph(" ".join([_summary(run, launch), *run.replacement.cautions]))
     return page
 
 
-def _summary(run: AppliedRun) -> str:
-    edit = f"edit of {shortened(run.replacement.kernel)}"
+def _summary(run: AppliedRun, launch: int | None = None) -> str:
+    kernel = shortened(run.replacement.kernel) if launch is None else f"launch {launch}'s shader"
+    edit = f"edit of {kernel}"
     if run.refused:
         return f"The driver refused to make {counted(run.refused, 'pipeline')} with the {edit}."
     if run.was_used:

@@ -13,14 +13,14 @@ from spvdbg.report.text import write_step
 _MOST_IN_FULL = 4
 _MOST_NUMBERS = 12
 _MEANINGS: dict[Effect, str] = {
-    "fails": "No result with the edit",
-    "finishes": "A result only with the edit",
-    "changed": "Changed",
-    "corrected": "Changed, to what the reference executor gives for the original shader",
-    "less-precise": "Less precise than the original shader may be",
-    "differs": "Different, perhaps only by rounding",
-    "rounding": "The same but for rounding",
-    "same": "The same, bit for bit",
+    "fails": "There is no result with the edit",
+    "finishes": "There is a result only with the edit",
+    "changed": "The result changes",
+    "corrected": "The result changes to what the reference executor gives for the original shader",
+    "less-precise": "The result is less precise than the original shader's may be",
+    "differs": "The result differs, perhaps only by rounding",
+    "rounding": "The result is the same but for rounding",
+    "same": "The result is the same, bit for bit",
 }
 
 
@@ -34,12 +34,13 @@ def trial_page(trial: ShaderTrial, live: Sequence[str] = ()) -> Page:
     else:
         page.paragraph(f"The edit changes no result in {tried}.", "bold")
     page.gap()
+    page.line(("Each launch by itself, on the inputs that it had:", "bold"))
     for effect, meaning in _MEANINGS.items():
         if alike := [each for each in trial.launches if each.effect == effect]:
             page.paragraph(f"{meaning}: {_numbers(alike)}.")
             for each in () if effect in HARMLESS else alike[:_MOST_IN_FULL]:
                 _launch(page, each)
-            page.gap()
+    page.gap()
     if trial.downstream:
         _downstream(page, trial.downstream)
     if trial.replacement.shader == trial.replacement.original:
@@ -48,7 +49,7 @@ def trial_page(trial: ShaderTrial, live: Sequence[str] = ()) -> Page:
         page.paragraph(caution)
     basis = "the recorded result" if trial.is_against_recorded else "the original shader's result there"
     untried = f" The shader has {launches(trial.untried)} more, which were not tried." if trial.untried else ""
-    page.paragraph(f"Each ran on {trial.device}, from the inputs that it had, and is compared with {basis}.{untried}")
+    page.paragraph(f"Each ran on {trial.device}, and is compared with {basis}.{untried}")
     if live:
         page.gap()
         write_step(page, "Next: ", Advice(f"Run the program itself with the edit. {ABOUT_PROGRAM}", tuple(live)))
@@ -70,21 +71,22 @@ def _launch(page: Page, tried: TriedLaunch) -> None:
 def _result(result: ChangedResult) -> str:
     name = shortened(result.name)
     element = f"{name}{list(result.index)} from {value_text(result.old)} to {value_text(result.new)}"
-    text = f"{result.count:,} of {result.elements:,} elements of {name}, most of all {element}."
+    text = f"{result.count:,} of {result.elements:,} elements of {name} change. The largest change is {element}."
     if result.old_summary[2:] != result.new_summary[2:]:  # NaNs, infinities or unwritten elements come or go
         text += f" It held {summary_text(result.old_summary)}, and now holds {summary_text(result.new_summary)}."
     return text
 
 
 def _downstream(page: Page, downstream: Downstream) -> None:
+    page.line(("The whole program, with the changes carried forward:", "bold"))
     if downstream.last:
         page.paragraph(
-            f"Carried on through the program, that gives {launches(downstream.launches)} other results, "
-            f"up to launch {downstream.last.launch}, of {shortened(downstream.last_kernel)}:"
+            f"They change the result of {launches(downstream.launches)}. "
+            f"The last is launch {downstream.last.launch}, of {shortened(downstream.last_kernel)}:"
         )
         _launch(page, downstream.last)
     elif not downstream.stopped:
-        page.paragraph("That changes no later launch's result.")
+        page.paragraph("They change no later launch's result.")
     if downstream.stopped:
         page.paragraph(f"The program was not followed to its end, since {downstream.stopped}.")
     page.gap()
