@@ -177,3 +177,20 @@ def test_a_command_s_children_end_with_spvdbg(number, status, tmp_path):
     process.send_signal(number)
     assert process.wait(30) == status
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(sleeping, 2)[1])
+
+
+def test_a_driver_may_add_a_loops_terms_one_by_one_to_the_bias_that_follows_it(current_lavapipe):
+    """Lavapipe 26 does. Each term is then too small to change the float16 bias, though their sum is not."""
+    shader = glsl(
+        """#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+        layout(local_size_x = 1) in;
+        layout(binding = 0) buffer X { float16_t x[]; }; layout(binding = 1) buffer Y { float16_t y[]; };
+        void main() {
+            float16_t sum = 0.0hf;
+            for (int k = 0; k < 18; k++) sum += x[k] * x[k + 18];
+            y[0] = sum + -65504.0hf;
+        }"""
+    )
+    case = one_launch(shader, 1, {"x": np.full(36, 3.5, "f2"), "y": np.zeros(2, "f2")})
+    found = spvdbg.bisect(case, current_lavapipe)
+    assert found.coverage.faulty == 0, found.evidence

@@ -32,6 +32,7 @@ from spvdbg.precision.stored import FORMAT_NUMBERS, FORMATS, Cause
 from spvdbg.spirv.module import Module
 
 _MOST_TERMS, _MOST_FACTORS = 8, 4
+_MOST_UNROLLED = 64  # terms of a loop's sum, where a compiler unrolls the loop and regroups them
 _EXTREME = re.compile("[FN](Min|Max|Clamp)")
 _FINEST_STEP = 2.0**-8  # of the short numbers whose sums are taken to be exact in any order
 
@@ -194,6 +195,7 @@ class FloatRules:
         else:
             self._sums[result] = total
             own = self._basic(mark, bound)
+            own = own._replace(worst=plus(own.worst, plus(self._absorbed(mark, x, y), self._absorbed(mark, y, x))))
         if mark.terms > 1:
             cause = Cause.SUM_ORDER if mark.variant == "atomic" else Cause.ROUNDING
             worst = own.worst + second.size * (mark.terms * ULP[mark.width])
@@ -201,6 +203,17 @@ class FloatRules:
         if is_decisive and mark.terms == 1:
             own = own.unless(total.are_short & _has_room(total.size, magnitude(x), magnitude(y), mark.width))
         return self._origins.total(*passed, own, self._rare_overflow(mark, result, x, y))
+
+    def _absorbed(self, mark: Mark, total: Node, addend: Node) -> Node:
+        """A loop's terms may be added one by one to what follows the loop, and each be rounded at that size.
+
+        A product is taken for the loop's own next term, which is counted as it comes.
+        """
+        error, size, other = self._error_of(total), magnitude(total), magnitude(addend)
+        if error.is_exact or total.original.op == "mark" or addend.original in self._factors:
+            return size.like(0)
+        is_swamped = is_some(error.worst) & (size < other)
+        return is_swamped.choose(lesser(other * (_MOST_UNROLLED * ULP[mark.width]), size), 0)
 
     def _precise(self, mark: Mark, result: Node, *passed: Error) -> Error:
         """It is correctly rounded, so exact operands leave no freedom but the rounding mode, which is tried apart."""
