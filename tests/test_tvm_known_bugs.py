@@ -61,6 +61,18 @@ def test_a_diagnosis_names_the_bug_that_it_meets_in_the_releases_that_have_it(tm
     assert "self_comparison" in with_known_bug(found).overview.context["Known bug"]
 
 
+def test_a_narrowing_cast_is_told_from_the_simplifiers_other_bugs(tmp_path):
+    @T.prim_func(s_tir=True)
+    def main(x: T.Buffer((2,), "uint32"), out: T.Buffer((2,), "int32")):
+        for i in T.thread_binding(2, thread="threadIdx.x"):
+            out[i] = T.Select(T.Cast("int32", T.Cast("int64", x[i])) <= 0, 1, 0)
+
+    arguments = [np.array([1, 2**32 - 1], np.uint32), np.zeros(2, np.int32)]
+    program = Compilable(lambda target: tvm.compile(tvm.IRModule({"main": main}), target), print, arguments)
+    found, *_ = ProgramExaminer(tmp_path / "step-0", "StmtSimplify").by_stages(program)
+    assert known_bug_in(found, "0.27.0").name == "narrowing_cast"
+
+
 def test_a_reproducer_passes_on_the_right_float16_values():
     right = np.array([-2.015625, 0.3], np.float16)
     code = _assertion({"out": right}, {0: np.arange(2)}, (1e-5, 1e-6))

@@ -54,6 +54,13 @@ KNOWN_BUGS = (
         lost=r"(\w+\[[^]]*\]) [=!]= \1",
     ),
     KnownBug(
+        "narrowing_cast",
+        "A value that is cast to a narrower type is taken to keep its range, though it may wrap",
+        "Reinterpret the bits in place of the cast.",
+        ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
+        lost=r"[<>]=? T\.int32\(T\.int64\(|T\.int32\(T\.int64\(\w+\[[^]]*\]\)\) [<>]",
+    ),
+    KnownBug(
         "float8_zero",
         "Widening a float8 takes zero and subnormals for normal numbers",
         "Look the 256 values up in a table.",
