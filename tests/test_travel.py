@@ -129,8 +129,8 @@ def allocating(device, request, allocator):
     return allocate(device, request, allocator)
 
 from spvdbg.devices.vulkan.memory import DeviceMemories
-first_with_room = DeviceMemories._first_with_room
-DeviceMemories._first_with_room = lambda self, size, _, kinds: first_with_room(self, size, 3, kinds)
+place = DeviceMemories._allocate
+DeviceMemories._allocate = lambda self, placed, size, _, kinds: place(self, placed, size, 3, kinds)
 vk.vkAllocateMemory = allocating
 sessions = Sessions(VulkanBackend())
 sessions.open(0, DOUBLING, RunOptions(), [], [])

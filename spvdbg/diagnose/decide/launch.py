@@ -97,7 +97,7 @@ def _subject(found: Deviation) -> str:
 def _operand_type(found: Deviation) -> str:
     """As in ` on int64`, where that is what an operation is given."""
     shader = found.flagged.launch.shader
-    types = (shader.definition(each).type_id for each in shader.instructions[found.positions[0]].ids)
+    types = (shader.definition(each).type_id for at in found.positions[:1] for each in shader.instructions[at].ids)
     numbers = (shader.type(each).scalar for each in types if each)
     first = next(numbers, None)
     return f" on {first.dtype}" if first and first.kind in ("int", "float") else ""
