@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tvm
+from tvm import relax
 from tvm.script import tirx as T
 
 from spvdbg.case.model import Case
@@ -71,6 +72,22 @@ def test_a_narrowing_cast_is_told_from_the_simplifiers_other_bugs(tmp_path):
     program = Compilable(lambda target: tvm.compile(tvm.IRModule({"main": main}), target), print, arguments)
     found, *_ = ProgramExaminer(tmp_path / "step-0", "StmtSimplify").by_stages(program)
     assert known_bug_in(found, "0.27.0").name == "narrowing_cast"
+
+
+def test_a_pass_that_leaves_a_graph_with_another_type_than_it_declares_is_named(tmp_path):
+    x, a, b = variables = [relax.Var(name, relax.TensorType((4, 4), "float16")) for name in "xab"]
+    builder = relax.BlockBuilder()
+    with builder.function("main", variables):
+        with builder.dataflow():
+            result = builder.emit_output(relax.op.matmul(x, a + b, out_dtype="float32"))
+        builder.emit_func_output(result)
+
+    def build(target):
+        return tvm.compile(relax.transform.ExpandMatmulOfSum()(builder.get()), target)
+
+    program = Compilable(build, print, [np.ones((4, 4), np.float16)] * 3)
+    found, *_ = ProgramExaminer(tmp_path / "step-0", "ExpandMatmulOfSum").by_stages(program)
+    assert (found.verdict, found.source.pass_name) == ("wrong-codegen", "ExpandMatmulOfSum")
 
 
 def test_a_reproducer_passes_on_the_right_float16_values():

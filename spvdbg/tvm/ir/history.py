@@ -195,7 +195,8 @@ class History:
         defining = () if is_legal else takewhile(lambda each: each.name in _DEFINING, kept[index + 1 :])
         last = [kept[index], *defining][-1]
         functions = last.functions if is_legal or last.name == "LegalizeOps" else legalised(last.functions, entry)
-        _check_result_types(kept[index].functions[entry], functions[entry])
+        if index == 0:  # In a later stage, such a mismatch is the doing of the pass that left it.
+            _check_result_types(kept[index].functions[entry], functions[entry])
         defined = self._defined(functions)
         called = {entry: self.convert(functions[entry])}
         for name in (names := [entry]):
