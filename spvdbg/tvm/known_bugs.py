@@ -61,6 +61,14 @@ KNOWN_BUGS = (
         lost=r"[<>]=? T\.int32\(T\.int64\(|T\.int32\(T\.int64\(\w+\[[^]]*\]\)\) [<>]",
     ),
     KnownBug(
+        "dropped_disjunct",
+        "With the simplifier's options for booleans, `a or b` of two loaded booleans becomes `a`",
+        "Leave those options off.",
+        ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
+        _OLDER,
+        lost=r"\w+\[[^]]*\] or \w+\[[^]]*\][,)]",
+    ),
+    KnownBug(
         "float8_zero",
         "Widening a float8 takes zero and subnormals for normal numbers",
         "Look the 256 values up in a table.",
