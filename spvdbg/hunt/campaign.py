@@ -187,9 +187,10 @@ class Campaign:
         entry = found.entry
         if not entry.is_accepted:
             own = entry.folder(self._options.out)
-            folder.write_finding(own, found.written, found.scripts) if found.written else folder.write_scripts(
-                own, found.scripts
-            )
+            if found.written:
+                folder.write_finding(own, found.written, found.scripts)
+            else:
+                folder.write_scripts(own, found.scripts)
             self._on_entry(entry)
         self.record.entries.append(entry)
 

@@ -1,7 +1,7 @@
 """A Relax function: a few operators in a row, with the pipeline that compiles it."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -112,6 +112,14 @@ def _storable(term: TrialTerm) -> TrialTerm:
     return TrialTerm("astype", term.values.astype(np.int8), 'R.astype({0}, "int8")', (term,))
 
 
+def _first_defined(make: Callable[[Drawing], TrialTerm], drawings: Sequence[Drawing]) -> TrialTerm:
+    """Raises what the last drawing does, if none gives a well-defined term."""
+    for drawing in drawings[:-1]:
+        with suppress(*UNDEFINED):
+            return make(drawing)
+    return make(drawings[-1])
+
+
 class _GraphMaker:
     """Its methods raise one of UNDEFINED where no values were found on which an operator is well defined."""
 
@@ -141,27 +149,19 @@ class _GraphMaker:
         return self._choose.sample(list(DRAWINGS.values()), len(DRAWINGS))
 
     def _first(self, chosen: GraphOperator, dtype: str, ranks: Sequence[int]) -> TrialTerm:
-        *earlier, last = (drawing for _ in range(_TRIES) for drawing in self._drawings())
-
         def on_new_input(drawing: Drawing) -> TrialTerm:
             x = new_input(self._choose, self._shape(self._choose.choice(ranks)), dtype, drawing)
             return chosen.make(OperatorSite(self._choose, chosen.name, x, drawing))
 
-        for drawing in earlier:
-            with suppress(*UNDEFINED):
-                return on_new_input(drawing)
-        return on_new_input(last)
+        return _first_defined(on_new_input, [drawing for _ in range(_TRIES) for drawing in self._drawings()])
 
     def _next(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
         if x.dtype not in chosen.dtypes or len(x.shape) not in chosen.ranks:
             raise TypeError
         # A driver may add a far larger float first, which loses all of a sum that comes before it.
         wild = DRAWINGS["special"] if is_float(x.dtype) else None
-        *earlier, last = (each for each in self._drawings() if each is not wild)
-        for drawing in earlier:
-            with suppress(*UNDEFINED):
-                return chosen.make(OperatorSite(self._choose, chosen.name, x, drawing))
-        return chosen.make(OperatorSite(self._choose, chosen.name, x, last))
+        drawings = [each for each in self._drawings() if each is not wild]
+        return _first_defined(lambda each: chosen.make(OperatorSite(self._choose, chosen.name, x, each)), drawings)
 
     def _shape(self, rank: int) -> tuple[int, ...]:
         choose, longest = self._choose, _LONGEST_AXES[rank]
