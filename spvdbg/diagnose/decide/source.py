@@ -61,7 +61,8 @@ def with_source(found: Conclusion, search: StageSearch, launches: int) -> Conclu
         return replace(_unplaced(found), verdict="unknown", summary=summary, facts=(*_results(found), gap))
     if search.result == "unchecked":
         return replace(found, facts=(*found.facts, gap))
-    span = f"right {_after(search, search.last_right)}, and wrong {_after(search, search.first_wrong)}"
+    right, wrong = _after(search, search.last_right), _after(search, search.first_wrong)
+    span = f"right {right}, and wrong {'after a later run of that pass' if wrong == right else wrong}"
     placed = _placed(found, search, launches)
     return replace(placed, summary=f"{search.stages.entry} is {span}.", facts=(*_results(found), gap))
 

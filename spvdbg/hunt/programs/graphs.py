@@ -16,7 +16,7 @@ from spvdbg.hunt.programs.scalars import UNDEFINED
 from spvdbg.hunt.programs.script import array_text
 from spvdbg.hunt.programs.sites import DRAWINGS, Drawing, OperatorSite, new_input
 from spvdbg.hunt.programs.terms import CONSTANT, INPUT, TrialTerm, in_order, operators_in, smaller_terms
-from spvdbg.hunt.programs.values import Number, is_float
+from spvdbg.hunt.programs.values import Number
 
 _BY_NAME = {each.name: each for each in OPERATORS}
 _DYNAMIC_SIZE = 7
@@ -158,9 +158,7 @@ class _GraphMaker:
     def _next(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
         if x.dtype not in chosen.dtypes or len(x.shape) not in chosen.ranks:
             raise TypeError
-        # A driver may add a far larger float first, which loses all of a sum that comes before it.
-        wild = DRAWINGS["special"] if is_float(x.dtype) else None
-        drawings = [each for each in self._drawings() if each is not wild]
+        drawings = self._drawings()
         return _first_defined(lambda each: chosen.make(OperatorSite(self._choose, chosen.name, x, each)), drawings)
 
     def _shape(self, rank: int) -> tuple[int, ...]:

@@ -1,7 +1,6 @@
 """Rows of the table of Relax operators: those that combine many elements."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from spvdbg.case.arrays import Array
 from spvdbg.hunt.programs.sites import DRAWINGS, OperatorSite
@@ -35,7 +34,7 @@ def extreme(site: OperatorSite) -> TrialTerm:
 
 def statistic(site: OperatorSite) -> TrialTerm:
     site.check_sum(np.sum(4 * site.x.exact**2))
-    return _reduced(site, {"mean": "mean", "variance": "var"}[site.operator])
+    return _reduced(site, "var" if site.operator == "variance" else site.operator)
 
 
 def place_of_extreme(site: OperatorSite) -> TrialTerm:
@@ -45,15 +44,27 @@ def place_of_extreme(site: OperatorSite) -> TrialTerm:
 
 
 def running_total(site: OperatorSite) -> TrialTerm:
-    axis = site.axis()
+    axis, is_exclusive = site.axis(), site.choose.chance(0.3)
     site.check_sum(np.sum(np.abs(site.x.exact), axis))
-    return site.term(f"R.cumsum({{0}}, {axis})", np.cumsum(site.x.exact, axis))
+    values = np.cumsum(site.x.exact, axis) - (site.x.exact if is_exclusive else 0)
+    return site.term(f"R.cumsum({{0}}, {axis}, exclusive={is_exclusive})", values)
+
+
+def running_product(site: OperatorSite) -> TrialTerm:
+    axis = site.axis()
+    site.check_sum(np.prod(np.maximum(np.abs(site.x.exact), 1), axis, keepdims=True))
+    return site.term(f"R.cumprod({{0}}, {axis})", np.cumprod(site.x.exact, axis))
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    logarithms: Array = x - np.log(np.exp(x).sum(axis, keepdims=True))
+    return logarithms
 
 
 def softmax(site: OperatorSite) -> TrialTerm:
     axis, x = site.axis(), site.x.exact
     site.check_sum(np.exp(2 * np.abs(x) / 3))
-    logarithms = x - np.log(np.exp(x).sum(axis, keepdims=True))
+    logarithms = _log_softmax(x, axis)
     return site.term(
         f"R.nn.{site.operator}({{0}}, {axis})", np.exp(logarithms) if site.operator == "softmax" else logarithms
     )
@@ -67,6 +78,20 @@ def normalised(site: OperatorSite) -> TrialTerm:
         return site.term(f"R.nn.rms_norm({{0}}, {{1}}, -1, {_EPSILON})", values, site.x, scale)
     values = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + _EPSILON) * scale.exact + shift.exact
     return site.term(f"R.nn.layer_norm({{0}}, {{1}}, {{2}}, -1, {_EPSILON})", values, site.x, scale, shift)
+
+
+def group_norm(site: OperatorSite) -> TrialTerm:
+    """An instance norm has a group for each channel."""
+    x, (batch, channels, *rest) = site.x.exact, site.x.shape
+    divisors = [each for each in range(1, channels + 1) if channels % each == 0]
+    groups = channels if site.operator == "instance_norm" else site.choose.choice(divisors)
+    grouped, scale, shift = x.reshape(batch, groups, -1), site.new([channels]), site.new([channels])
+    site.check_sum(np.sum(4 * grouped**2, -1))
+    normal = (grouped - grouped.mean(-1, keepdims=True)) / np.sqrt(grouped.var(-1, keepdims=True) + _EPSILON)
+    values = normal.reshape(batch, channels, -1) * scale.exact[:, None] + shift.exact[:, None]
+    count = "" if site.operator == "instance_norm" else f"{groups}, "
+    code = f"R.nn.{site.operator}({{0}}, {{1}}, {{2}}, {count}1, {list(range(2, site.rank))}, {_EPSILON})"
+    return site.term(code, values.reshape(batch, channels, *rest), site.x, scale, shift)
 
 
 def batch_norm(site: OperatorSite) -> TrialTerm:
@@ -115,47 +140,22 @@ def parallel_matmuls(site: OperatorSite) -> TrialTerm:
     return site.term("R.subtract({0}, {1})", branches[0].exact - branches[1].exact, *branches, name="subtract")
 
 
-class _Sliding:
-    """Over the last two axes."""
-
-    def __init__(self, site: OperatorSite) -> None:
-        choose = site.choose
-        self.size = choose.randint(1, 3), choose.randint(2, 3)
-        self._stride, self._dilation, self._padding = (
-            choose.randint(1, 2),
-            choose.choice((1, 1, 2)),
-            choose.randrange(2),
-        )
-        if min(self.size) == 1 or self._dilation > 1:  # Else a window might hold nothing but padding.
-            self._padding = 0
-        self.options = f"strides={self._stride}, padding={self._padding}, dilation={self._dilation}"
-
-    def over(self, values: Array, filler: float) -> Array:
-        """With two more axes, for the place within the window."""
-        around = (self._padding, self._padding)
-        padded = np.pad(values, [(0, 0), (0, 0), around, around], constant_values=filler)
-        reach = [(each - 1) * self._dilation + 1 for each in self.size]
-        windows = sliding_window_view(padded, reach, (2, 3))
-        return windows[:, :, :: self._stride, :: self._stride, :: self._dilation, :: self._dilation]
+def einsum(site: OperatorSite) -> TrialTerm:
+    own = "abc"[: site.rank]
+    shared = site.choose.sample(own, site.choose.randint(1, site.rank))
+    other = site.new([*(site.x.shape[own.index(each)] for each in shared), site.size()])
+    kept = site.choose.sample(own + "z", site.choose.randint(1, site.rank))
+    subscripts = f"{own},{''.join(shared)}z->{''.join(kept)}"
+    x, y = site.x.values.astype(float), other.values.astype(float)
+    site.check_sum(np.einsum(subscripts, np.abs(x), np.abs(y)))
+    return site.term(f'R.einsum([{{0}}, {{1}}], "{subscripts}")', np.einsum(subscripts, x, y), site.x, other)
 
 
-def convolution(site: OperatorSite) -> TrialTerm:
-    window = _Sliding(site)
-    weights = site.new([site.choose.randint(1, 4), site.x.shape[1], *window.size])
-    windows = window.over(site.x.exact, 0)
-
-    def convolved(a: Array, b: Array) -> Array:
-        return np.tensordot(a, b, ([1, 4, 5], [1, 2, 3])).transpose(0, 3, 1, 2)
-
-    site.check_sum(convolved(np.abs(windows), np.abs(weights.exact)))
-    return site.term(f"R.nn.conv2d({{0}}, {{1}}, {window.options})", convolved(windows, weights.exact), site.x, weights)
-
-
-def pooled(site: OperatorSite) -> TrialTerm:
-    window, x = _Sliding(site), site.x.exact
-    if site.operator == "max_pool2d":
-        values = window.over(x, x.min()).max((4, 5))
-    else:
-        site.check_sum(window.over(np.abs(x), 0).sum((4, 5)))
-        values = window.over(x, 0).sum((4, 5)) / window.over(np.ones_like(x), 0).sum((4, 5))
-    return site.term(f"R.nn.{site.operator}({{0}}, {window.size}, {window.options})", values)
+def attention(site: OperatorSite) -> TrialTerm:
+    batch, queries, heads, width = site.x.shape
+    keys, values = (site.new([batch, length, heads, width]) for length in [queries + site.choose.randint(0, 2)] * 2)
+    scores = np.einsum("bqhw,bkhw->bhqk", site.x.exact, keys.exact) / np.sqrt(width)
+    site.check_sum(np.exp(np.einsum("bqhw,bkhw->bhqk", np.abs(site.x.exact), np.abs(keys.exact)) / 3))
+    site.check_sum(np.sum(np.abs(values.exact), 1))
+    mixed = np.einsum("bhqk,bkhw->bqhw", np.exp(_log_softmax(scores, -1)), values.exact)
+    return site.term("R.nn.attention({0}, {1}, {2})", mixed, site.x, keys, values)

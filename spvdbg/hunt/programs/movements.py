@@ -21,6 +21,11 @@ def expand_dims(site: OperatorSite) -> TrialTerm:
     return site.term(f"R.expand_dims({{0}}, {axis})", np.expand_dims(site.x.exact, axis))
 
 
+def squeeze(site: OperatorSite) -> TrialTerm:
+    axis = site.choose.choice([at for at, each in enumerate(site.x.shape) if each == 1])
+    return site.term(f"R.squeeze({{0}}, {axis - site.rank})", site.x.exact.squeeze(axis))
+
+
 def flatten(site: OperatorSite) -> TrialTerm:
     return site.term("R.flatten({0})", site.x.exact.ravel())
 
@@ -40,13 +45,9 @@ def repeat(site: OperatorSite) -> TrialTerm:
     return site.term(f"R.repeat({{0}}, {count}, {axis})", np.repeat(site.x.exact, count, axis))
 
 
-def _resized(shape: tuple[int, ...], axis: int, size: int) -> list[int]:
-    return [size if at == axis else each for at, each in enumerate(shape)]
-
-
 def concat(site: OperatorSite) -> TrialTerm:
     axis = site.axis()
-    parts = [site.x, site.new(_resized(site.x.shape, axis, site.size()))]
+    parts = [site.x, site.new(site.shape_with(axis, site.size()))]
     site.choose.shuffle(parts)
     return site.term(f"R.concat([{{0}}, {{1}}], {axis})", np.concatenate([each.exact for each in parts], axis), *parts)
 
@@ -62,21 +63,6 @@ def concat_of_transposes(site: OperatorSite) -> TrialTerm:
 def stack(site: OperatorSite) -> TrialTerm:
     axis, other = site.axis(), site.new(site.x.shape)
     return site.term(f"R.stack([{{0}}, {{1}}], {axis})", np.stack([site.x.exact, other.exact], axis), site.x, other)
-
-
-def take(site: OperatorSite) -> TrialTerm:
-    axis, mode = site.axis(), site.choose.choice(("fast", "fast", "clip", "wrap"))
-    length = site.x.shape[axis]
-    indices = site.indices([site.size()], *((0, length - 1) if mode == "fast" else (-2 * length, 2 * length)))
-    places = indices.values % length if mode == "wrap" else np.clip(indices.values, 0, length - 1)
-    return site.term(f'R.take({{0}}, {{1}}, {axis}, "{mode}")', np.take(site.x.exact, places, axis), site.x, indices)
-
-
-def gather_elements(site: OperatorSite) -> TrialTerm:
-    axis = site.axis()
-    indices = site.indices(_resized(site.x.shape, axis, site.size()), 0, site.x.shape[axis] - 1)
-    values = np.take_along_axis(site.x.exact, indices.values, axis)
-    return site.term(f"R.gather_elements({{0}}, {{1}}, {axis})", values, site.x, indices)
 
 
 def match_cast(site: OperatorSite) -> TrialTerm:
@@ -120,6 +106,14 @@ def strided_slice(site: OperatorSite) -> TrialTerm:
     return site.term(f"R.strided_slice({{0}}, [{axis}], [{begin}], [{end}], [{step}])", values)
 
 
+def slice_scatter(site: OperatorSite) -> TrialTerm:
+    axis, step = site.axis(), site.choose.randint(1, 3)
+    begin, end = sorted(site.choose.sample(range(site.x.shape[axis] + 1), 2))
+    update, values = site.new(site.shape_with(axis, len(range(begin, end, step)))), site.x.exact
+    values[(slice(None),) * axis + (slice(begin, end, step),)] = update.exact
+    return site.term(f"R.slice_scatter({{0}}, {{1}}, {begin}, {end}, {step}, {axis})", values, site.x, update)
+
+
 def split(site: OperatorSite) -> TrialTerm:
     axis, part = site.axis(), site.choose.randrange(2)
     place = site.choose.randrange(1, site.x.shape[axis])
@@ -133,10 +127,3 @@ def layout_transform(site: OperatorSite) -> TrialTerm:
     block = site.choose.choice([each for each in range(1, columns + 1) if columns % each == 0])
     values = site.x.exact.reshape(rows, columns // block, block).transpose(1, 0, 2)
     return site.term(f"R.layout_transform({{0}}, lambda i, j: (j // {block}, i, j % {block}))", values)
-
-
-def enlarged(site: OperatorSite) -> TrialTerm:
-    down, across = site.choose.randint(1, 2), site.choose.choice((1, 2, 4))
-    values = site.x.exact.repeat(down, 2).repeat(across, 3)
-    how = 'method="nearest_neighbor", coordinate_transformation_mode="asymmetric", rounding_method="floor"'
-    return site.term(f"R.image.resize2d({{0}}, {values.shape[2:]}, {how})", values)

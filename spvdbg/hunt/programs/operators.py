@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvdbg.hunt.programs import layers, movements, scalars
+from spvdbg.hunt.programs import indexing, layers, movements, scalars, windows
 from spvdbg.hunt.programs.scalars import Meaning, moderate
 from spvdbg.hunt.programs.sites import OperatorSite
 from spvdbg.hunt.programs.terms import TrialTerm
@@ -16,6 +16,8 @@ from spvdbg.hunt.programs.values import BOOL, EMULATED, FLOATS, INTEGERS, NUMBER
 
 _ANY = (*NUMBERS, *BOOL)
 _WITH_SIGN = (*SIGNED, *FLOATS)
+_RANKS = (1, 2, 3, 4)
+_SORTED = ("int32", "float32")
 _PRODUCTS = (*SHORT_FLOATS, "int8", "int32")
 
 
@@ -23,7 +25,7 @@ class GraphOperator(NamedTuple):
     name: str
     make: Callable[[OperatorSite], TrialTerm]
     dtypes: Sequence[str] = _ANY
-    ranks: Sequence[int] = (1, 2, 3, 4)
+    ranks: Sequence[int] = _RANKS
     may_be_dynamic: bool = True
     """Its code has no size of its operand's in it."""
 
@@ -109,8 +111,39 @@ def _sign(x: Number) -> int:
     return int(x > 0) - int(x < 0)
 
 
-def _fixed(name: str, make: Callable[[OperatorSite], TrialTerm], ranks: Sequence[int] = (1, 2, 3, 4)) -> GraphOperator:
-    return GraphOperator(name, make, ranks=ranks, may_be_dynamic=False)
+def _selu(x: float) -> float:
+    return 1.0507009873554805 * (x if x > 0 else 1.6732632423543772 * math.expm1(x))
+
+
+def _prelu(site: OperatorSite) -> TrialTerm:
+    slopes, x = site.new(site.x.shape[-1:]), site.x.exact
+    site.check_sum(np.abs(x * slopes.exact))  # Both branches may be worked out.
+    return site.term(f"R.nn.prelu({{0}}, {{1}}, {site.rank - 1})", np.where(x > 0, x, x * slopes.exact), site.x, slopes)
+
+
+def _quantised(site: OperatorSite) -> TrialTerm:
+    scale, zero = site.choose.choice((0.25, 0.5, 2.0)), site.choose.randint(-9, 9)
+    arguments = f'{{0}}, relax.const({scale}, "float32"), relax.const({zero}, "int8")'
+    if site.operator == "dequantize":
+        return site.term(f"R.dequantize({arguments})", (site.x.exact - zero) * scale, dtype="float32")
+    site.check_sum(np.abs(site.x.exact / scale))
+    values = np.clip(np.round(site.x.exact / scale) + zero, -128, 127)
+    return site.term(f"R.quantize({arguments})", values, dtype="int8")
+
+
+def _plus_range(site: OperatorSite) -> TrialTerm:
+    start, step = site.choose.randint(-5, 5), site.choose.randint(1, 3)
+    end = start + step * site.x.shape[-1]
+    counted = np.arange(start, end, step).astype(object)
+    site.check_sum(np.abs(counted))
+    code = f'R.add({{0}}, R.arange({start}, {end}, {step}, "{site.x.dtype}"))'
+    return site.term(code, site.x.exact + counted)
+
+
+def _fixed(
+    name: str, make: Callable[[OperatorSite], TrialTerm], dtypes: Sequence[str] = _ANY, ranks: Sequence[int] = _RANKS
+) -> GraphOperator:
+    return GraphOperator(name, make, dtypes, ranks, may_be_dynamic=False)
 
 
 OPERATORS = (
@@ -163,6 +196,11 @@ OPERATORS = (
     _unary("nn.gelu", SHORT_FLOATS, moderate(_gelu)),
     _unary("nn.gelu_tanh", SHORT_FLOATS, moderate(_gelu_tanh)),
     _unary("nn.softplus", SHORT_FLOATS, moderate(lambda x: math.log1p(math.exp(x)))),
+    _unary("nn.selu", SHORT_FLOATS, moderate(_selu)),
+    _fixed("prelu", _prelu, FLOATS),
+    GraphOperator("quantize", _quantised, ("float32",)),
+    GraphOperator("dequantize", _quantised, ("int8", "int16")),
+    _fixed("arange", _plus_range, _WITH_SIGN),
     GraphOperator("astype", _astype, (*_ANY, *EMULATED)),
     GraphOperator("where", _where),
     GraphOperator("gated", _gated, NUMBERS),
@@ -172,8 +210,9 @@ OPERATORS = (
     GraphOperator("prod", layers.product, NUMBERS),
     *(GraphOperator(name, layers.extreme, NUMBERS) for name in ("max", "min")),
     *(GraphOperator(name, layers.place_of_extreme, NUMBERS) for name in ("argmax", "argmin")),
-    *(GraphOperator(name, layers.statistic, FLOATS) for name in ("mean", "variance")),
-    GraphOperator("cumsum", layers.running_total, ("int32", "float32")),
+    *(GraphOperator(name, layers.statistic, FLOATS) for name in ("mean", "variance", "std")),
+    GraphOperator("cumsum", layers.running_total, ("int32", "int64", *SHORT_FLOATS)),
+    GraphOperator("cumprod", layers.running_product, ("int32", "float32")),
     *(GraphOperator(name, layers.softmax, SHORT_FLOATS) for name in ("softmax", "log_softmax")),
     *(GraphOperator(name, layers.normalised, SHORT_FLOATS, (2, 3, 4)) for name in ("layer_norm", "rms_norm")),
     GraphOperator("batch_norm", layers.batch_norm, SHORT_FLOATS, (2, 3, 4)),
@@ -181,9 +220,6 @@ OPERATORS = (
     GraphOperator("weights", layers.as_weights, _PRODUCTS, (2, 3)),
     GraphOperator("linear", layers.linear, _PRODUCTS, (2, 3)),
     GraphOperator("parallel_matmuls", layers.parallel_matmuls, SHORT_FLOATS, (2, 3), may_be_dynamic=False),
-    GraphOperator("conv2d", layers.convolution, (*SHORT_FLOATS, "int32"), (4,), may_be_dynamic=False),
-    GraphOperator("max_pool2d", layers.pooled, _WITH_SIGN, (4,), may_be_dynamic=False),
-    GraphOperator("avg_pool2d", layers.pooled, FLOATS, (4,), may_be_dynamic=False),
     GraphOperator("permute_dims", movements.permute_dims, ranks=(2, 3, 4)),
     GraphOperator("expand_dims", movements.expand_dims, ranks=(1, 2, 3)),
     GraphOperator("flatten", movements.flatten),
@@ -192,16 +228,34 @@ OPERATORS = (
     GraphOperator("repeat", movements.repeat),
     GraphOperator("concat", movements.concat),
     GraphOperator("stack", movements.stack, ranks=(1, 2, 3)),
-    GraphOperator("take", movements.take),
+    GraphOperator("take", indexing.take),
     GraphOperator("match_cast", movements.match_cast),
     GraphOperator("pad", movements.pad, NUMBERS),
     *(GraphOperator(name, movements.triangle, NUMBERS, (2, 3, 4)) for name in ("tril", "triu")),
     _fixed("reshape", movements.reshape),
-    _fixed("broadcast_to", movements.broadcast_to, (1, 2, 3)),
+    _fixed("broadcast_to", movements.broadcast_to, ranks=(1, 2, 3)),
     _fixed("strided_slice", movements.strided_slice),
     _fixed("split", movements.split),
-    _fixed("gather_elements", movements.gather_elements),
-    _fixed("concat_of_transposes", movements.concat_of_transposes, (2, 3)),
-    _fixed("layout_transform", movements.layout_transform, (2,)),
-    GraphOperator("resize2d", movements.enlarged, FLOATS, (4,), may_be_dynamic=False),
+    _fixed("gather_elements", indexing.gather_elements),
+    _fixed("concat_of_transposes", movements.concat_of_transposes, ranks=(2, 3)),
+    _fixed("layout_transform", movements.layout_transform, ranks=(2,)),
+    _fixed("squeeze", movements.squeeze, ranks=(2, 3, 4)),
+    _fixed("slice_scatter", movements.slice_scatter),
+    _fixed("gather_nd", indexing.gather_nd),
+    _fixed("scatter_elements", indexing.scatter_elements, NUMBERS),
+    _fixed("scatter_nd", indexing.scatter_nd, NUMBERS),
+    GraphOperator("one_hot", indexing.one_hot, ("int32", "int64"), (1, 2, 3)),
+    _fixed("bucketize", indexing.bucketize, _SORTED),
+    *(_fixed(name, indexing.in_sorted_order, _SORTED, (1, 2, 3)) for name in ("sort", "argsort")),
+    _fixed("topk", indexing.topk, _SORTED, (1, 2, 3)),
+    *(_fixed(name, layers.group_norm, SHORT_FLOATS, (3, 4)) for name in ("group_norm", "instance_norm")),
+    _fixed("einsum", layers.einsum, (*SHORT_FLOATS, "int32"), (1, 2, 3)),
+    _fixed("attention", layers.attention, SHORT_FLOATS, (4,)),
+    *(_fixed(f"conv{count}d", windows.convolution, (*SHORT_FLOATS, "int32"), (2 + count,)) for count in (1, 2)),
+    *(_fixed(f"max_pool{count}d", windows.pooled, _WITH_SIGN, (2 + count,)) for count in (1, 2)),
+    *(_fixed(f"avg_pool{count}d", windows.pooled, FLOATS, (2 + count,)) for count in (1, 2)),
+    *(_fixed(f"adaptive_avg_pool{count}d", windows.adaptively_pooled, FLOATS, (2 + count,)) for count in (1, 2)),
+    _fixed("conv2d_transpose", windows.transposed_convolution, SHORT_FLOATS, (4,)),
+    _fixed("resize2d", windows.enlarged, FLOATS, (4,)),
+    _fixed("linear resize2d", windows.interpolated, SHORT_FLOATS, (4,)),
 )

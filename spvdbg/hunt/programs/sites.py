@@ -43,6 +43,9 @@ class OperatorSite:
     def size(self) -> int:
         return self.choose.randint(1, 6)
 
+    def shape_with(self, axis: int, size: int) -> list[int]:
+        return [size if at == axis else each for at, each in enumerate(self.x.shape)]
+
     def new(self, shape: Sequence[int], dtype: str = "", drawing: Drawing | None = None) -> TrialTerm:
         return new_input(self.choose, tuple(shape), dtype or self.x.dtype, drawing or self.drawing)
 

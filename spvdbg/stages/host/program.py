@@ -46,6 +46,7 @@ from spvdbg.stages.nodes import (
     expect,
     is_call,
     thread_loops,
+    unwrapped,
 )
 from spvdbg.stages.saved import Argument, Stage, Tensor
 from spvdbg.stages.scope import Allocation, HostScope
@@ -367,10 +368,17 @@ class _Host:
         kernel, inner = expect(self._program.stage.functions[name], PrimFunc), HostScope()
         for parameter, argument in zip(kernel.parameters, arguments, strict=False):
             if parameter.dtype == "handle":
-                inner.allocations[parameter] = self._scope.allocation(argument)
+                inner.allocations[parameter] = self._passed_memory(argument)
             else:
                 inner.numbers[parameter] = self._scope.evaluate(argument)
         given = zip(kernel.launch_axes, arguments[len(kernel.parameters) :], strict=False)
         extents = {axis: int(self._scope.evaluate(extent)) for axis, extent in given}
         x, y, z = (max(extents.get(f"blockIdx.{axis}", 1), 1) for axis in "xyz")  # as TVM's runtime has it
         self._program.launch(kernel.body, inner, groups=(x, y, z) if extents else None)
+
+    def _passed_memory(self, pointer: TvmNode) -> Allocation:
+        """All of a kernel's threads get the same pointer, even one to a buffer that was declared as local."""
+        buffer, scope = unwrapped(pointer, "buffer_data"), self._scope
+        if isinstance(buffer, BufferVar) and buffer in self._on_chip and buffer not in scope.allocations:
+            scope.allocations[buffer] = self._program.allocation(buffer, scope)
+        return scope.allocation(pointer)

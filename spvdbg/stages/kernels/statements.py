@@ -6,7 +6,7 @@ tell the difference are then spread over threads.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -90,6 +90,15 @@ def must_run_serially(body: TvmNode) -> bool:
     return not threads or (is_across_threads and can_run_serially(body))
 
 
+def _evaluate_lets_in(sizes: Iterable[TvmNode], body: TvmNode, scope: HostScope) -> None:
+    """TVM may bind a common part of a thread's extent inside the kernel, though the host has to know that extent."""
+    needed = [each for size in sizes for each in size.all_of(Var)]
+    lets = {each.variable: each.value for each in body.all_of(Bind)} if needed else {}
+    for variable in (each for each in needed if each in lets):
+        _evaluate_lets_in([lets[variable]], body, scope)
+        scope.numbers[variable] = scope.evaluate(lets[variable])
+
+
 class KernelTranslator(Expressions):
     def __init__(
         self,
@@ -105,6 +114,7 @@ class KernelTranslator(Expressions):
         self._in_lockstep = not (self._is_serial or has_barriers)
         self._extents = dict.fromkeys([f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xyz"], 1)
         loops = [] if self._is_serial else thread_loops(body)
+        _evaluate_lets_in((loop.extent for loop in loops), body, scope)
         for axis in {loop.thread_axis for loop in loops}:
             self._extents[axis] = max(int(scope.evaluate(loop.extent)) for loop in loops if loop.thread_axis == axis)
         self._thread_axes: dict[TvmNode, str] = {loop.variable: loop.thread_axis for loop in loops}

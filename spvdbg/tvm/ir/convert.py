@@ -33,6 +33,7 @@ _CALLS = {
     "Ramp": ("ramp", "base", "stride"),
     "Broadcast": ("broadcast", "value"),
 }
+_UNNAMED_BUFFER = "buffer"  # as TVM prints it
 _NOTHING, _ZERO, _ONE = nodes.Seq(), nodes.Const(0, "int64"), nodes.Const(1, "int64")
 
 
@@ -107,7 +108,8 @@ class IrConverter:
             if (layout := type_.layout) is not None and not getattr(layout, "is_trivial", bool)():
                 return nodes.Unknown(f"the layout of {name}")
             shape, strides, offset = self._all(type_.shape), self._all(type_.strides), self(type_.elem_offset)
-            return nodes.BufferVar(name, _dtype(type_.dtype), shape, strides, offset, str(type_.storage_scope))
+            scope = str(type_.storage_scope)
+            return nodes.BufferVar(name or _UNNAMED_BUFFER, _dtype(type_.dtype), shape, strides, offset, scope)
         if kind_of(type_) == "TensorType":
             return nodes.Var(name, _dtype(type_), expect(self(type_), nodes.TensorType))
         if kind_of(type_) == "ShapeType":
