@@ -95,12 +95,14 @@ class Campaign:
             set_up, *_ = threads.map(HuntWorker.set_up, self._workers)
             self.record.tvm, self.record.device = set_up.version, set_up.device
             habitat = self._workers[0].habitat_of(options.only_pass) if options.only_pass else Habitat()
+            for worker in self._workers:
+                worker.habitat = habitat
             self._on_start(self.record)
             stack.callback(self._finish)
             self._hunt(threads, habitat)
 
     def _hunt(self, threads: ThreadPoolExecutor, habitat: Habitat) -> None:
-        stream = programs(self._options.seed, *habitat, is_for_one_pass=bool(self._options.only_pass))
+        stream = programs(self._options.seed, habitat.has_kernels, habitat.choice, bool(self._options.only_pass))
         numbered = enumerate(islice(stream, self._options.programs))
         while not self._is_over:
             busy = {each.worker for each in self._running.values()}

@@ -27,6 +27,7 @@ class HuntWorker:
         self._set_up: TvmSetUp | None = None
         self._calls, self._earlier_seconds, self._seconds = 0, 0.0, 0.0
         self._is_stopped = False
+        self.habitat = Habitat()
 
     @property
     def cpu_seconds(self) -> float:
@@ -52,7 +53,7 @@ class HuntWorker:
             self._runner.restart()
             self._forget_process()
         has_launches = self.set_up().device is not None and route == "device"
-        ending = self._call(self._timeout, "judge", program, route, only_compiles)
+        ending = self._call(self._timeout, "judge", program, route, only_compiles, self.habitat.cut_off)
         if ending.kind == "finished":
             judged: Judged = ending.got
             return judged

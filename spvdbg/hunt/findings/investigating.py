@@ -11,6 +11,7 @@ from spvdbg.hunt.findings.scripts import checking_script, compiling_script, prog
 from spvdbg.hunt.findings.shrinking import shrunk
 from spvdbg.hunt.judging.kinds import CRASHES, HANGS, STOPS, fault_in
 from spvdbg.hunt.judging.results import Fault, Judged, NoFault, Stoppage, WrittenUp
+from spvdbg.hunt.judging.stoppages import LEFT_ON_THE_HOST
 from spvdbg.hunt.programs.graphs import GraphProgram
 from spvdbg.hunt.programs.stream import TrialProgram
 from spvdbg.hunt.workers import HuntWorker
@@ -82,6 +83,8 @@ class Investigator:
         name = name_for(kind, [] if kind.verdict == STOPS else [kind.verdict])
         entry = HuntEntry("compile-errors", name, kind, [[]], summary, self.seed, sighting.number)
         script = compiling_script(sighting.program, self.files, f"TVM {set_up.version}. {summary}", set_up.target)
+        if kind == LEFT_ON_THE_HOST:  # That shows only when it runs.
+            script = program_script(sighting.program, self.files)
         return Investigated(entry, {"repro.py": script})
 
     def _of_fault(self, worker: HuntWorker, sighting: Sighting, judged: Fault) -> Investigated | NoFault:

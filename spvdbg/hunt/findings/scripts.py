@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spvdbg.hunt.judging.results import Fault
+from spvdbg.hunt.programs.kernels import KernelProgram
 from spvdbg.hunt.programs.script import list_text, with_imports
 from spvdbg.hunt.programs.stream import TrialProgram
+from spvdbg.hunt.programs.terms import operators_in
 from spvdbg.tvm.reproducing.draft import target_line
 from spvdbg.tvm.reproducing.own_passes import SAFE_EXIT, loading
 
 _WIDTH = 110
 _BESIDE_NUMPY = """
-target = tvm.target.Target({"kind": "vulkan", "from_device": 0})
+target = tvm.target.Target({{"kind": "vulkan", "from_device": 0}})
 for got, right in zip(run(build(target), arguments, tvm.vulkan()), by_numpy):
+    np.testing.assert_equal(got.dtype.name, right.dtype.name)
     if "float" in right.dtype.name:
-        loose = 1e-3 if right.itemsize > 2 else 3e-2
-        np.testing.assert_allclose(got.astype(float), right.astype(float), rtol=loose, atol=loose)
+        loose = 1e-4 if right.itemsize > 2 else 1e-2
+        np.testing.assert_allclose(got.astype(float), right.astype(float), rtol=loose, atol={atol})
     else:
         np.testing.assert_array_equal(got, right)
 """
@@ -32,7 +35,9 @@ def program_script(program: TrialProgram, files: Sequence[Path]) -> str:
     """A second opinion, which owes nothing to the reference executor."""
     title = "Runs the program on Vulkan, and compares it with NumPy. The tolerance is a guess: spvdbg doesn't use it."
     values = list_text("arguments", program.arguments), list_text("by_numpy", program.expected)
-    return _script(title, program, files, *values, _BESIDE_NUMPY, SAFE_EXIT)
+    only_converts = isinstance(program, KernelProgram) and {*operators_in(program.statements)} == {"cast"}
+    check = _BESIDE_NUMPY.format(atol=0 if only_converts else "loose")
+    return _script(title, program, files, *values, check, SAFE_EXIT)
 
 
 def compiling_script(program: TrialProgram, files: Sequence[Path], title: str, target: object) -> str:

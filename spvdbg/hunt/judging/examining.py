@@ -19,8 +19,10 @@ from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Evidence, Note, OfTest
 from spvdbg.diagnose.inquiry import Inquiry
 from spvdbg.hunt.judging import translated
-from spvdbg.hunt.judging.kinds import DEFINITION, GENERATOR, fault_in, operations_in, stoppage_in
-from spvdbg.hunt.judging.results import Fault, Judged, NoFault, Route, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.kinds import DEFINITION, GENERATOR, fault_in, operations_in
+from spvdbg.hunt.judging.one_pass import OnePassWatch
+from spvdbg.hunt.judging.results import Fault, Judged, NoFault, PassPath, Route, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.stoppages import function_left_on_the_host, stoppage_in
 from spvdbg.stages.nodes import CannotRun
 from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
@@ -32,7 +34,7 @@ from spvdbg.tvm.reproducing.wrong_values import ReproOptions, reproducer
 from spvdbg.tvm.testing.explain import Explainer
 from spvdbg.tvm.testing.repeatable import Attempt, RepeatableTest, shared_reference
 from spvdbg.tvm.watching import hooks
-from spvdbg.tvm.watching.compiling import CompileWatch, StoppedBuild
+from spvdbg.tvm.watching.compiling import StoppedBuild
 from spvdbg.tvm.watching.crash_log import CrashLog
 
 _FEATURES = (
@@ -113,6 +115,8 @@ class ProgramExaminer:
         # TVMScript's parser asks for the stack, and Python would search every module for each frame that has no file.
         inspect.modulesbyfile.update(dict.fromkeys(_NOT_FILES, "builtins"))
         device_name = self._device.device_name if self._device else None
+        self.cut_off: PassPath = ()
+        self.last_watch: OnePassWatch | None = None
         self.set_up = TvmSetUp(tvm.__version__, device_name, target_options(self._target))
 
     def judge(self, program: Compilable, route: Route = "device") -> Judged:
@@ -167,11 +171,15 @@ class ProgramExaminer:
         """The test is left open, so that the next one finds its device warm. Its own goes when it does."""
 
         def call() -> None:
-            program.run(program.build(self._target), program.arguments, self._device)
+            compiled = program.build(self._target)
+            self._check_schedules()
+            program.run(compiled, program.arguments, self._device)
 
         passes.forget_events()
         test = RepeatableTest(call, [], self.crash_folder, device=self.set_up.device if route == "isolated" else None)
         attempt = test.run(thorough=True)
+        if isinstance(attempt.error, NotSurveyed):
+            raise attempt.error
         if attempt.error and (attempt.stopped_build or not attempt.log.launches):
             raise _stop_of(attempt.stopped_build, attempt.error)
         if not attempt.log.launches:
@@ -180,13 +188,24 @@ class ProgramExaminer:
 
     def _watched(self, build: Callable[[], Any]) -> Any:
         passes.forget_events()
-        with closing(CrashLog(self.crash_folder)) as log, hooks.watching_compiler(watch := CompileWatch(log, bool)):
+        log = CrashLog(self.crash_folder)
+        watch = self.last_watch = OnePassWatch(log, self.only_pass, self.cut_off)
+        with closing(log), hooks.watching_compiler(watch):
             try:
-                return build()
+                built = build()
             except CannotRun as obstacle:
+                self._check_schedules()
                 raise NotSurveyed(NoFault("unchecked", f"spvdbg can't run {obstacle}")) from None
             except Exception as error:
+                if watch.was_cut_off:
+                    raise NotSurveyed(NoFault("untouched")) from None
                 raise _stop_of(watch.stopped_with(error), error) from error
+        self._check_schedules()
+        return built
+
+    def _check_schedules(self) -> None:
+        if not self.only_pass and (stoppage := function_left_on_the_host()):
+            raise NotSurveyed(stoppage)
 
     def lowered(self, program: Compilable) -> History:
         history: History = self._watched(partial(translated.lowered, partial(program.build, self._target)))

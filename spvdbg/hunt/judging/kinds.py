@@ -1,10 +1,10 @@
-"""Sorts what `decide` and TVM have said, so that programs with one cause can be told from those with another."""
+"""Sorts what `decide` has said, so that programs with one cause can be told from those with another."""
 
 import re
 
 from spvdbg.diagnose.diagnosis import Diagnosis
 from spvdbg.diagnose.evidence import Unchecked
-from spvdbg.hunt.judging.results import Fault, FaultKind, NoFault, Stoppage
+from spvdbg.hunt.judging.results import Fault, FaultKind, NoFault
 from spvdbg.spirv.module import Module
 
 GENERATOR, DEFINITION, DRIVER, UNPLACED = (
@@ -14,12 +14,7 @@ GENERATOR, DEFINITION, DRIVER, UNPLACED = (
     "one of several passes",
 )
 STOPS, CRASHES, HANGS = "stops", "crashes", "hangs"
-_UNSUPPORTED = re.compile(
-    r"(not|n't) support|only support|unsupported|not implemented|NotImplemented|cannot make extern calls"
-    r"|Unresolved call|cannot cast from",
-    re.IGNORECASE,
-)
-_LONGEST_GIST, _LONGEST_MESSAGE = 60, 400
+LONGEST_GIST = 60
 
 
 def fault_in(found: Diagnosis, is_graph: bool) -> Fault | NoFault:
@@ -29,7 +24,7 @@ def fault_in(found: Diagnosis, is_graph: bool) -> Fault | NoFault:
         operations = operations_in(found.shader) if found.shader else {}
         return Fault(FaultKind(found.verdict, DRIVER), frozenset(operations.values()))
     if found.verdict in ("invalid-module", "invalid-launch") and not source:
-        return Fault(FaultKind(found.verdict, GENERATOR, re.sub(r"%?\d+", "", found.summary)[:_LONGEST_GIST]))
+        return Fault(FaultKind(found.verdict, GENERATOR, re.sub(r"%?\d+", "", found.summary)[:LONGEST_GIST]))
     if found.verdict == "wrong-codegen" and not source and found.grounds.stages:
         return Fault(FaultKind(found.verdict, UNPLACED))
     if found.verdict not in ("wrong-codegen", "undefined-behaviour") or not source:
@@ -58,16 +53,3 @@ def operations_in(shader: Module) -> dict[int, str]:
             type_ = shader.type_of(operand)
             found[position] = f"{each.operation} {(type_.element if type_.parts else type_).dtype}"
     return found
-
-
-def stoppage_in(step: str, error: BaseException) -> Stoppage | NoFault:
-    message = " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_MESSAGE]
-    if _UNSUPPORTED.search(message) and "Duplicated" not in message:
-        return NoFault("unsupported", _gist(message))
-    return Stoppage(FaultKind(STOPS, step, _gist(message)), message)
-
-
-def _gist(message: str) -> str:
-    """Without the numbers and the types, and before the names, which differ between programs."""
-    plain = re.sub(r"T\.\w+|\b(u?int|b?float)\d\w*|\d+|\(.*? vs\. .*?\)", "", message.partition(": ")[2] or message)
-    return " ".join(plain.split())[:_LONGEST_GIST]

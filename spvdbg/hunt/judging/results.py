@@ -7,6 +7,8 @@ from spvdbg.diagnose.diagnosis import Diagnosis
 
 Route = Literal["device", "stages", "isolated"]
 """Launches run on TVM's device, not at all, or on that device in a process of its own."""
+PassPath = tuple[str, ...]
+"""The name of a pass, after those of the passes that it runs inside."""
 
 
 class TvmSetUp(NamedTuple):
@@ -22,6 +24,8 @@ class Habitat(NamedTuple):
     has_kernels: bool = True
     choice: str | None = None
     """The optional pass or the schedule that a graph's pipeline needs for it."""
+    cut_off: PassPath = ()
+    """Once this begins, the pass will not run again."""
 
 
 class FaultKind(NamedTuple):

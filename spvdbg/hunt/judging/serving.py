@@ -1,6 +1,7 @@
 """The worker's end: the functions that the hunt calls in another process, where TVM may crash or hang."""
 
 import difflib
+import gc
 import os
 import signal
 import traceback
@@ -15,7 +16,7 @@ import psutil
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.hunt.judging.examining import Compilable, NotSurveyed, ProgramExaminer, loaded
-from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, Route, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, PassPath, Route, TvmSetUp, WrittenUp
 from spvdbg.hunt.judging.translated import is_named
 from spvdbg.hunt.programs.frames import PLAIN
 from spvdbg.hunt.programs.graphs import GraphProgram
@@ -64,12 +65,14 @@ def _cpu_seconds(process: psutil.Process) -> float:
 def prepare(files: Sequence[Path], only_pass: str | None, crash_folder: Path) -> TvmSetUp:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The hunt decides.
     os.environ.setdefault("TVM_NUM_THREADS", "1")
+    os.environ.setdefault("MESA_SHADER_CACHE_DISABLE", "true")  # No shader comes twice, and they would crowd others out.
     registry.import_tvm()
     for file in files:
         import_file(file)
     # A script that loads the user's files changes TVM for every later one in the same process.
     options = ReproOptions(files, _SCRIPT_TRIES, None if files else ScriptRunner())
     _states.append(_Prepared(ProgramExaminer(crash_folder, only_pass), options))
+    gc.freeze()  # Else each full collection goes through all that TVM has imported.
     return _states[0].examiner.set_up
 
 
@@ -77,7 +80,8 @@ def _loaded(program: TrialProgram) -> Compilable:
     return loaded(with_imports(program.source), program.arguments)
 
 
-def judge(program: TrialProgram, route: Route, only_compiles: bool) -> Judged:
+def judge(program: TrialProgram, route: Route, only_compiles: bool, cut_off: PassPath = ()) -> Judged:
+    _states[0].examiner.cut_off = cut_off
     try:
         if only_compiles:
             _states[0].examiner.compile(_loaded(program))
@@ -104,7 +108,8 @@ def habitat_of(wanted: str) -> Habitat:
             _states[0].examiner.lowered(_loaded(program))
         seen |= passes.names_so_far()
         if any(is_named(each, wanted) for each in seen):
-            return habitat
+            watch = _states[0].examiner.last_watch
+            return habitat._replace(cut_off=watch.cut_off_for(wanted) if watch else ())
     alike = difflib.get_close_matches(wanted, sorted(seen), 3)
     hint = f" Did you mean {' or '.join(alike)}?" if alike else ""
     raise SpvdbgError(

@@ -2,8 +2,8 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
 
 _Option = TypeVar("_Option")
 
@@ -14,6 +14,7 @@ class Chooser(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self._uses = Counter[Hashable]()
+        self._waiting: dict[str, list[Any]] = {}
 
     def rarest(
         self, purpose: str, options: Sequence[_Option], key: Callable[[_Option], Hashable] = lambda each: each
@@ -23,6 +24,13 @@ class Chooser(random.Random):
         fewest = min(uses)
         chosen = self.choice([each for each, count in zip(options, uses, strict=True) if count == fewest])
         self._uses[purpose, key(chosen)] += 1
+        return chosen
+
+    def in_turn(self, purpose: str, options: Collection[_Option]) -> _Option:
+        """As `rarest`, and quicker for thousands of options. They must be the same each time."""
+        if not self._waiting.get(purpose):
+            self._waiting[purpose] = self.sample(list(options), len(options))
+        chosen: _Option = self._waiting[purpose].pop()
         return chosen
 
     def chance(self, probability: float) -> bool:

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from spvdbg.hunt.programs.choosing import Chooser
+from spvdbg.hunt.programs.pairs import random_pair
 from spvdbg.hunt.programs.scalars import (
     LOOK_UPS,
     SCALAR_OPERATORS,
@@ -19,8 +19,17 @@ from spvdbg.hunt.programs.scalars import (
     applied,
     scalar_operator,
 )
-from spvdbg.hunt.programs.terms import COLUMN, CONSTANT, INPUT, ROW, SCALAR, TABLE, TrialTerm, array_of, in_order
-from spvdbg.hunt.programs.values import EMULATED, IllDefined, Number, any_value, is_float, small_value
+from spvdbg.hunt.programs.terms import COLUMN, CONSTANT, INPUT, ROW, SCALAR, SIZE, TABLE, TrialTerm, array_of, in_order
+from spvdbg.hunt.programs.values import (
+    EMULATED,
+    NUMBERS,
+    UNSIGNED,
+    IllDefined,
+    Number,
+    any_value,
+    is_float,
+    small_value,
+)
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _SIMPLIFIED = (
@@ -50,11 +59,6 @@ _WITHOUT_BOOLEANS = [
 ]
 _REWRITTEN = [each for each in SCALAR_OPERATORS if each.name in _SIMPLIFIED and each.operands[-1] not in EMULATED]
 _WITH_TWO_OPERANDS = [each for each in SCALAR_OPERATORS if each.operands[1:] and each.operands[-1] != "bool"]
-_PAIRS: dict[tuple[str, str], list[tuple[ScalarOperator, ScalarOperator]]] = defaultdict(list)
-"""By the names of an operator and of the one that gives its first operand."""
-for _outer, _inner in product(_REWRITTEN, repeat=2):
-    if _inner.result == _outer.operands[0]:
-        _PAIRS[_outer.name, _inner.name].append((_outer, _inner))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +81,16 @@ _Piece = _Sketch | _Blank | TrialTerm
 class ExpressionMaker:
     """For one kernel, whose elements lie in rows and columns."""
 
-    def __init__(self, choose: Chooser, shape: tuple[int, int], index_type: str, is_vectorised: bool) -> None:
-        self._is_vectorised = is_vectorised
+    def __init__(
+        self, choose: Chooser, shape: tuple[int, int], index_type: str, is_vectorised: bool, is_dynamic: bool
+    ) -> None:
+        self._is_vectorised, self._is_dynamic = is_vectorised, is_dynamic
         self.divides_negatives = True
         """That is undefined in TVM's SPIR-V, which would make a fault of every other kernel."""
         self._choose, self._shape, self._index_type = choose, shape, index_type
         rows, columns = np.indices(shape, index_type)
         self._row, self._column = TrialTerm(ROW, rows), TrialTerm(COLUMN, columns)
+        self._size = TrialTerm(SIZE, np.full(shape, shape[1], index_type))
 
     def on_data(self) -> TrialTerm:
         """One operator, straight on loaded values."""
@@ -147,9 +154,26 @@ class ExpressionMaker:
         return self._grown(root, self._choose.randint(1, 2), [])
 
     def _paired(self) -> _Piece:
-        outer, inner = self._choose.choice(_PAIRS[self._choose.rarest("pair", list(_PAIRS))])
-        first = _Sketch(inner, tuple(map(_Blank, inner.operands)))
-        return _Sketch(outer, (first, *map(_Blank, outer.operands[1:])))
+        outer, place, inner, others = random_pair(self._choose)
+        first = _Blank(inner.operands[0])
+
+        def other(dtype: str) -> _Piece:
+            is_constant = others == "constant" and dtype != "bool"
+            return self._constant(dtype, self._small_constant(dtype)) if is_constant else _Blank(dtype)
+
+        within = (first, *map(other, inner.operands[1:]))
+        operands = [other(each) for each in outer.operands]
+        if others == "repeated":
+            alike = ([each for each in within if _dtype_of(each) == dtype] for dtype in outer.operands)
+            operands = [self._choose.choice(some or [own]) for some, own in zip(alike, operands, strict=True)]
+        operands[place] = _Sketch(inner, within)
+        return _Sketch(outer, tuple(operands))
+
+    def _small_constant(self, dtype: str) -> Number:
+        """Never 0 or 1, with which TVM would fold most operators away."""
+        sizes = (2, 3, 4, 5, 7, 0.5, 1.5) if is_float(dtype) else (2, 3, 4, 5, 7)
+        sign = -1 if dtype not in UNSIGNED and self._choose.chance(0.2) else 1
+        return sign * self._choose.choice(sizes)
 
     def _grown(self, chosen: ScalarOperator, depth: int, used: list[_Piece]) -> _Piece:
         """Pieces are used again, since the simplifier's rules are mostly about an operand that comes twice."""
@@ -176,9 +200,11 @@ class ExpressionMaker:
 
     def _of_indices(self) -> _Piece:
         choose = self._choose
-        use = choose.rarest("index", ("value", "value", "look-up", "condition"))
+        use = choose.rarest("index", ("value", "look-up", "condition", "with data"))
         if use == "condition":
             return self._condition(2)
+        if use == "with data":
+            return self._with_data(self._index(choose.randint(0, 2)))
         index = self._index(choose.randint(2, 4))
         if use == "value":
             return index
@@ -188,6 +214,12 @@ class ExpressionMaker:
         name = "load" if fits else "guarded_load"
         look_up = next(each for each in LOOK_UPS if each.signature == (name, (dtype, self._index_type), dtype))
         return applied(look_up, [TrialTerm(TABLE, np.arange(1, length + 1).astype(dtype)), index])
+
+    def _with_data(self, index: TrialTerm) -> _Piece:
+        dtype = self._choose.rarest("type of an index among data", NUMBERS)
+        converted = index if dtype == index.dtype else _apply("cast", dtype, index)
+        name = self._choose.choice(("add", "sub", "mul", "max"))
+        return _Sketch(scalar_operator(name, [dtype] * 2, dtype), (_Blank(dtype), converted))
 
     def _index(self, depth: int) -> TrialTerm:
         choose, dtype = self._choose, self._index_type
@@ -199,7 +231,9 @@ class ExpressionMaker:
                 [each for each in ("int8", "uint8", "int16", "int32", "uint32", "int64") if each != dtype]
             )
             return _apply("cast", dtype, _apply("cast", other, first))
-        if choose.chance(0.85 if name in _BY_A_CONSTANT else 0.5):
+        if self._is_dynamic and choose.chance(0.3):
+            second = self._size
+        elif choose.chance(0.85 if name in _BY_A_CONSTANT else 0.5):
             is_large = dtype == "int64" and choose.chance(0.12)
             second = self._constant(dtype, choose.choice(_PAST_32_BITS if is_large else _INDEX_CONSTANTS))
         else:

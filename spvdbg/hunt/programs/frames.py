@@ -20,6 +20,8 @@ class Frame(NamedTuple):
     has_one_statement: bool = False
     reduces: bool = False
     """Each statement gives an element for each row."""
+    total: str = "$out[row]"
+    """Where a reduction keeps its result so far."""
 
 
 PLAIN = Frame(
@@ -145,6 +147,35 @@ FRAMES = (
                     $out[i, j] = $value
         """,
         widths=(1, 3, 4, 9),
+    ),
+    Frame(
+        "stored and read back",
+        """
+        for i in T.thread_binding($rows, thread="threadIdx.x"):
+            for j in range($columns):
+                $held = T.alloc_buffer((1,), "$dtype", scope="local")
+                $out[i, j] = T.$dtype(1)
+                for turn in range($width):
+                    if turn == j % $width:
+                        $out[i, j] = $value
+                $held[0] = $out[i, j]
+                $out[i, j] = T.$dtype(2)
+                $out[i, j] = $held[0]
+        """,
+        widths=(1, 2, 3),
+    ),
+    Frame(
+        "rotated in place",
+        """
+        for i in T.thread_binding($rows, thread="threadIdx.x"):
+            $held = T.alloc_buffer((1,), "$dtype", scope="local")
+            for j in range($columns):
+                $out[i, (j + $columns - 1) % $columns] = $value
+            $held[0] = $out[i, $columns - 1]
+            for j in range(1, $columns):
+                $out[i, $columns - j] = $out[i, $columns - j - 1]
+            $out[i, 0] = $held[0]
+        """,
     ),
     Frame(
         "let",
@@ -286,6 +317,24 @@ FRAMES = (
         """,
     ),
     PLAIN_REDUCTION,
+    Frame(
+        "reductions in one accumulator",
+        """
+        for lane in T.thread_binding(1, thread="threadIdx.x"):
+            $held = T.alloc_buffer((1,), "$dtype", scope="local")
+            for row in range($rows):
+                $held[0] = $identity
+                for part in range($parts):
+                    for step in range(T.min($width, $columns - part * $width)):
+                        $held[0] = $combined
+                $out[row] = $held[0]
+        """,
+        "row",
+        "(part * $width + step)",
+        widths=(2, 3, 8),
+        reduces=True,
+        total="$held[0]",
+    ),
     Frame(
         "reduction across threads",
         """

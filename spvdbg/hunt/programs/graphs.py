@@ -23,6 +23,8 @@ _DYNAMIC_SIZE = 7
 """In a dynamic graph, each axis of an input that has this length is symbolic."""
 _LONGEST_AXES = {1: 200, 2: 24, 3: 8, 4: 6}
 _TRIES = 3
+_SHARE_OF_REPEATS, _SHARE_OF_FORKS = 0.25, 0.15
+"""Many rewrites of a graph are for one operator that comes twice, in a row or side by side."""
 _RUN = """
 def run(compiled, arguments, device):
     given = [tvm.runtime.tensor(each, device) for each in arguments]
@@ -92,8 +94,8 @@ class GraphProgram:
         yield from (replace(self, result=_storable(each)) for each in smaller_terms(self.result))
 
 
-def random_graph(choose: Chooser, choice: str | None) -> GraphProgram:
-    pipeline = random_graph_pipeline(choose, choice)
+def random_graph(choose: Chooser, choice: str | None, is_for_one_pass: bool) -> GraphProgram:
+    pipeline = random_graph_pipeline(choose, choice, 0.2 if is_for_one_pass else 0.45)
     bait = [_BY_NAME[name] for each in pipeline.optional for name in choose.rarest(each.name, each.baits)]
     if not (bait or pipeline.fuses) and choose.chance(0.5):  # Only between kernels is there memory to plan.
         bait = [_BY_NAME["gated"]]
@@ -141,9 +143,27 @@ class _GraphMaker:
             term = self._next(each, term)
         for _ in range(choose.randint(0, 2) if bait else choose.randint(1, 3)):
             fitting = [each for each in self._usable if term.dtype in each.dtypes and len(term.shape) in each.ranks]
+            is_again = _BY_NAME.get(term.operator) in fitting and choose.chance(_SHARE_OF_REPEATS)
+            chosen = (
+                _BY_NAME[term.operator]
+                if is_again
+                else choose.rarest(f"operator on {term.dtype}", fitting, lambda each: each.name)
+            )
             with suppress(*UNDEFINED):
-                term = self._next(choose.rarest(f"operator on {term.dtype}", fitting, lambda each: each.name), term)
+                term = self._forked(chosen, term) if choose.chance(_SHARE_OF_FORKS) else self._next(chosen, term)
         return term
+
+    def _forked(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
+        """The operator twice on one value, with other attributes if that gives the same shape."""
+        first = self._next(chosen, x)
+        others = (self._next(chosen, x) for _ in range(_TRIES))
+        alike = [each for each in others if (each.shape, each.dtype) == (first.shape, first.dtype)]
+        if not (alike and first.shape):
+            return first
+        second = next((each for each in alike if each.code != first.code), alike[0])
+        site = OperatorSite(self._choose, "concat", x, DRAWINGS["mixed"])
+        both = np.concatenate([first.exact, second.exact])
+        return site.term("R.concat([{0}, {1}], 0)", both, first, second, dtype=first.dtype)
 
     def _drawings(self) -> list[Drawing]:
         return self._choose.sample(list(DRAWINGS.values()), len(DRAWINGS))

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from spvdbg.hunt.programs.scalars import Meaning
 from spvdbg.hunt.programs.sites import OperatorSite
 from spvdbg.hunt.programs.terms import INPUT, TrialTerm
 from spvdbg.hunt.programs.values import IllDefined
 
-_UPDATES = {"update": lambda _old, new: new, "add": np.add, "max": np.maximum, "min": np.minimum}
+_UPDATES: dict[str, Meaning] = {"update": lambda _old, new: new, "add": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def take(site: OperatorSite) -> TrialTerm:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle, islice
 from string import Template
 from typing import Literal, NamedTuple
 
@@ -24,6 +25,7 @@ from spvdbg.hunt.programs.terms import (
     INPUT,
     ROW,
     SCALAR,
+    SIZE,
     TABLE,
     TrialTerm,
     array_of,
@@ -37,12 +39,18 @@ from spvdbg.hunt.programs.values import NUMBERS, SIGNED, Number, fitted, is_floa
 _UNWRITTEN = 77
 """What outputs hold at first. Few results are that, so a store that is lost shows."""
 _MOST_ROWS, _MOST_COLUMNS, _FEW_COLUMNS = 4, 48, 4
+_STATEMENTS, _STATEMENTS_FOR_ONE_PASS = 7, 12
+"""In a kernel. Where there is a device, it limits the number of buffers."""
 _RUN = """
 def run(compiled, arguments, device):
     given = [tvm.runtime.tensor(each, device) if isinstance(each, np.ndarray) else each for each in arguments]
     compiled["main"](*given)
     return [each.numpy() for each in given[-{outputs}:]]
 """
+
+
+Statements = Literal["operators", "pairs", "compounds"]
+"""One operator on loaded values, two of them, or larger expressions of values and indices."""
 
 
 class _Fold(NamedTuple):
@@ -53,10 +61,10 @@ class _Fold(NamedTuple):
 
 
 _REDUCERS = {
-    "sum": _Fold("T.$dtype(0)", "$out[row] + $value", sum, 2),
-    "prod": _Fold("T.$dtype(1)", "$out[row] * $value", math.prod, 1),
-    "max": _Fold('T.min_value("$dtype")', "T.max($out[row], $value)", max, 100),
-    "min": _Fold('T.max_value("$dtype")', "T.min($out[row], $value)", min, 100),
+    "sum": _Fold("T.$dtype(0)", "$total + $value", sum, 2),
+    "prod": _Fold("T.$dtype(1)", "$total * $value", math.prod, 1),
+    "max": _Fold('T.min_value("$dtype")', "T.max($total, $value)", max, 100),
+    "min": _Fold('T.max_value("$dtype")', "T.min($total, $value)", min, 100),
 }
 
 
@@ -142,7 +150,7 @@ class KernelProgram:
     def _body(self) -> Iterator[str]:
         text, shared = textwrap.dedent(self.frame.text).strip(), self._sizes | {"index_type": self.index_type}
         if self.reducer:
-            text = Template(text).safe_substitute(_REDUCERS[self.reducer]._asdict())
+            text = Template(text).safe_substitute(_REDUCERS[self.reducer]._asdict()).replace("$total", self.frame.total)
         row, column = (Template(each).substitute(shared) for each in (self.frame.row, self.frame.column))
         own = [
             {"out": f"out{at}", "held": f"held{at}", "dtype": each.dtype, "value": self._code(each, row, column)}
@@ -155,7 +163,9 @@ class KernelProgram:
     def _code(self, term: TrialTerm, row: str, column: str) -> str:
         if term.operator in (ROW, COLUMN):
             return row if term.operator == ROW else column
-        if term.operator == CONSTANT:
+        if term.operator == SIZE and self.is_dynamic:
+            return "n"
+        if term.operator in (CONSTANT, SIZE):
             return f"T.{term.dtype}({term.exact.item(0)!r})"
         if term.operator == INPUT:
             return f"{self._parameters[term]}[{row}, {column}]"
@@ -184,7 +194,8 @@ class KernelProgram:
                 program = replace(self, statements=(*before, _storable(smaller), *after))
                 if program.is_defined:
                     yield program
-        if (columns := self.statements[0].shape[1]) > _FEW_COLUMNS:
+        uses_size = any(each.operator == SIZE for each in in_order(self.statements))
+        if (columns := self.statements[0].shape[1]) > _FEW_COLUMNS and not uses_size:
             for fewer in _FEW_COLUMNS, columns // 2:
                 kept = self.width * max(fewer // self.width, 2) if self.frame.has_no_tail else fewer
                 yield replace(self, statements=tuple(_cropped(each, kept) for each in self.statements))
@@ -225,26 +236,28 @@ def _reduced(term: TrialTerm, reducer: str) -> Array:
     return array_of([fitted(meaning(row), term.dtype) for row in rows], term.dtype, term.shape[:1])
 
 
-def random_kernel(choose: Chooser, statements_of: Literal["any", "operators", "pairs"] = "any") -> KernelProgram:
-    """Each statement may be held to one operator on loaded values, or to a pair of them."""
-    frame = choose.rarest("frame", FRAMES)
+def random_kernel(choose: Chooser, statements_of: Statements, is_for_one_pass: bool) -> KernelProgram:
+    frame = choose.rarest(f"frame for {statements_of}", FRAMES)
     width, rows = choose.choice(frame.widths), choose.randint(2, _MOST_ROWS)
     columns = choose.rarest(f"columns of {frame.name}", range(2, _MOST_COLUMNS), lambda each: each % 16)
     if frame.has_no_tail:
         columns = width * max(columns // width, 2)
     index_type = choose.choice(("int32", "int64"))
-    make = ExpressionMaker(choose, (rows, columns), index_type, "T.vectorized" in frame.text)
-    program = KernelProgram(
-        (), frame, width, index_type, frame.may_be_dynamic and choose.chance(0.2), pipeline=random_settings(choose)
-    )
+    is_dynamic = frame.may_be_dynamic and choose.chance(0.25)
+    make = ExpressionMaker(choose, (rows, columns), index_type, "T.vectorized" in frame.text, is_dynamic)
+    program = KernelProgram((), frame, width, index_type, is_dynamic, pipeline=random_settings(choose))
     if frame.reduces:
         return _random_reduction(choose, program, make)
-    kinds = [make.paired if statements_of == "pairs" else make.on_data] * 7
-    if statements_of == "any" and choose.rarest("statements", ("simple", "compound")) == "compound":
+    kinds = {
+        "operators": [make.on_data],
+        "pairs": [make.paired],
+        "compounds": [make.of_indices, make.nested, make.of_indices, make.with_constant, make.of_indices, make.nested],
+    }[statements_of]
+    count = _STATEMENTS_FOR_ONE_PASS if is_for_one_pass else _STATEMENTS
+    if statements_of != "operators" and not is_for_one_pass:
         make.divides_negatives = choose.chance(0.25)
-        kinds = [make.with_constant, make.nested, make.nested, make.of_indices, make.of_indices, make.of_indices]
-        kinds = kinds[::2] if make.divides_negatives else kinds
-    statements = (kind() for kind in (kinds[-1:] if frame.has_one_statement else kinds))
+        count = count // 2 if make.divides_negatives else count
+    statements = (kind() for kind in islice(cycle(kinds), 1 if frame.has_one_statement else count))
     return replace(program, statements=tuple(map(_storable, statements)))
 
 

@@ -147,10 +147,10 @@ def random_settings(choose: Chooser) -> TrialPipeline:
     return TrialPipeline((choose.rarest("settings", list(_SETTINGS)),) if choose.chance(0.25) else ())
 
 
-def random_graph_pipeline(choose: Chooser, wanted: str | None) -> TrialPipeline:
+def random_graph_pipeline(choose: Chooser, wanted: str | None, share_with_optional: float) -> TrialPipeline:
     """`wanted` is an optional pass or a schedule that it is to have."""
     optional = tuple(each for each in OPTIONAL_PASSES if each.name == wanted)
-    if not optional and choose.chance(0.6):
+    if not optional and choose.chance(share_with_optional):
         with_each_bait = [(each, bait) for each in OPTIONAL_PASSES for bait in each.baits]
         optional = (choose.rarest("optional pass", with_each_bait)[0],)
     schedule = wanted if wanted in SCHEDULES else choose.choices(list(SCHEDULES), _SCHEDULE_WEIGHTS)[0]

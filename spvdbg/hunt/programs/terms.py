@@ -11,6 +11,8 @@ from spvdbg.hunt.programs.values import Number, is_float
 
 INPUT, TABLE, SCALAR, CONSTANT, ROW, COLUMN = "input", "table", "scalar", "constant", "row", "column"
 """What a term with no operands may be. A kernel reads an input at the element's place, and a table anywhere."""
+SIZE = "size"
+"""Another such term: how many columns a kernel has."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,8 @@ class _Sliding:
         count = len(self.size)
         padded = np.pad(values, [(0, 0)] * 2 + [(self._padding, self._padding)] * count, constant_values=filler)
         windows = sliding_window_view(padded, [(each - 1) * self._dilation + 1 for each in self.size], self.axes)
-        return windows[(..., *[slice(None, None, self._stride)] * count, *[slice(None, None, self._dilation)] * count)]
+        steps = [1, 1, *[self._stride] * count, *[self._dilation] * count]
+        return windows[tuple(slice(None, None, each) for each in steps)]
 
 
 def convolution(site: OperatorSite) -> TrialTerm:

@@ -17,6 +17,7 @@ from spvdbg.tvm.ir.convert import IrConverter, kind_of
 from spvdbg.tvm.ir.traces import ScheduleTrace, trace_of
 
 INSERTS_BARRIERS = "s_tir.ThreadSync"
+SPLITS_OFF_KERNELS = "tirx.SplitHostDevice"
 LOWERING = ("tirx.", "s_tir.")  # How the names of the passes that lower TIR begin
 _DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.
 _KINDS_OF_SHARED_MEMORY = 3

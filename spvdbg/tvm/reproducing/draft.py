@@ -68,8 +68,11 @@ class Input:
         return f"{values}{view}" if len(self.shape) == 1 else f"{values}{view}.reshape({self.shape})"
 
 
-def some_of(values: Array) -> Array:
-    """From the lowest to the highest, with any zero or NaN, in no order and with few digits."""
+def some_of(values: Array, seed: int) -> Array:
+    """From the lowest to the highest, with any zero or NaN, and with few digits.
+
+    Give each tensor its own seed for their order: most faults hide where two operands are equal.
+    """
     distinct = np.unique(values)
     some = distinct[np.linspace(0, distinct.size - 1, min(distinct.size, _PATTERN_LENGTH)).astype(int)]
     if 0 in distinct and 0 not in some:
@@ -78,7 +81,7 @@ def some_of(values: Array) -> Array:
         with np.errstate(over="ignore"):
             short = np.array([float(f"{float(each):.2g}") for each in some]).astype(some.dtype)
         some = np.where(np.isfinite(short), short, some)
-    return np.random.default_rng(0).permutation(some)
+    return np.random.default_rng(seed).permutation(some)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +170,9 @@ def _with_named_weights(module: Any) -> tuple[str, dict[str, Input]]:
         dtype, shape = str(tensor.dtype), tuple(tensor.shape)
         values = typed(dtype, shape).within(contents_of(tensor)).ravel()
         name = f"bound_weight{use[2]}"
-        weights[name] = Input(dtype, shape, values if values.size <= _MOST_REAL_WEIGHTS else some_of(values))
+        weights[name] = Input(
+            dtype, shape, values if values.size <= _MOST_REAL_WEIGHTS else some_of(values, int(use[2]))
+        )
         return f"R.const({name})"
 
     return re.sub(r'metadata\["([\w.]+)"\]\[(\d+)\]', named, module.script()), weights

@@ -28,15 +28,15 @@ def first_drafts(version: Version, stages: Stages, buffers: Mapping[str, Buffer]
     if draft.text.count("\n") > _MOST_LINES:
         return
 
-    def as_input(argument: Tensor | float, is_faithful: bool) -> Input | float:
+    def as_input(at: int, argument: Tensor | float, is_faithful: bool) -> Input | float:
         if not isinstance(argument, Tensor):
             return argument
         values = typed(argument.dtype, argument.shape).within(buffers[argument.buffer].contents()).ravel()
         if argument in stages.results and not (stages.is_graph or is_faithful):
             values = np.zeros_like(values[:1])
         is_whole = is_faithful and elements <= _MOST_REAL_INPUTS
-        return Input(argument.dtype, argument.shape, values if is_whole else some_of(values))
+        return Input(argument.dtype, argument.shape, values if is_whole else some_of(values, at))
 
     for is_faithful in False, True:
-        inputs = (as_input(each, is_faithful) for each in arguments)
+        inputs = (as_input(at, each, is_faithful) for at, each in enumerate(arguments))
         yield replace(draft, inputs={**draft.inputs, **dict(zip(draft.parameters, inputs, strict=True))})

@@ -17,11 +17,10 @@ from spvdbg.tvm import registry
 from spvdbg.tvm.ir import passes
 from spvdbg.tvm.ir.calls import outputs_of
 from spvdbg.tvm.ir.convert import IrConverter, kind_of
-from spvdbg.tvm.ir.history import INSERTS_BARRIERS, by_name, legalised
+from spvdbg.tvm.ir.history import INSERTS_BARRIERS, SPLITS_OFF_KERNELS, by_name, legalised
 from spvdbg.tvm.reproducing.draft import Input, ScriptDraft, script, target_line
 
 _TOLERANCE_IF_EXACT = 1e-5, 1e-6
-_SPLITS_OFF_KERNELS = "tirx.SplitHostDevice"
 
 
 class DraftCall:
@@ -114,7 +113,7 @@ def _lowering(module: Any, target: Any) -> Iterator[tuple[str, Stage, Stage]]:
     ends: list[tuple[str, Any]] = []
 
     def before(_: Any, info: Any) -> None:
-        if str(info.name) == _SPLITS_OFF_KERNELS:
+        if str(info.name) == SPLITS_OFF_KERNELS:
             raise InterruptedError
 
     def after(module: Any, info: Any) -> None:

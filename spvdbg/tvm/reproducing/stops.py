@@ -54,7 +54,7 @@ def first_sight(stopped: StoppedBuild) -> CompileError:
     return CompileError(
         step.name if step.kind == "pass" else None,
         step.kind == "generator",
-        "" if stopped.is_crash else " ".join(message.split())[:_LONGEST_MESSAGE],
+        "" if stopped.is_crash else readable_message(stopped.error),
         stopped.is_crash,
         " ".join(f"{each.meaning} {each.next_step}" for each in known),
     )
@@ -62,6 +62,14 @@ def first_sight(stopped: StoppedBuild) -> CompileError:
 
 def _message_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip()}"
+
+
+def readable_message(error: BaseException) -> str:
+    """On one line, and without the dumps of IR and of operators that would crowd out the reason."""
+    message = re.sub(r"^(\w+: )\1", r"\1", _message_of(error))
+    message = re.sub(r"The IR with diagnostic is:.*Error message:", "", message, flags=re.DOTALL)
+    message = re.sub(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)', r"\1", message)
+    return " ".join(message.split())[:_LONGEST_MESSAGE]
 
 
 def _gist(ending: Ending) -> tuple[str, str]:

@@ -30,6 +30,7 @@ from spvdbg.tvm.reproducing.shrinking import MOST_TRIES, edited, shrink
 
 _MOST_INLINE = 64
 _MOST_ASSERTED = 8
+_FAILED_ASSERTION = re.compile("Not equal to tolerance|Items are not equal")
 _FLATTENS = "tirx.FlattenBuffer"
 
 
@@ -183,7 +184,7 @@ class _ReproWriter:
             return None
         body = f"{self._running(draft, list(right))}\n\n{_assertion(right, wrong, tolerance)}"
         text = script(self._title(), draft, body)
-        if not (is_the_cause and "Not equal to tolerance" in self._runner.run(text).message):
+        if not (is_the_cause and _FAILED_ASSERTION.search(self._runner.run(text).message)):
             return None
         return f"{text}\n{SAFE_EXIT}\n" if self._setting.loading else text
 
@@ -214,17 +215,22 @@ class _ReproWriter:
 
 
 def _wrong_places(got: Sequence[Array], right: Mapping[str, Array], tolerance: tuple[float, float]) -> dict[int, Array]:
-    """For each result that is wrong, where."""
-    with np.errstate(all="ignore"):
-        pairs = zip(got, right.values(), strict=True)
-        wrong = [~np.isclose(own.astype(float), each.astype(float), *tolerance, equal_nan=True) for own, each in pairs]
-    return {at: np.flatnonzero(each) for at, each in enumerate(wrong) if each.any()}
+    """For each result that is wrong, where. One whose type has another width may be wrong in no element."""
+    found = {}
+    for at, (own, each) in enumerate(zip(got, right.values(), strict=True)):
+        with np.errstate(all="ignore"):
+            wrong = ~np.isclose(own.astype(float), each.astype(float), *tolerance, equal_nan=True)
+        if wrong.any() or own.itemsize != each.itemsize:
+            found[at] = np.flatnonzero(wrong)
+    return found
 
 
 def _assertion(right: Mapping[str, Array], wrong: Mapping[int, Array], tolerance: tuple[float, float]) -> str:
     """On the first wrong result. Of a large one, it has only a few of the wrong elements."""
     at, places = next(iter(wrong.items()))
     values, got = list(right.values())[at], f"got[{at}].ravel()" if len(right) > 1 else "got.ravel()"
+    if not places.size:
+        return f"np.testing.assert_equal({got.removesuffix('.ravel()')}.dtype.name, {values.dtype.name!r})"
     if values.size > _MOST_INLINE:
         places = places[:: math.ceil(places.size / _MOST_ASSERTED)]
         values, got = values.ravel()[places], f"{got}[{listed(places)}]"

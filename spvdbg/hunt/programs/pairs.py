@@ -1,0 +1,74 @@
+"""Two of TIR's operators, one on the other's result, as the rules of a peephole pass match them."""
+
+from collections import defaultdict
+from functools import cache
+from itertools import product
+from typing import Literal, NamedTuple
+
+from spvdbg.hunt.programs.choosing import Chooser
+from spvdbg.hunt.programs.scalars import SCALAR_OPERATORS, ScalarOperator
+from spvdbg.hunt.programs.values import EMULATED, bits_of, is_float
+
+Others = Literal["loaded", "constant", "repeated"]
+"""What their other operands are. `repeated`: the outer operator's are among the inner one's."""
+_SELDOM_IN_RULES = (
+    *("tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "sin", "cos", "erf"),
+    *("sigmoid", "exp2", "log2", "popcount", "clz", "ceildiv", "nearbyint", "reinterpret", "is_number"),
+    *("gt", "ge"),  # TVM has turned these round before most passes see them.
+)
+_USUAL_TYPES = ("int32", "float32")
+_WEIGHT_OF_USUAL_TYPES = 5
+
+
+class OperatorPair(NamedTuple):
+    outer: ScalarOperator
+    place: int
+    """Of the inner one's result, among the outer one's operands."""
+    inner: ScalarOperator
+    others: Others
+
+
+def _family(each: ScalarOperator) -> str:
+    """A rule for casts depends on their types as much as another does on its operator."""
+    if each.name != "cast":
+        return each.name
+    source, target = each.operands[0], each.result
+    kinds = ["bool" if one == "bool" else "float" if is_float(one) else "integer" for one in (source, target)]
+    if kinds[0] != kinds[1]:
+        return " to ".join(kinds)
+    return f"{'wider' if bits_of(target) > bits_of(source) else 'narrower'} {kinds[0]}"
+
+
+def _ways_to_fill(outer: ScalarOperator, place: int, inner: ScalarOperator) -> list[Others]:
+    rest = [*outer.operands[:place], *outer.operands[place + 1 :]]
+    ways: list[Others] = ["loaded"]
+    if any(each != "bool" for each in (*rest, *inner.operands[1:])):
+        ways.append("constant")
+    if not set(rest).isdisjoint(inner.operands):
+        ways.append("repeated")
+    return ways
+
+
+@cache
+def _by_form() -> dict[tuple[str, int, str, Others], list[OperatorPair]]:
+    """Those of one form differ only in their types."""
+    usable = [
+        each
+        for each in SCALAR_OPERATORS
+        if each.name not in _SELDOM_IN_RULES
+        and {*each.operands, each.result}.isdisjoint(EMULATED)
+        and _family(each) != "float to bool"  # TVM has none for Vulkan.
+    ]
+    families, found = {each: _family(each) for each in usable}, defaultdict(list)
+    for outer, inner in product(usable, repeat=2):
+        for place in (at for at, dtype in enumerate(outer.operands) if dtype == inner.result):
+            for others in _ways_to_fill(outer, place, inner):
+                found[families[outer], place, families[inner], others].append(OperatorPair(outer, place, inner, others))
+    return dict(found)
+
+
+def random_pair(choose: Chooser) -> OperatorPair:
+    """Of a form that has come least often."""
+    pairs = _by_form()[choose.in_turn("pair", _by_form())]
+    weights = [_WEIGHT_OF_USUAL_TYPES if each.inner.operands[-1] in _USUAL_TYPES else 1 for each in pairs]
+    return choose.choices(pairs, weights)[0]
