@@ -1,11 +1,14 @@
-"""`python -m benchmarks.hunt [speed | faults [NAME...]]`: how quickly `spvdbg hunt` goes, and what it catches.
+"""`python -m benchmarks.hunt speed | faults [NAME...] | confirm DIR | audit [PROGRAMS [SEED]]`: measures `spvdbg hunt`.
 
 `speed` has a hunt's programs judged in this process, and times each part. The peer is TVM compiling and running them.
 `faults` hunts for each of the faulty passes in tests/tvm_support/, and says how many programs that took.
+`confirm` runs the scripts of each finding in a hunt's folder. `audit` compares with NumPy what a hunt takes to be right.
+Those two need a TVM with Vulkan.
 """
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +19,7 @@ from itertools import islice
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import psutil
 
 from benchmarks.measure import cost_of, spvdbg
@@ -121,8 +125,52 @@ def faults(*names):
         )
 
 
+def confirm(folder):
+    def ending(script):
+        done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+        return "fails its assertion" if "AssertionError" in done.stderr else "stops" if done.returncode else "passes"
+
+    print("| Finding | Verdict | repro.py | Against NumPy |\n|---|---|---|---|")
+    for each in sorted(Path(folder, "findings").iterdir()):
+        verdict = json.loads((each / "diagnosis.json").read_bytes())["verdict"]
+        print(f"| {each.name} | {verdict} | {ending(each / 'repro.py')} | {ending(each / 'program.py')} |", flush=True)
+
+
+def audit(count=1000, seed=_SEED):
+    """A difference is a false pass, a rule of LegalizeOps that NumPy's row contradicts, or a sensitive input."""
+    from spvdbg.hunt.findings.scripts import program_script
+    from spvdbg.hunt.judging import serving
+    from spvdbg.hunt.judging.results import NoFault
+    from spvdbg.hunt.programs.stream import programs
+
+    folder, results, load, right, unlike = Path(tempfile.mkdtemp()), [], serving.loaded, 0, 0
+    serving.prepare([], None, folder / "step-0")
+
+    def loaded(*arguments):
+        found = load(*arguments)
+        return found._replace(run=lambda *given: results.append(found.run(*given)))
+
+    with mock.patch.object(serving, "loaded", loaded):
+        for number, program in enumerate(islice(programs(int(seed)), int(count))):
+            if serving.judge(program, "device", False) != NoFault("right"):
+                continue
+            right += 1
+            if not all(map(_is_close, results.pop(), program.expected)):
+                unlike += 1
+                (script := folder / f"program_{number}.py").write_text(program_script(program, []))
+                print(script, *sorted(program.traits), flush=True)
+    print(f"Of {right} programs that were judged right, {unlike} give other values than NumPy.")
+
+
+def _is_close(got, right):
+    if got.shape != right.shape or "float" not in right.dtype.name:
+        return np.array_equal(got, right)
+    loose = 1e-3 if right.itemsize > 2 else 3e-2
+    return np.allclose(got.astype(float), right.astype(float), loose, loose)
+
+
 if __name__ == "__main__":
     chosen, *rest = sys.argv[1:] or ["speed"]
-    {"speed": speed, "faults": faults}[chosen](*rest)
+    {"speed": speed, "faults": faults, "confirm": confirm, "audit": audit}[chosen](*rest)
     sys.stdout.flush()
     os._exit(0)  # TVM can crash while Python shuts down.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from spvdbg.stages.nodes import BufferLoad, BufferStore, Const, PrimCall, Shuffle, StringImm, TvmNode, integer
+from spvdbg.stages.nodes import BufferLoad, BufferStore, Const, Let, PrimCall, Shuffle, StringImm, TvmNode, integer
 
 _MOST_NODES = 200
 _INFIX = {
@@ -31,6 +31,8 @@ def as_text(
         return "..."
     if node in bound:
         return as_text(bound[node], bound, outer, written)
+    if isinstance(node, Let):
+        return as_text(node.body, {**bound, node.variable: node.value}, outer, written)
 
     def listed(nodes: tuple[TvmNode, ...]) -> str:
         return ", ".join(as_text(each, bound, 0, written) for each in nodes)

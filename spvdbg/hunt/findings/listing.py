@@ -8,6 +8,7 @@ from pathlib import Path
 from spvdbg.hunt.findings.records import HuntEntry, HuntRecord, Section, merged
 from spvdbg.report.html import fill, whole_page
 from spvdbg.report.json import Json
+from spvdbg.report.page.terms import Glossary
 from spvdbg.report.plain import one_line, printable
 from spvdbg.report.wording import counted
 from spvdbg.tvm.testing.results import shown_path
@@ -123,6 +124,7 @@ def hunt_page(records: Sequence[HuntRecord]) -> str:
     ]
     body = fill(
         "hunt.html",
+        glossary=Glossary(),
         headline=_headline(records),
         totals=_totals(records),
         scopes=list(dict.fromkeys(map(scope_of, records))),

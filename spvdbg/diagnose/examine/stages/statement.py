@@ -23,7 +23,8 @@ Totals = Sequence[tuple[Statement, float]]
 def showing(source: Source, statement: Statement | None, before: Statement | None = None) -> Source:
     if statement is None:
         return source
-    return replace(source, statement=str(statement), before=str(before or ""), line=statement.store.line or "")
+    earlier = "" if str(before) == str(statement) else str(before or "")  # Only a type may have changed.
+    return replace(source, statement=str(statement), before=earlier, line=statement.store.line or "")
 
 
 def faulty_statement(source: Source, program: Program, fault: Finding) -> Source:
