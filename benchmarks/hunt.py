@@ -2,8 +2,8 @@
 
 `speed` has a hunt's programs judged in this process, and times each part. The peer is TVM compiling and running them.
 `faults` hunts for each of the faulty passes in tests/tvm_support/, and says how many programs that took.
-`confirm` runs the scripts of each finding in a hunt's folder. `audit` compares with NumPy what a hunt takes to be right.
-Those two need a TVM with Vulkan.
+`confirm` runs the scripts of each finding in a hunt's folder. `audit` compares with NumPy the programs that a hunt
+takes to be right. Those two need a TVM with Vulkan.
 """
 
 import json

@@ -145,7 +145,9 @@ class Campaign:
         """Gives its outcome."""
         only_pass = self._options.only_pass
         if isinstance(judged, NoFault):
-            self._note_reason(judged)
+            is_ours = judged.why == "failed"  # Then its number is what a report to spvdbg needs.
+            reason = f"program {self.record.programs}: {judged.reason}" if is_ours else judged.reason
+            self._note_reason(NoFault(judged.why, reason))
             return judged.why
         if not only_pass or is_named(judged.kind.culprit, only_pass):
             self._waiting.append(Sighting(self.record.programs, program, judged))

@@ -77,10 +77,10 @@ KNOWN_BUGS = (
     ),
     KnownBug(
         "float8_in_let",
-        "A cast of a float8 in a `let` converts its bits, as an integer",
-        "Write the cast where it is used.",
-        ("tirx.FP8StorageLegalize",),
-        given=r"T\.let.*T\.Cast",
+        "In a `let`, a float8 or a bfloat16 is taken as the integer that holds its bits",
+        "Write the value where it is used.",
+        ("tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"),
+        given=r"T\.let",
     ),
     KnownBug(
         "match_cast_storage",
@@ -97,6 +97,14 @@ KNOWN_BUGS = (
         ("AdjustMatmulOrder",),
         _OLDER,
         given=r"R\.permute_dims\(\w+, axes=\[",
+    ),
+    KnownBug(
+        "matmul_order_type",
+        "Reordered matmuls lose their `out_dtype`",
+        "Leave the pass out.",
+        ("AdjustMatmulOrder",),
+        _OLDER,
+        lost=r'out_dtype="\w+"',
     ),
     KnownBug(
         "matmul_of_sum",
@@ -162,6 +170,13 @@ KNOWN_BUGS = (
         _OLDER,
         given="cumsum",
         statement=r"shared_buf.* \+ shared_buf",
+    ),
+    KnownBug(
+        "shared_locals",
+        "A local buffer that is declared outside its threads is shared by all of them, as in `cumprod`",
+        "Declare it inside the threads. For a scan, use `cumsum` along the last axis.",
+        ("tirx.SplitHostDevice",),
+        given=r"(?m)^    \w+ = T\.alloc_local\(",
     ),
     KnownBug(
         "signed_remainder",

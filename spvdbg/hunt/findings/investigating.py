@@ -41,13 +41,14 @@ class Investigated:
 
 
 def tried(worker: HuntWorker, program: TrialProgram) -> list[tuple[TrialProgram, Judged]]:
-    """Where a program doesn't come out right, each of its statements is judged alone, so that none hides another."""
+    """Where a program doesn't come out right, its statements are judged apart, so that none hides another."""
     whole = worker.judge(program)
     is_fine = isinstance(whole, NoFault) and whole.why in ("right", "untouched")
     is_hang = isinstance(whole, Stoppage) and whole.kind.verdict == HANGS
     if is_fine or is_hang:
         return [(program, whole)]
-    parts = [(each, worker.judge(each)) for each in program.parts()]
+    suspect = whole.statement if isinstance(whole, Fault) else ""
+    parts = [pair for each in program.parts(suspect) for pair in tried(worker, each)]
     kinds = {judged.kind for _, judged in parts if not isinstance(judged, NoFault)}
     is_explained = bool(parts) if isinstance(whole, NoFault) else whole.kind in kinds
     return parts if is_explained else [*parts, (program, whole)]
@@ -98,7 +99,7 @@ class Investigator:
         ):  # The closer look has the last word.
             return NoFault("unchecked", f"it seemed {kind.verdict}, and on a closer look is {found.verdict}")
         # An instruction that is undefined, or that a driver gets wrong, is one cause wherever it comes from.
-        names_instruction = kind.detail.startswith("undefined-result") and found.source and not found.source.pass_name
+        names_instruction = kind.detail.startswith("undefined-result of ")
         trigger = [] if names_instruction else sorted(written.operations or program.traits)
         known = known_bug_in(found, worker.set_up().version)
         name = known.name if known else name_for(kind, (each for each in trigger if each != kind.culprit))

@@ -34,7 +34,9 @@ def fault_in(found: Diagnosis, is_graph: bool) -> Fault | NoFault:
     if source.stage == "definition" and (not is_graph or detail.startswith("undefined-result")):
         return NoFault("unchecked", "the program is not well defined")
     culprit = {"definition": DEFINITION, "codegen": GENERATOR}.get(source.stage, source.pass_name or UNPLACED)
-    return Fault(FaultKind(found.verdict, culprit, detail))
+    if source.stage == "pass":  # The shader's first undefined result may be another statement's.
+        detail = detail.partition(" of ")[0]
+    return Fault(FaultKind(found.verdict, culprit, detail), statement=source.statement)
 
 
 def _undefined_in(found: Diagnosis) -> str:

@@ -44,6 +44,8 @@ class Fault:
     """For a driver's: those of the shader, each with its type."""
     route: Route = "device"
     """On which it shows."""
+    statement: str = ""
+    """The one at fault, as a stage has it."""
 
 
 @dataclass(frozen=True)

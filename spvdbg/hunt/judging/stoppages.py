@@ -28,7 +28,11 @@ def stoppage_in(step: str, error: BaseException) -> Stoppage | NoFault:
 def _gist(message: str) -> str:
     """Without the numbers and the types, and before the names, which differ between programs."""
     message = re.sub(r"An error occurred in the schedule primitive|Check failed: ", "", message)
-    plain = re.sub(r"T\.\w+|\b(u?int|b?float)\d\w*|\d+|\(.*? vs\. .*?\)", "", message.partition(": ")[2] or message)
+    plain = re.sub(
+        r"T\.\w+|\b(u?int|b?float)\d\w*|\d+|\(.*? vs\. .*?\)|relax\.\w+|buffer \w+",
+        "",
+        message.partition(": ")[2] or message,
+    )
     return " ".join(plain.split())[:LONGEST_GIST]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -25,6 +26,12 @@ _LONGEST_AXES = {1: 200, 2: 24, 3: 8, 4: 6}
 _TRIES = 3
 _SHARE_OF_REPEATS, _SHARE_OF_FORKS = 0.25, 0.15
 """Many rewrites of a graph are for one operator that comes twice, in a row or side by side."""
+_OFTEN_REWRITTEN = (
+    *("permute_dims", "reshape", "astype", "strided_slice", "concat", "pad", "expand_dims", "broadcast_to", "flip"),
+    *("take", "add", "subtract", "multiply", "negative", "relu", "clip", "matmul", "sum", "max"),
+)
+_PAIRS = [*product(_OFTEN_REWRITTEN, repeat=2), *[(each, each) for each in _OFTEN_REWRITTEN] * 15]
+_SHARE_OF_PAIRS = 0.4
 _RUN = """
 def run(compiled, arguments, device):
     given = [tvm.runtime.tensor(each, device) for each in arguments]
@@ -83,7 +90,7 @@ class GraphProgram:
         yield "    builder.emit_func_output(result)"
         yield "return builder.get()"
 
-    def parts(self) -> list["GraphProgram"]:
+    def parts(self, suspect: str) -> list["GraphProgram"]:
         return []
 
     def simpler(self) -> Iterator["GraphProgram"]:
@@ -97,6 +104,8 @@ class GraphProgram:
 def random_graph(choose: Chooser, choice: str | None, is_for_one_pass: bool) -> GraphProgram:
     pipeline = random_graph_pipeline(choose, choice, 0.2 if is_for_one_pass else 0.45)
     bait = [_BY_NAME[name] for each in pipeline.optional for name in choose.rarest(each.name, each.baits)]
+    if not bait and choose.chance(_SHARE_OF_PAIRS):
+        bait = [_BY_NAME[name] for name in choose.in_turn("pair in a graph", _PAIRS)]
     if not (bait or pipeline.fuses) and choose.chance(0.5):  # Only between kernels is there memory to plan.
         bait = [_BY_NAME["gated"]]
     may_be_dynamic = pipeline.schedule != META_SCHEDULE and all(each.may_be_dynamic for each in bait)

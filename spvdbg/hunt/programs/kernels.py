@@ -173,9 +173,15 @@ class KernelProgram:
             return self._parameters[term]
         return term.code.format(*(self._code(each, row, column) for each in term.operands))
 
-    def parts(self) -> list["KernelProgram"]:
-        """Each statement alone, if there are several."""
-        return [replace(self, statements=(each,)) for each in self.statements] if self.statements[1:] else []
+    def parts(self, suspect: str) -> list["KernelProgram"]:
+        """The statement that `suspect` is a form of, and the rest. If there is no telling which, each alone."""
+        if len(self.statements) == 1:
+            return []
+        groups: list[tuple[TrialTerm, ...]] = [(each,) for each in self.statements]
+        if stored := re.search(r"\b(?:out|held)(\d+)\[", suspect):
+            at = int(stored[1])
+            groups = [groups[at], self.statements[:at] + self.statements[at + 1 :]]
+        return [replace(self, statements=each) for each in groups]
 
     def simpler(self) -> Iterator["KernelProgram"]:
         """Programs that are as well defined, and have something less."""
