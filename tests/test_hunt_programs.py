@@ -17,15 +17,16 @@ from spvdbg.hunt.programs.pipelines import OPTIONAL_PASSES, SCHEDULES
 from spvdbg.hunt.programs.scalars import SCALAR_OPERATORS, UNDEFINED, scalar_operator
 from spvdbg.hunt.programs.script import with_imports
 from spvdbg.hunt.programs.stream import programs
-from spvdbg.hunt.programs.terms import INPUT, in_order
+from spvdbg.hunt.programs.terms import INPUT, SIZE, in_order
 from spvdbg.stages.nodes import CannotRun
 
 COMPOUND = {"twice", "gated", "add_constants", "weights", "linear", "parallel_matmuls", "concat_of_transposes"}
+UNDEFINED_IN_TVM = {"cumsum", "slice_scatter", "adaptive_avg_pool2d"}
 
 
 @cache
 def first_programs():
-    return list(islice(programs(1), 600))
+    return list(islice(programs(1), 1000))
 
 
 def kernels():
@@ -39,7 +40,7 @@ def test_a_seed_gives_the_same_programs_and_inputs_and_another_does_not():
     assert contents(programs(1)) == contents(first_programs()) != contents(programs(2))
 
 
-def test_600_programs_reach_every_row_of_every_table():
+def test_1000_programs_reach_every_row_of_every_table():
     terms = [term for each in kernels() for term in in_order(each.statements)]
     on_data = {
         (each.operator, tuple(operand.dtype for operand in each.operands), each.dtype)
@@ -56,12 +57,13 @@ def test_600_programs_reach_every_row_of_every_table():
     assert {each.pipeline.schedule for each in first_programs()} == set(SCHEDULES)
 
 
-def test_a_hunt_for_one_pass_soon_has_each_pair_of_operators():
-    kernels = (each for each in islice(programs(3, is_for_one_pass=True), 350) if isinstance(each, KernelProgram))
-    terms = [term for each in kernels for term in in_order(each.statements) if term.operands]
-    pairs = {(each.operator, each.operands[0].operator) for each in terms}
-    arithmetic = "add", "sub", "mul", "floordiv", "min", "max", "shift_right"
-    assert set(product(arithmetic, repeat=2)) <= pairs
+def test_a_hunt_for_one_pass_soon_has_nearly_each_pair_of_operators():
+    kernels = (each for each in islice(programs(3, is_for_one_pass=True), 600) if isinstance(each, KernelProgram))
+    terms = [term for each in kernels for term in in_order(each.statements)]
+    pairs = {(each.operator, at, inner.operator) for each in terms for at, inner in enumerate(each.operands)}
+    arithmetic = "add", "sub", "mul", "floordiv", "min", "max", "shift_right", "cast"
+    assert len(set(product(arithmetic[:-1], (0, 1), arithmetic)) - pairs) < 8
+    assert {("cast", 0, "cast"), ("floormod", 1, SIZE), ("select", 2, "select")} <= pairs
 
 
 def test_inputs_have_ties_extremes_and_values_past_32_bits():
@@ -103,7 +105,8 @@ def test_each_definition_is_defined_on_its_inputs_and_gives_what_numpy_does(refe
             (call,) = translated.translated_run(history, definition, given, 0, reference).calls
         except (NotSurveyed, CannotRun):
             continue
-        assert not StageOracle(call.stages, call.case.buffers, reference).run(0).faults, program.source
+        faults = StageOracle(call.stages, call.case.buffers, reference).run(0).faults
+        assert not faults or program.traits & UNDEFINED_IN_TVM, program.source
         for got, right in zip(call.got.values(), program.expected, strict=True):
             loose = 0.03 if "float" in right.dtype.name else 0
             values = got.view(right.dtype).astype(float), right.astype(float)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from spvdbg.diagnose.diagnosis import Diagnosis, Source
+from spvdbg.stages.names import SCHEDULE
 from spvdbg.tvm import registry
 
 _GENERATOR = ("codegen",)
@@ -27,6 +28,8 @@ class KnownBug(NamedTuple):
     """One that the wrong statement has."""
     operation: str = ""
     """One for the instruction at fault."""
+    primitive: str = ""
+    """One for the step of the schedule that is at fault."""
 
 
 KNOWN_BUGS = (
@@ -120,6 +123,14 @@ KNOWN_BUGS = (
         ("ReorderTakeAfterMatmul",),
         _OLDER,
         lost=r'mode="(clip|wrap)"|out_dtype="\w+"',
+    ),
+    KnownBug(
+        "unit_reduction",
+        "`reverse_compute_inline` into a reduction of length 1 loses its sum",
+        "Write a matmul whose inner size is 1 as a multiplication.",
+        ("ApplyDefaultSchedule", SCHEDULE),
+        given=r"T\.init\(\)",
+        primitive="reverse_compute_inline",
     ),
     KnownBug(
         "uneven_pooling",
@@ -217,7 +228,7 @@ def known_bug_in(found: Diagnosis, version: str) -> KnownBug | None:
 
 
 def _has_form(source: Source, bug: KnownBug) -> bool:
-    if (source.pass_name or source.stage) not in bug.culprits:
+    if (source.pass_name or source.stage) not in bug.culprits or not re.search(bug.primitive, source.primitive or ""):
         return False
     if bug.lost and len(re.findall(bug.lost, source.before)) <= len(re.findall(bug.lost, source.statement)):
         return False

@@ -24,14 +24,14 @@ _DYNAMIC_SIZE = 7
 """In a dynamic graph, each axis of an input that has this length is symbolic."""
 _LONGEST_AXES = {1: 200, 2: 24, 3: 8, 4: 6}
 _TRIES = 3
-_SHARE_OF_REPEATS, _SHARE_OF_FORKS = 0.25, 0.15
+_SHARE_OF_REPEATS, _SHARE_OF_FORKS = 0.15, 0.15
 """Many rewrites of a graph are for one operator that comes twice, in a row or side by side."""
 _OFTEN_REWRITTEN = (
     *("permute_dims", "reshape", "astype", "strided_slice", "concat", "pad", "expand_dims", "broadcast_to", "flip"),
     *("take", "add", "subtract", "multiply", "negative", "relu", "clip", "matmul", "sum", "max"),
 )
 _PAIRS = [*product(_OFTEN_REWRITTEN, repeat=2), *[(each, each) for each in _OFTEN_REWRITTEN] * 15]
-_SHARE_OF_PAIRS = 0.4
+_SHARE_OF_PAIRS = 0.3
 _RUN = """
 def run(compiled, arguments, device):
     given = [tvm.runtime.tensor(each, device) for each in arguments]
@@ -102,7 +102,7 @@ class GraphProgram:
 
 
 def random_graph(choose: Chooser, choice: str | None, is_for_one_pass: bool) -> GraphProgram:
-    pipeline = random_graph_pipeline(choose, choice, 0.2 if is_for_one_pass else 0.45)
+    pipeline = random_graph_pipeline(choose, choice, 0.2 if is_for_one_pass else 0.4)
     bait = [_BY_NAME[name] for each in pipeline.optional for name in choose.rarest(each.name, each.baits)]
     if not bait and choose.chance(_SHARE_OF_PAIRS):
         bait = [_BY_NAME[name] for name in choose.in_turn("pair in a graph", _PAIRS)]
@@ -151,16 +151,17 @@ class _GraphMaker:
         for each in bait[1:]:
             term = self._next(each, term)
         for _ in range(choose.randint(0, 2) if bait else choose.randint(1, 3)):
-            fitting = [each for each in self._usable if term.dtype in each.dtypes and len(term.shape) in each.ranks]
-            is_again = _BY_NAME.get(term.operator) in fitting and choose.chance(_SHARE_OF_REPEATS)
-            chosen = (
-                _BY_NAME[term.operator]
-                if is_again
-                else choose.rarest(f"operator on {term.dtype}", fitting, lambda each: each.name)
-            )
+            chosen = self._operator_after(term)
             with suppress(*UNDEFINED):
                 term = self._forked(chosen, term) if choose.chance(_SHARE_OF_FORKS) else self._next(chosen, term)
         return term
+
+    def _operator_after(self, term: TrialTerm) -> GraphOperator:
+        fitting = [each for each in self._usable if term.dtype in each.dtypes and len(term.shape) in each.ranks]
+        if _BY_NAME.get(term.operator) in fitting and self._choose.chance(_SHARE_OF_REPEATS):
+            return _BY_NAME[term.operator]
+        purpose = self._choose.choice(("later operator", f"operator on {term.dtype}"))
+        return self._choose.rarest(purpose, fitting, lambda each: each.name)
 
     def _forked(self, chosen: GraphOperator, x: TrialTerm) -> TrialTerm:
         """The operator twice on one value, with other attributes if that gives the same shape."""

@@ -66,7 +66,8 @@ def _message_of(error: BaseException) -> str:
 
 def readable_message(error: BaseException) -> str:
     """On one line, and without the dumps of IR and of operators that would crowd out the reason."""
-    message = re.sub(r"^(\w+: )\1", r"\1", _message_of(error))
+    kind = f"{type(error).__name__}: "
+    message = kind + str(error).replace(kind, "")
     message = re.sub(r"The IR with diagnostic is:.*Error message:", "", message, flags=re.DOTALL)
     message = re.sub(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)', r"\1", message)
     return " ".join(message.split())[:_LONGEST_MESSAGE]
