@@ -95,6 +95,42 @@ def test_an_output_whose_every_store_was_dropped(monkeypatch):
     assert diagnosis["source"]["before"].startswith("copy[")
 
 
+@pytest.fixture
+def without_its_weights(monkeypatch):
+    """The pass drops the only use of an input, so no kernel is given that. With weights of 1 it would be right."""
+
+    @T.prim_func(s_tir=True)
+    def half(
+        x: T.Buffer((4, WIDTH), "float32"), scales: T.Buffer((4,), "float32"), out: T.Buffer((4, WIDTH), "float32")
+    ):
+        for row in T.thread_binding(4, thread="blockIdx.x"):
+            for lane in T.thread_binding(WIDTH, thread="threadIdx.x"):
+                out[row, lane] = x[row, lane] * scales[row] + T.float32(1)
+
+    def dropping(node):
+        return node.a if isinstance(node, tirx.Mul) and isinstance(node.b, tirx.BufferLoad) else None
+
+    break_pass(monkeypatch, tirx.transform, "FlattenBuffer", dropping)
+    return build(half)
+
+
+def weigh(function, weight):
+    function(on_device(random_rows()), on_device(np.full(4, weight, np.float32)), on_device(random_rows()))
+
+
+def test_an_input_that_no_kernel_is_given_counts_with_its_real_values(without_its_weights, recwarn):
+    spvdbg.debug(check=True)(weigh)(without_its_weights["half"], 1)
+    assert not [each for each in recwarn if "spvdbg" in str(each.message)]
+    for function in without_its_weights, without_its_weights["half"]:
+        assert blame(failure_of(weigh, function, 3, check=True)[1]) == ("wrong-codegen", 0, "tirx.FlattenBuffer")
+
+
+def test_such_an_input_whose_values_were_not_seen_leaves_its_call_unchecked(without_its_weights):
+    function = tvm.get_global_func("ffi.ModuleGetFunction")(without_its_weights.jit(), "half", True)
+    with pytest.warns(match="no kernel is given the input scales"):
+        spvdbg.debug(check=True)(weigh)(function, 3)
+
+
 def adding_one_to(chosen):
     """A graph of two arguments, which uses one."""
 

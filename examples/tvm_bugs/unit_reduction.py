@@ -1,4 +1,4 @@
-"""`reverse_compute_inline` into a reduction of length 1 loses its sum. dlight does that to an add after such a matmul."""
+"""`reverse_compute_inline` into a reduction of length 1 loses its sum. dlight does that after such a matmul."""
 
 import sys
 

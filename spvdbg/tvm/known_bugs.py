@@ -183,6 +183,14 @@ KNOWN_BUGS = (
         statement=r"shared_buf.* \+ shared_buf",
     ),
     KnownBug(
+        "scatter_overread",
+        "`slice_scatter` reads past the end of its update",
+        "Join slices with `concat`.",
+        ("definition",),
+        given="slice_scatter",
+        operation="OpLoad",
+    ),
+    KnownBug(
         "shared_locals",
         "A local buffer that is declared outside its threads is shared by all of them, as in `cumprod`",
         "Declare it inside the threads. For a scan, use `cumsum` along the last axis.",

@@ -166,6 +166,9 @@ class ExpressionMaker:
         if others == "repeated":
             alike = ([each for each in within if _dtype_of(each) == dtype] for dtype in outer.operands)
             operands = [self._choose.choice(some or [own]) for some, own in zip(alike, operands, strict=True)]
+        if others == "twin":  # A common operand is what most such rules take out.
+            rest = within[1:] if self._choose.chance(0.7) else map(other, inner.operands[1:])
+            operands[-1] = _Sketch(inner, (_Blank(first.dtype), *rest))
         operands[place] = _Sketch(inner, within)
         return _Sketch(outer, tuple(operands))
 

@@ -9,8 +9,9 @@ from spvdbg.hunt.programs.choosing import Chooser
 from spvdbg.hunt.programs.scalars import SCALAR_OPERATORS, ScalarOperator
 from spvdbg.hunt.programs.values import EMULATED, bits_of, is_float
 
-Others = Literal["loaded", "constant", "repeated"]
-"""What their other operands are. `repeated`: the outer operator's are among the inner one's."""
+Others = Literal["loaded", "constant", "repeated", "twin"]
+"""What their other operands are. `repeated`: the outer operator's are among the inner one's. `twin`: its last two both
+come from the inner operator."""
 _SELDOM_IN_RULES = (
     *("tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "sin", "cos", "erf"),
     *("sigmoid", "exp2", "log2", "popcount", "clz", "ceildiv", "nearbyint", "reinterpret", "is_number"),
@@ -46,6 +47,8 @@ def _ways_to_fill(outer: ScalarOperator, place: int, inner: ScalarOperator) -> l
         ways.append("constant")
     if not set(rest).isdisjoint(inner.operands):
         ways.append("repeated")
+    if place == len(outer.operands) - 2 and outer.operands[-1] == inner.result:
+        ways.append("twin")
     return ways
 
 

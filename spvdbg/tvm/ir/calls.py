@@ -20,6 +20,7 @@ from spvdbg.stages.host.packed import function_called, numbers_in, output_count
 from spvdbg.stages.host.program import called_kernel, typed
 from spvdbg.stages.nodes import (
     Bind,
+    BufferLoad,
     BufferStore,
     BufferVar,
     CannotRun,
@@ -58,6 +59,8 @@ class CallBuilder:
         self._got: dict[Tensor, Array] = {}
         self._shared: dict[Argument, Tensor] = {}
         """For the copy of an input that is also an output, that input itself."""
+        self.unseen_inputs: list[str] = []
+        """Those that the definition reads and no kernel is given, if ones have to stand for their values."""
 
     def build(self, device: DeviceInfo, of_vm: VmCall | None = None) -> Call:
         kernel, size = self._launches[0].kernel, (of_vm or self._launches[0].host_call).size
@@ -183,12 +186,19 @@ class CallBuilder:
         if len(set(outputs)) < len(outputs):
             raise CannotRun("a call that is given one buffer for two of its outputs")
         for index, parameter in enumerate(parameters):
+            seen = self._launches[0].host_call.other_arguments.get(index)
             if not isinstance(parameter, BufferVar):
-                yield scope.evaluate(parameter)
+                is_only_seen = parameter not in scope.numbers and isinstance(seen, int | float)
+                yield seen if is_only_seen else scope.evaluate(parameter)
                 continue
             dtype, shape = parameter.dtype, scope.shape(parameter.shape)
+            if parameter not in handles and parameter not in written and isinstance(seen, Snapshot):
+                yield self._added(f"{parameter.name}{index}", dtype, shape, seen.after)
+                continue
             if parameter not in handles:
                 # No kernel is given it, so what they compute has to be right whatever it holds.
+                if index in _accessed(definition, BufferLoad):
+                    self.unseen_inputs.append(parameter.name)
                 ones = np.ones_like(typed(dtype, shape).contents())
                 tensor = self._added(f"{parameter.name}-as-ones{index}", dtype, shape, ones)
                 if parameter in written:
@@ -277,13 +287,18 @@ def _all_stages(history: History, function: str) -> tuple[Stage, ...]:
         raise CannotRun(f"this TVM's IR ({type(error).__name__}: {error})") from None
 
 
-@lru_cache(maxsize=512)
 def outputs_of(definition: TvmNode) -> list[int]:
-    """The indices of the parameters that it stores to, itself or through a part of one."""
+    return _accessed(definition, BufferStore)
+
+
+@lru_cache(maxsize=1024)
+def _accessed(definition: TvmNode, access: type[BufferLoad] | type[BufferStore]) -> list[int]:
+    """The indices of the parameters that it accesses so, itself or through a part of one."""
     sources: dict[TvmNode, TvmNode] = {each.buffer: each.data for each in definition.all_of(DeclBuffer)}
     sources |= {each.buffer: each.source for each in definition.all_of(MatchBuffer)}
-    stored = {_parameter_behind(each.buffer, sources) for each in definition.all_of(BufferStore)}
-    return [at for at, each in enumerate(expect(definition, PrimFunc).parameters) if each in stored]
+    accesses = (each for each in definition.within if isinstance(each, access))
+    used = {_parameter_behind(each.buffer, sources) for each in accesses}
+    return [at for at, each in enumerate(expect(definition, PrimFunc).parameters) if each in used]
 
 
 def _parameter_behind(operand: TvmNode, declared: Mapping[TvmNode, TvmNode]) -> TvmNode:

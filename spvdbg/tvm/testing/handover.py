@@ -29,6 +29,7 @@ from spvdbg.tvm.watching.replay import Replays
 # To examine more launches as one case would take many runs of a model, and could only tell rounding from a mismatch.
 _MOST_ASSERTED = 200
 _NO_VM_CALL = 'its graph is compared only if the test itself looks the function up, as `vm["main"]`'
+_UNSEEN_INPUT = "no kernel is given the input {}, which is seen only if the test itself looks {} up in its library"
 
 
 class Surroundings(Protocol):
@@ -158,7 +159,11 @@ class Handover:
     def _built(self, launches: Sequence[RecordedLaunch], is_graph: bool) -> tuple[Call, dict[int, str]]:
         builder = CallBuilder(launches, self._places_of(launches), self._replays)
         device = self._test.device_of(launches[0]).info
-        return builder.build(device, launches[0].vm_call if is_graph else None), builder.names
+        call = builder.build(device, launches[0].vm_call if is_graph else None)
+        if builder.unseen_inputs and not launches[0].vm_call:  # A graph is compared on its real inputs.
+            reason = _UNSEEN_INPUT.format(builder.unseen_inputs[0], call.stages.entry)
+            self.survey.leave_out([each.generation for each in launches], reason)
+        return call, builder.names
 
     def overwritten_scalars(self) -> tuple[Flagged, Place] | None:
         return self._overwritten

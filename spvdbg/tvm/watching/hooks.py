@@ -47,6 +47,9 @@ class Observer(Protocol):
     def vm_function(self, name: str, function: registry.Function) -> registry.Function:
         """What the test gets for a function of the Relax VM."""
 
+    def host_call(self, function: registry.Function, arguments: Sequence[Any]) -> Any:
+        """Carry out the test's own call of a TIR function."""
+
     def packed_call(self, name: str, function: registry.Function, arguments: Sequence[Any]) -> Any:
         """Carry out the VM's call of a packed function."""
 
@@ -78,6 +81,7 @@ def install() -> None:
         _wrap_global("vm.builtin.alloc_tensor", _allocate)
         _wrap_attribute(importlib.import_module("tvm.runtime._ffi_api"), "TVMTensorAllocWithScope", _allocate)
         _wrap_attribute(importlib.import_module("tvm_ffi").Module, "import_module", _import_module)
+        _wrap_attribute(importlib.import_module("tvm_ffi").Module, "get_function", _find_in_module)
         _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__getitem__", _find_in_vm)
         _wrap_attribute(importlib.import_module("tvm.relax").BlockBuilder, "get", importers.module_built)
         _wrap_attribute(importlib.import_module("tvm.relax").VirtualMachine, "__init__", _new_vm)
@@ -184,6 +188,16 @@ def _packed_functions(library: Any) -> list[str]:
 
 def _call_packed(name: str, function: registry.Function, *arguments: Any) -> Any:
     return _observers[-1].packed_call(name, function, arguments) if _observers else function(*arguments)
+
+
+def _find_in_module(find: registry.Function, module: Any, *arguments: Any, **keywords: Any) -> Any:
+    function = find(module, *arguments, **keywords)
+    has_kernels = any(each.__chandle__() in _adopted for each in module.imports)
+    return partial(_call_host, function) if has_kernels else function
+
+
+def _call_host(function: registry.Function, *arguments: Any) -> Any:
+    return _observers[-1].host_call(function, arguments) if _observers else function(*arguments)
 
 
 def _find_in_vm(find: registry.Function, machine: Any, name: str) -> Any:

@@ -78,6 +78,10 @@ class HostCall:
     """The generation of its first launch."""
     size: int = 0
     """How many launches it has made."""
+    handles: set[int] = field(default_factory=set)
+    """Of the buffers that those were given."""
+    other_arguments: dict[int, Any] = field(default_factory=dict)
+    """By their places, its scalars and Snapshots of the tensors that no launch was given. Empty if it wasn't seen."""
 
 
 @dataclass(eq=False)
@@ -151,6 +155,7 @@ class LaunchLog:
         self.launches.append(launch)
         self.launch_count += 1
         launch.host_call.size += 1
+        launch.host_call.handles.update(launch.handles)
         if launch.vm_call:
             launch.vm_call.size += 1
 

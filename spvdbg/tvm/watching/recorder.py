@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
@@ -98,6 +98,19 @@ class Recorder:
             return result
 
         return recorded if self._is_thorough else function
+
+    def host_call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """A pass may have dropped every use of an argument, and only its real value shows whether that was right."""
+        first, result = self.log.launch_count, function(*arguments)
+        call = self._host_call
+        if call.first == first and call.size and not self.cut_short:
+            with suppress(OSError, *registry.UNKNOWN_LAYOUT):  # Then it goes as one that wasn't seen.
+                call.other_arguments = {
+                    at: self._value(each)
+                    for at, each in enumerate(arguments)
+                    if call.handles.isdisjoint(memory.tensor_extents([each]))
+                }
+        return result
 
     def packed_call(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         call, first = self._call, self.log.launch_count
