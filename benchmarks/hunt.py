@@ -152,7 +152,8 @@ def audit(count=1000, seed=_SEED):
 
     with mock.patch.object(serving, "loaded", loaded):
         for number, program in enumerate(islice(programs(int(seed)), int(count))):
-            if serving.judge(program, "device", False) != NoFault("right"):
+            # A launch that writes out of bounds must not run in this process, so the stages go first.
+            if any(serving.judge(program, route, False) != NoFault("right") for route in ("stages", "device")):
                 continue
             right += 1
             if not all(map(_is_close, results.pop(), program.expected)):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tvm
+from tvm import tirx
 
 from spvdbg.hunt.findings.investigating import tried
 from spvdbg.hunt.judging.examining import NotSurveyed, ProgramExaminer, loaded
@@ -19,6 +20,8 @@ from spvdbg.hunt.programs.script import with_imports
 from spvdbg.hunt.programs.terms import INPUT, TrialTerm
 from spvdbg.tvm.launcher import run_as_main
 from spvdbg.tvm.reproducing.wrong_values import ReproOptions
+from tests.tvm_support.faulty_passes import is_call
+from tests.tvm_support.lowering import break_pass
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +64,20 @@ def test_a_schedule_that_loses_a_short_reduction_is_traced_to_its_primitive(exam
     written = examiner.write_up(compilable(program), ReproOptions(most_tries=0), "stages").diagnosis
     assert "reverse_compute_inline" in written.source.primitive
     assert "unit_reduction" in written.overview.context["Known bug"]
+
+
+def test_a_pass_may_not_overflow_in_tanh_as_a_driver_may(examiner, monkeypatch):
+    def naive(node):
+        if not is_call(node, "tirx.tanh"):
+            return None
+        power, one = tirx.exp(node.args[0] + node.args[0]), tirx.const(1, "float16")
+        return (power - one) / (power + one)
+
+    small, large = (statement("tanh", "float16", None, [1, each]) for each in (-2, 7))
+    break_pass(monkeypatch, tirx.transform, "FlattenBuffer", naive)
+    assert judged(examiner, KernelProgram((small,), PLAIN, 1, "int32")) == NoFault("right")
+    found = judged(examiner, KernelProgram((large,), PLAIN, 1, "int32"))
+    assert found.kind == FaultKind("wrong-codegen", "tirx.FlattenBuffer")
 
 
 def test_a_function_that_no_rule_schedules_is_listed_and_never_run(examiner):

@@ -50,8 +50,7 @@ class HuntWorker:
 
     def judge(self, program: TrialProgram, route: Route = "device", only_compiles: bool = False) -> Judged:
         if self._calls >= _CALLS_IN_A_LIFE:
-            self._runner.restart()
-            self._forget_process()
+            self._restart()
         has_launches = self.set_up().device is not None and route == "device"
         ending = self._call(self._timeout, "judge", program, route, only_compiles, self.habitat.cut_off)
         if ending.kind == "finished":
@@ -84,10 +83,16 @@ class HuntWorker:
             self._forget_process()
         if ending.kind != "finished":
             return ending
-        value, self._seconds = ending.got
+        value, self._seconds, may_be_corrupt = ending.got
+        if may_be_corrupt:
+            self._restart()
         if isinstance(value, SpvdbgError):
             raise value
         return ending._replace(got=value)
+
+    def _restart(self) -> None:
+        self._runner.restart()
+        self._forget_process()
 
     def _forget_process(self) -> None:
         self._earlier_seconds, self._seconds = self.cpu_seconds, 0.0

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from spvdbg.case.model import Case
 from spvdbg.comparison.deadline import Deadline
+from spvdbg.comparison.marks import Flawed
 from spvdbg.comparison.run import Call
 from spvdbg.comparison.survey import Survey
 from spvdbg.devices.outcome import DeviceInfo
@@ -117,6 +118,8 @@ class ProgramExaminer:
         device_name = self._device.device_name if self._device else None
         self.cut_off: PassPath = ()
         self.last_watch: OnePassWatch | None = None
+        self.may_be_corrupt = False
+        """A launch has written out of bounds. A driver that runs on the CPU does that to this process's memory."""
         self.set_up = TvmSetUp(tvm.__version__, device_name, target_options(self._target))
 
     def judge(self, program: Compilable, route: Route = "device") -> Judged:
@@ -127,7 +130,7 @@ class ProgramExaminer:
             with suppress(NotSurveyed):
                 if isinstance(of_graph := self.judge(program, "stages"), Fault) and of_graph.kind != found.kind:
                     return of_graph
-        return replace(found, route=route) if isinstance(found, Fault) else found
+        return replace(found, route=route) if isinstance(found, Fault) and found.route == "device" else found
 
     def _judged(self, program: Compilable, route: Route) -> Judged:
         if self._device is None or route == "stages":
@@ -139,7 +142,11 @@ class ProgramExaminer:
         found = self._inquiry(handover.survey, test.device_of(launches[0]).info).answer(
             partial(handover.finish, attempt.log)
         )
-        return fault_in(found, launches[0].kernel.is_of_graph)
+        self.may_be_corrupt |= route == "device" and any(
+            each.may_write_astray for each in handover.survey.of_kind(Flawed)
+        )
+        judged = fault_in(found, launches[0].kernel.is_of_graph)
+        return replace(judged, route="isolated") if self.may_be_corrupt and isinstance(judged, Fault) else judged
 
     def compile(self, program: Compilable) -> None:
         """Raises NotSurveyed."""

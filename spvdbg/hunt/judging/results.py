@@ -1,7 +1,7 @@
 """What a worker says of a program. It is plain data, which crosses between processes."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from spvdbg.diagnose.diagnosis import Diagnosis
 
@@ -9,6 +9,14 @@ Route = Literal["device", "stages", "isolated"]
 """Launches run on TVM's device, not at all, or on that device in a process of its own."""
 PassPath = tuple[str, ...]
 """The name of a pass, after those of the passes that it runs inside."""
+
+
+class WorkerAnswer(NamedTuple):
+    value: Any
+    """What the function gave, or the SpvdbgError that it raised."""
+    cpu_seconds: float
+    """All that the worker has used."""
+    may_be_corrupt: bool
 
 
 class TvmSetUp(NamedTuple):

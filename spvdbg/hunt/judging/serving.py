@@ -16,7 +16,7 @@ import psutil
 
 from spvdbg.errors import SpvdbgError
 from spvdbg.hunt.judging.examining import Compilable, NotSurveyed, ProgramExaminer, loaded
-from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, PassPath, Route, TvmSetUp, WrittenUp
+from spvdbg.hunt.judging.results import Habitat, Judged, NoFault, PassPath, Route, TvmSetUp, WorkerAnswer, WrittenUp
 from spvdbg.hunt.judging.translated import is_named
 from spvdbg.hunt.programs.frames import PLAIN
 from spvdbg.hunt.programs.graphs import GraphProgram
@@ -44,14 +44,14 @@ class _Prepared:
 _states: list[_Prepared] = []
 
 
-def answer(function: str, *arguments: Any) -> tuple[Any, float]:
-    """What that function gives, or the SpvdbgError that it raises. With the CPU seconds that the worker has used."""
+def answer(function: str, *arguments: Any) -> WorkerAnswer:
     try:
         value = globals()[function](*arguments)
     except SpvdbgError as error:
         value = SpvdbgError(str(error))
     own = psutil.Process()
-    return value, sum(map(_cpu_seconds, [own, *own.children(recursive=True)]))
+    seconds = sum(map(_cpu_seconds, [own, *own.children(recursive=True)]))
+    return WorkerAnswer(value, seconds, any(each.examiner.may_be_corrupt for each in _states))
 
 
 def _cpu_seconds(process: psutil.Process) -> float:

@@ -243,7 +243,8 @@ def _reduced(term: TrialTerm, reducer: str) -> Array:
 
 
 def random_kernel(choose: Chooser, statements_of: Statements, is_for_one_pass: bool) -> KernelProgram:
-    frame = choose.rarest(f"frame for {statements_of}", FRAMES)
+    is_plain = statements_of == "pairs" and choose.chance(0.8)  # Those are many, and other kernels try the frames.
+    frame = PLAIN if is_plain else choose.rarest(f"frame for {statements_of}", FRAMES)
     width, rows = choose.choice(frame.widths), choose.randint(2, _MOST_ROWS)
     columns = choose.rarest(f"columns of {frame.name}", range(2, _MOST_COLUMNS), lambda each: each % 16)
     if frame.has_no_tail:

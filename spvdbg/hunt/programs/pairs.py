@@ -1,5 +1,6 @@
 """Two of TIR's operators, one on the other's result, as the rules of a peephole pass match them."""
 
+import math
 from collections import defaultdict
 from functools import cache
 from itertools import product
@@ -17,8 +18,8 @@ _SELDOM_IN_RULES = (
     *("sigmoid", "exp2", "log2", "popcount", "clz", "ceildiv", "nearbyint", "reinterpret", "is_number"),
     *("gt", "ge"),  # TVM has turned these round before most passes see them.
 )
-_USUAL_TYPES = ("int32", "float32")
-_WEIGHT_OF_USUAL_TYPES = 5
+_WEIGHTS = {"int32": 5, "float32": 5, "int64": 2}
+"""Of the types that most rules are written for."""
 
 
 class OperatorPair(NamedTuple):
@@ -52,8 +53,17 @@ def _ways_to_fill(outer: ScalarOperator, place: int, inner: ScalarOperator) -> l
     return ways
 
 
+def _telling_types(pair: OperatorPair) -> tuple[str, ...]:
+    """Rules that cancel casts, or that move an operator inside them, hold for some types and not for others."""
+    if pair.inner.name != "cast":
+        return ()
+    if pair.outer.name == "cast":
+        return pair.inner.operands[0], pair.inner.result
+    return pair.inner.operands if pair.others == "twin" else ()
+
+
 @cache
-def _by_form() -> dict[tuple[str, int, str, Others], list[OperatorPair]]:
+def _by_form() -> dict[tuple[object, ...], list[OperatorPair]]:
     """Those of one form differ only in their types."""
     usable = [
         each
@@ -66,12 +76,14 @@ def _by_form() -> dict[tuple[str, int, str, Others], list[OperatorPair]]:
     for outer, inner in product(usable, repeat=2):
         for place in (at for at, dtype in enumerate(outer.operands) if dtype == inner.result):
             for others in _ways_to_fill(outer, place, inner):
-                found[families[outer], place, families[inner], others].append(OperatorPair(outer, place, inner, others))
+                pair = OperatorPair(outer, place, inner, others)
+                found[families[outer], place, families[inner], others, _telling_types(pair)].append(pair)
     return dict(found)
 
 
 def random_pair(choose: Chooser) -> OperatorPair:
     """Of a form that has come least often."""
     pairs = _by_form()[choose.in_turn("pair", _by_form())]
-    weights = [_WEIGHT_OF_USUAL_TYPES if each.inner.operands[-1] in _USUAL_TYPES else 1 for each in pairs]
+    types = ((each.inner.operands[-1], each.inner.result, each.outer.result) for each in pairs)
+    weights = [math.prod(_WEIGHTS.get(one, 1) for one in set(each)) for each in types]
     return choose.choices(pairs, weights)[0]

@@ -51,6 +51,13 @@ def _erf(s: TirArithmetic, x: Value) -> Value:
     return s.loosened(s.cast(signed, x.dtype), _ERF_ULPS)
 
 
+def _tanh(s: TirArithmetic, x: Value) -> Value:
+    """A driver's Tanh may overflow on a large operand, and TIR's may not. Past this limit, it rounds to 1."""
+    limit = 5 if x.dtype == "float16" else 20
+    at_least = s.select(s.apply("lt", x, -limit), -limit, x)
+    return s.glsl("Tanh", s.select(s.apply("gt", x, limit), limit, at_least))
+
+
 def _sigmoid(s: TirArithmetic, x: Value) -> Value:
     return s.apply("div", s.like(x, 1), s.apply("add", s.like(x, 1), s.glsl("Exp", s.apply("sub", s.like(x, 0), x))))
 
@@ -71,7 +78,7 @@ def _of_floats(function: Intrinsic) -> Intrinsic:
 
 
 _LOG, _ROOT = _on("Log", 0, poles=(0,)), _on("Sqrt", 0)
-_TOTAL = ("Exp", "Exp2", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Floor", "Ceil", "Trunc")
+_TOTAL = ("Exp", "Exp2", "Sin", "Cos", "Tan", "Atan", "Sinh", "Cosh", "Asinh", "Floor", "Ceil", "Trunc")
 _FLOAT_FUNCTIONS: dict[str, Intrinsic] = {
     **{name.lower(): _glsl(name) for name in _TOTAL},
     **dict.fromkeys(("round", "nearbyint"), _glsl("RoundEven")),
@@ -90,6 +97,7 @@ _FLOAT_FUNCTIONS: dict[str, Intrinsic] = {
     "pow": _power,
     "erf": _erf,
     "sigmoid": _sigmoid,
+    "tanh": _tanh,
     "fma": _glsl("Fma"),
     "hypot": lambda s, a, b: s.glsl("Sqrt", s.apply("add", s.apply("mul", a, a), s.apply("mul", b, b))),
 }
