@@ -28,7 +28,9 @@ from spvdbg.hunt.programs.values import (
     Number,
     any_value,
     is_float,
+    limits_of,
     small_value,
+    special_values,
 )
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -49,6 +51,7 @@ _PAST_32_BITS = (2**31, 2**32, 2**33 + 1, 100_000_007, 40)
 _AS_ARGUMENTS = ("int32", "int64", "float32")
 _WILD_TRIES, _TRIES = 12, 40
 _LONGEST_TABLE = 96
+_ENDS = 3
 
 _GIVING: dict[str, list[ScalarOperator]] = defaultdict(list)
 for _each in SCALAR_OPERATORS:
@@ -113,6 +116,14 @@ class ExpressionMaker:
         """The first row is all negative and the second all positive, which shows a wrong start."""
         ranges = [(low, -1), (1, high), *[(low, high)] * self._shape[0]][: self._shape[0]]
         numbers = [small_value(self._choose, dtype, *each) for each in ranges for _ in range(self._shape[1])]
+        return TrialTerm(INPUT, array_of(numbers, dtype, self._shape))
+
+    def large_to_reduce(self, dtype: str, share: float) -> TrialTerm:
+        """The same, with special values up to that share of the type's largest. The first two rows have the ends."""
+        (rows, columns), largest = self._shape, limits_of(dtype)[1] * share
+        usable = sorted({each for each in special_values(dtype) if share == 1 or abs(each) <= largest})
+        choices = [usable[:_ENDS], usable[-_ENDS:], *[usable] * rows][:rows]
+        numbers = [self._choose.choice(each) for each in choices for _ in range(columns)]
         return TrialTerm(INPUT, array_of(numbers, dtype, self._shape))
 
     def _first_defined(self, sketch: Callable[[], _Piece]) -> TrialTerm:

@@ -58,13 +58,15 @@ class _Fold(NamedTuple):
     combined: str
     meaning: Callable[[list[Number]], Number]
     largest_operand: int
+    share_of_range: float = 0
+    """If its operands may also be large: up to how much of their type's largest value."""
 
 
 _REDUCERS = {
-    "sum": _Fold("T.$dtype(0)", "$total + $value", sum, 2),
+    "sum": _Fold("T.$dtype(0)", "$total + $value", sum, 2, 1 / (2 * _MOST_COLUMNS)),
     "prod": _Fold("T.$dtype(1)", "$total * $value", math.prod, 1),
-    "max": _Fold('T.min_value("$dtype")', "T.max($total, $value)", max, 100),
-    "min": _Fold('T.max_value("$dtype")', "T.min($total, $value)", min, 100),
+    "max": _Fold('T.min_value("$dtype")', "T.max($total, $value)", max, 100, 1),
+    "min": _Fold('T.max_value("$dtype")', "T.min($total, $value)", min, 100, 1),
 }
 
 
@@ -278,10 +280,15 @@ def _storable(term: TrialTerm) -> TrialTerm:
 
 def _random_reduction(choose: Chooser, empty: KernelProgram, make: ExpressionMaker) -> KernelProgram:
     reducer = choose.rarest(f"reducer of {empty.frame.name}", list(_REDUCERS))
-    largest = _REDUCERS[reducer].largest_operand
+    largest, share = _REDUCERS[reducer].largest_operand, _REDUCERS[reducer].share_of_range
+
+    def operand(dtype: str) -> TrialTerm:
+        is_large = share and choose.chance(0.5)
+        return make.large_to_reduce(dtype, share) if is_large else make.to_reduce(dtype, -largest, largest)
+
     while True:
         dtypes = [choose.rarest(f"type of {reducer}", NUMBERS)] if empty.frame.has_one_statement else NUMBERS
-        statements = (make.to_reduce(each, -largest, largest) for each in dtypes)
+        statements = map(operand, dtypes)
         defined = tuple(each for each in statements if replace(empty, statements=(each,), reducer=reducer).is_defined)
         if defined:
             return replace(empty, statements=defined, reducer=reducer)
