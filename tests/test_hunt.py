@@ -62,13 +62,13 @@ def test_a_faulty_pass_is_found_and_its_reproducer_fails_until_it_is_fixed(seed,
 def test_a_seed_gives_the_same_findings_with_fewer_workers_and_an_accepted_one_is_skipped(seed, whole, tmp_path):
     def essence(result):
         findings = [(each["name"], each["program"], each["seen"], each["source"]) for each in result["findings"]]
-        return [each for each in findings if each[0] != "Faulty-sub"], result["outcomes"]
+        return [each for each in findings if not each[0].startswith("Faulty-")], result["outcomes"]
 
     assert "Faulty-sub" in [each["name"] for each in whole[1]["findings"]]
     (tmp_path / "spvdbg.toml").write_text('[[accept]]\nkind = "wrong-codegen"\nkernel = "Faulty-*"\nreason = "Known."')
     again = hunt("out", "--seed", seed, "--programs", PROGRAMS, "--workers", 1, cwd=tmp_path)
-    assert essence(again) == essence(whole[1]) and len(again["findings"]) == len(whole[1]["findings"]) - 1
-    assert again["accepted"] == ["Faulty-sub"] and not (tmp_path / "out" / "findings" / "Faulty-sub").exists()
+    assert essence(again) == essence(whole[1]) and len(again["findings"]) == len(essence(again)[0])
+    assert "Faulty-sub" in again["accepted"] and not (tmp_path / "out" / "findings" / "Faulty-sub").exists()
 
 
 def test_folders_merge_and_each_cause_is_listed_once(seed, whole, tmp_path):

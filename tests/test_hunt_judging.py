@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tvm
-from tvm import tirx
+from tvm import relax, tirx
 
 from spvdbg.hunt.findings.investigating import tried
 from spvdbg.hunt.judging.examining import NotSurveyed, ProgramExaminer, loaded
@@ -80,6 +80,19 @@ def test_a_pass_may_not_overflow_in_tanh_as_a_driver_may(examiner, monkeypatch):
     assert found.kind == FaultKind("wrong-codegen", "tirx.FlattenBuffer")
 
 
+def test_a_pass_that_is_wrapped_around_legalisation_is_no_part_of_the_definition(examiner, monkeypatch):
+    @relax.expr_functor.mutator
+    class Exchanger(relax.PyExprMutator):
+        def visit_call_(self, call):
+            return relax.op.subtract(call.args[1], call.args[0]) if is_call(call, "relax.subtract") else call
+
+    own = relax.transform.function_pass(lambda function, module, _: Exchanger(module).visit_expr(function), 0, "Own")
+    legalize = relax.transform.LegalizeOps
+    monkeypatch.setattr(relax.transform, "LegalizeOps", lambda: tvm.transform.Sequential([own, legalize()]))
+    program = graph("R.subtract({0}, {1})", np.ones(4, np.int32), np.zeros(4, np.int32))
+    assert judged(examiner, program).kind == FaultKind("wrong-codegen", "Own")
+
+
 def test_a_function_that_no_rule_schedules_is_listed_and_never_run(examiner):
     image = np.ones((1, 2, 4, 4), np.float32)
     assert judged(examiner, graph("R.nn.adaptive_avg_pool2d({0}, [3, 3])", image)).kind == LEFT_ON_THE_HOST
@@ -102,6 +115,17 @@ def test_a_reproducer_gives_unlike_values_to_inputs_that_hold_the_same_few(exami
     code = "R.subtract(builder.match_cast(v := builder.emit(R.maximum({0}, {1})), v.ty), R.minimum({0}, {2}))"
     written = examiner.write_up(compilable(graph(code, *inputs, fuses=False)), ReproOptions(most_tries=0), "stages")
     assert "StaticPlanBlockMemory changes what" in written.repro
+
+
+def test_a_reproducer_has_the_options_that_its_fault_needs(examiner):
+    either = statement("or", "bool", None, [False, True], [True, False])
+    numbers = (TrialTerm(INPUT, np.full((2, 2), each, np.int32)) for each in (1, 0))
+    chosen = applied(scalar_operator("select", ["bool", "int32", "int32"], "int32"), [either, *numbers])
+    program = KernelProgram((chosen,), PLAIN, 1, "int32")
+    assert judged(examiner, program) == NoFault("right")
+    program = replace(program, pipeline=TrialPipeline(settings=("tirx.StmtSimplify",)))
+    written = examiner.write_up(compilable(program), ReproOptions(most_tries=0), "stages")
+    assert "'convert_boolean_to_and_of_ors': True" in written.repro and "disable_assert" not in written.repro
 
 
 def test_a_faulty_statement_is_judged_apart_from_the_rest_and_hides_none(examiner):

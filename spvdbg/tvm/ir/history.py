@@ -1,5 +1,6 @@
 """The stages of each function of one build, from the log of its passes."""
 
+import importlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,6 +21,7 @@ INSERTS_BARRIERS = "s_tir.ThreadSync"
 SPLITS_OFF_KERNELS = "tirx.SplitHostDevice"
 LOWERING = ("tirx.", "s_tir.")  # How the names of the passes that lower TIR begin
 _DEFINING = ("DispatchSampling", "DispatchSortScan", "LegalizeOps")  # They say what operators mean.
+_ONLY_FOR_THE_HOST = "tirx.disable_assert"
 _KINDS_OF_SHARED_MEMORY = 3
 _PACKED_FUNCTION = 1  # TVM's calling convention for host code that only unpacks arguments and launches
 _LAST_GRAPH_PASS = "VMShapeLower"  # From here on, shapes are worked out by calls of the VM's own.
@@ -73,6 +75,12 @@ class History:
             for kernel, stem in stems.items()
             if (host := symbols.get(stem, stem)) in final.keys() - kernels
         }
+
+    @property
+    def config(self) -> dict[str, object]:
+        """The options that its kernels were lowered with, as a PassContext takes them."""
+        last = next((each.config for each in reversed(self._events) if each.config is not None), {})
+        return {str(name): _plain(value) for name, value in last.items() if name != _ONLY_FOR_THE_HOST}
 
     def launches_in(self, function: str) -> tuple[TvmNode, list[PrimCall]]:
         """The function as it is once its kernels are split off, and its calls of them."""
@@ -218,6 +226,12 @@ class History:
         return defined
 
 
+def _plain(option: Any) -> object:
+    """A pass's options are an object, which a PassContext makes of a dict."""
+    fields = getattr(getattr(option, "__tvm_ffi_type_info__", None), "fields", None)
+    return {each.name: getattr(option, each.name) for each in fields} if fields else option
+
+
 def _check_result_types(graph: Any, legal: Any) -> None:
     """Else a pass that keeps the declared type, and does without the wrong rule, would be accused of changing it."""
     declared, given = (re.findall(r'dtype="(\w+)"', str(each.body.ty)) for each in (graph, legal))
@@ -270,8 +284,10 @@ def module_of(functions: dict[str, Any], entry: str) -> Any:
 
 def legalised(functions: dict[str, Any], entry: str) -> dict[str, Any]:
     """Operators have no meaning of their own here: they are what LegalizeOps makes of them."""
+    # A user's pass may have been put in the pipeline by wrapping `relax.transform.LegalizeOps`.
+    transforms = importlib.import_module("tvm.relax.transform.transform")
     with passes.paused():
-        module = registry.import_tvm().relax.transform.LegalizeOps()(module_of(functions, entry))
+        module = transforms.LegalizeOps()(module_of(functions, entry))
     return by_name(module.functions)
 
 

@@ -41,6 +41,8 @@ class PassEvent:
     """One that is made here, of these functions."""
     tuning: TuningSource | None = None
     """For a pass that starts here."""
+    config: Any = None
+    """For a start: the options of its PassContext."""
 
 
 _events: deque[PassEvent] = deque(maxlen=_MOST_EVENTS)
@@ -56,7 +58,8 @@ watches: list[CompileWatch] = []
 def _before(module: Any, info: Any) -> None:
     if not _pauses:
         outer, name = _running[-1][0] if _running else None, str(info.name)
-        _events.append(PassEvent(outer, module.functions))
+        config = registry.import_tvm().transform.PassContext.current().config
+        _events.append(PassEvent(outer, module.functions, config=config))
         if name == _APPLIES_A_DATABASE:
             _events[-1].tuning = _tuning_source(info)
         # FuseTIR does its work in FuseTIRInner, by which nobody knows it.

@@ -77,7 +77,9 @@ class DraftCall:
         stored = {name: values[name].view(each.dtype) for name, each in standard.values.items() if is_alike}
         return is_alike and standard.difference(stored) is None
 
-    def goes_wrong_in(self, name: str | None, target: object, transform: str) -> bool:
+    def goes_wrong_in(
+        self, name: str | None, target: object, transform: str, config: Mapping[str, object] | None
+    ) -> bool:
         """Whether the TIR function is right before that pass, and wrong after. No name stands for the generator.
 
         Once kernels are split off, the function can't be run here. So a later fault need only come after that.
@@ -88,7 +90,7 @@ class DraftCall:
         if transform:
             (function,) = variables["module"].functions.values()
             return not self._is_right(_stage({self._entry: function}))
-        lowering = list(_lowering(self._module, variables["target"]))
+        lowering = list(_lowering(self._module, variables["target"], config))
         around = [(before, after) for each, before, after in lowering if each == name]
         if not around:
             return bool(lowering) and self._is_right(lowering[-1][2])
@@ -107,7 +109,7 @@ def _stage(functions: Mapping[str, Any], has_barriers: bool = False) -> Stage:
     return Stage(None, {name: convert(each) for name, each in functions.items()}, has_barriers=has_barriers)
 
 
-def _lowering(module: Any, target: Any) -> Iterator[tuple[str, Stage, Stage]]:
+def _lowering(module: Any, target: Any, config: Mapping[str, object] | None) -> Iterator[tuple[str, Stage, Stage]]:
     """Each pass of TVM's pipeline until kernels are split off, with the function before and after it."""
     tvm = registry.import_tvm()
     ends: list[tuple[str, Any]] = []
@@ -124,7 +126,7 @@ def _lowering(module: Any, target: Any) -> Iterator[tuple[str, Stage, Stage]]:
     with (
         passes.paused(),
         suppress(InterruptedError, RuntimeError),
-        tvm.transform.PassContext(instruments=[instrument]),
+        tvm.transform.PassContext(instruments=[instrument], config=config),
     ):
         tvm.compile(module.clone(), target)
     last, has_barriers = _stage(by_name(module.functions)), False

@@ -46,6 +46,8 @@ class _Setting:
     """Code that imports the user's own pass."""
     probe: str = ""
     """See OwnPass."""
+    config: Mapping[str, object] | None = None
+    """The options of the PassContext that it is compiled in."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,10 @@ def reproducer(
         stages = decode(case.stages)
         if source.stage == "definition":
             return race_reproducer(history, stages, case.buffers, runner, reference, deadline)
-        for setting in _settings(history, source, stages, options.files):
+        settings = list(_settings(history, source, stages, options.files))
+        if config := history.config:
+            settings += [replace(each, config=config) for each in settings if not each.transform]
+        for setting in settings:
             if loaded not in ("", setting.loading):  # An import can't be taken back.
                 runner.restart()
             loaded = setting.loading
@@ -179,7 +184,9 @@ class _ReproWriter:
                 control = self._results(draft, right, is_control=True)
                 is_the_cause = control is not None and not _wrong_places(control, right, tolerance)
             else:
-                is_the_cause = call.goes_wrong_in(self._source.pass_name, self._target(), self._setting.transform)
+                is_the_cause = call.goes_wrong_in(
+                    self._source.pass_name, self._target(), self._setting.transform, self._setting.config
+                )
         except CannotRun:
             return None
         body = f"{self._running(draft, list(right))}\n\n{_assertion(right, wrong, tolerance)}"
@@ -201,8 +208,10 @@ class _ReproWriter:
         lines = [target_line(self._target()), f"device = {'tvm.vulkan()' if self._setting.needs_gpu else 'tvm.cpu()'}"]
         lines += ["module = Module", self._setting.transform] if self._setting.transform and not is_control else []
         compiling = f"compiled = tvm.compile({'module' if lines[2:] else 'Module'}, target)"
-        if is_control:
-            compiling = f"with tvm.transform.PassContext(disabled_pass=[{self._source.pass_name!r}]): {compiling}"
+        context = [f"config={self._setting.config!r}"] if self._setting.config else []
+        context += [f"disabled_pass=[{self._source.pass_name!r}]"] if is_control else []
+        if context:
+            compiling = wrapped(f"with tvm.transform.PassContext({', '.join(context)}):") + f"\n    {compiling}"
         lines = [*filter(None, [self._setting.loading]), *lines, compiling, "", draft.arguments]
         if self._is_graph:
             lines.append(f'result = tvm.relax.VirtualMachine(compiled, device)["{draft.entry}"](*arguments.values())')

@@ -50,7 +50,7 @@ def changed_statement(source: Source, programs: tuple[Program, Program], totals:
             return _with_new_launch(source, programs) or showing(source, *changed[0])
     earlier, suspects = {str(each): each for each, _ in before}, _with_other_totals(before, after)
     if removed := _removed(suspects[0], before, after) if suspects else _dropped_output(source, *programs):
-        return replace(showing(source, removed, removed), statement="(removed)")
+        return replace(showing(source, removed), before=str(removed), statement="(removed)")
     new = next(chain((each for each in suspects if not _is_a_copy(each, earlier.values())), suspects), after[-1][0])
     closest = difflib.get_close_matches(str(new), earlier, 1, 0)
     return showing(replace(source, is_located=bool(suspects)), new, earlier[closest[0]] if closest else None)
