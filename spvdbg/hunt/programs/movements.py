@@ -1,6 +1,7 @@
 """Rows of the table of Relax operators: those that only move elements."""
 
 import math
+from itertools import permutations
 
 import numpy as np
 
@@ -13,7 +14,8 @@ def _permuted(site: OperatorSite, x: TrialTerm, axes: list[int] | None) -> Trial
 
 
 def permute_dims(site: OperatorSite) -> TrialTerm:
-    return _permuted(site, site.x, site.choose.sample(range(site.rank), site.rank) if site.rank > 2 else None)
+    _unchanged, *orders = permutations(range(site.rank))
+    return _permuted(site, site.x, list(site.choose.choice(orders)) if site.rank > 2 else None)
 
 
 def expand_dims(site: OperatorSite) -> TrialTerm:
