@@ -17,7 +17,8 @@ from spvdbg.hunt.programs.kernels import KernelProgram
 from spvdbg.hunt.programs.pipelines import OPTIONAL_PASSES, TrialPipeline
 from spvdbg.hunt.programs.scalars import applied, scalar_operator
 from spvdbg.hunt.programs.script import with_imports
-from spvdbg.hunt.programs.terms import INPUT, TrialTerm
+from spvdbg.hunt.programs.terms import CONSTANT, INPUT, TrialTerm
+from spvdbg.tvm.known_bugs import known_bug_in
 from spvdbg.tvm.launcher import run_as_main
 from spvdbg.tvm.reproducing.wrong_values import ReproOptions
 from tests.tvm_support.faulty_passes import is_call
@@ -91,6 +92,22 @@ def test_a_pass_that_is_wrapped_around_legalisation_is_no_part_of_the_definition
     monkeypatch.setattr(relax.transform, "LegalizeOps", lambda: tvm.transform.Sequential([own, legalize()]))
     program = graph("R.subtract({0}, {1})", np.ones(4, np.int32), np.zeros(4, np.int32))
     assert judged(examiner, program).kind == FaultKind("wrong-codegen", "Own")
+
+
+@pytest.mark.parametrize(
+    ("source", "middle", "value", "outer", "culprit"),
+    [
+        ("int8", "uint32", -5, "cast", "tirx.NarrowDataType"),
+        ("uint64", "int32", 2**32 - 3, "floordiv", "tirx.LowerIntrin"),
+    ],
+)
+def test_one_bug_in_the_analysis_of_ranges_is_known_in_each_pass(examiner, source, middle, value, outer, culprit):
+    wrapped = statement("cast", source, middle, [value, 1])
+    operands = [wrapped] if outer == "cast" else [wrapped, TrialTerm(CONSTANT, np.full((2, 2), 10, middle))]
+    chosen = scalar_operator(outer, [middle] * len(operands), "int64" if outer == "cast" else middle)
+    program = KernelProgram((applied(chosen, operands),), PLAIN, 1, "int32")
+    found, *_ = examiner.by_stages(compilable(program))
+    assert (found.source.pass_name, known_bug_in(found, "0.26.0").name) == (culprit, "narrowing_cast")
 
 
 def test_a_function_that_no_rule_schedules_is_listed_and_never_run(examiner):

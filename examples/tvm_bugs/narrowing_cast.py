@@ -1,4 +1,4 @@
-"""A value that is cast to a narrower type is taken to keep its range, though it may wrap."""
+"""A value that is cast to another integer type is taken to keep its range, though it may wrap."""
 
 import sys
 

@@ -78,6 +78,8 @@ class Campaign:
         self._investigating: list[Sighting] = []
         self._dismissed: list[Sighting] = []
         """Those that a closer look did not bear out."""
+        self._causes: list[tuple[HuntEntry, HuntEntry]] = []
+        """Each that was shrunk, with the entry that counts it. One known bug may show in several ways."""
         self.record = HuntRecord(options.seed, "", None, options.only_pass)
 
     def run(self) -> None:
@@ -168,19 +170,24 @@ class Campaign:
             if any(self._options.only_pass or each.judged.kind == kind for each in self._investigating):
                 continue
             self._waiting.remove(sighting)
-            if entry := next((each for each in self.record.entries if each.covers(kind, sighting.traits)), None):
+            if entry := self._entry_for(sighting):
                 entry.seen += 1
             elif not any(each.judged.kind == kind and each.traits <= sighting.traits for each in self._dismissed):
                 self._investigating.append(sighting)
                 return sighting
         return None
 
+    def _entry_for(self, sighting: Sighting) -> HuntEntry | None:
+        kind, traits = sighting.judged.kind, sighting.traits
+        return next((entry for shrunk, entry in self._causes if shrunk.covers(kind, traits)), None)
+
     def _take_investigated(self, sighting: Sighting, found: Investigated | NoFault) -> None:
         if isinstance(found, NoFault):
             self._note_reason(found)
             self._dismissed.append(sighting)
         elif same := next((each for each in self.record.entries if each.name == found.entry.name), None):
-            same.triggers += found.entry.triggers
+            self._causes.append((found.entry, same))
+            same.triggers += found.entry.triggers if found.entry.kind == same.kind else []
             same.seen += 1
         else:
             self._add(found)
@@ -197,6 +204,7 @@ class Campaign:
                 folder.write_scripts(own, found.scripts)
             self._on_entry(entry)
         self.record.entries.append(entry)
+        self._causes.append((entry, entry))
 
     def _show_progress(self) -> None:
         left = f", {math.ceil(self._deadline.left / 60)} min left" if 0 < self._deadline.left < math.inf else ""
@@ -213,6 +221,6 @@ class Campaign:
 
     def _finish(self) -> None:
         for sighting in () if self._is_over else (*self._investigating, *self._waiting):
-            if not any(each.covers(sighting.judged.kind, sighting.traits) for each in self.record.entries):
+            if not self._entry_for(sighting):
                 self._add(self._investigator.unfinished(sighting))
         self._save()

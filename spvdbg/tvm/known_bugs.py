@@ -32,7 +32,23 @@ class KnownBug(NamedTuple):
     """One for the step of the schedule that is at fault."""
 
 
+_CAST_OF_A_LOAD = r"T\.u?int\d+\((T\.u?int\d+\()?\w+\[[^]]*\]\)+"
+_NARROWING_CAST = KnownBug(
+    "narrowing_cast",
+    "A value that is cast to another integer type is taken to keep its range, though it may wrap",
+    "Reinterpret the bits in place of the cast.",
+    ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
+    lost=rf"[<>]=? {_CAST_OF_A_LOAD}|{_CAST_OF_A_LOAD} [<>]",
+)
+"""It is in the analysis of ranges, which several passes rely on. Each has a row."""
+
 KNOWN_BUGS = (
+    _NARROWING_CAST,
+    _NARROWING_CAST._replace(lost="", statement=rf"\w\[{_CAST_OF_A_LOAD}\]", operation="OpLoad"),
+    _NARROWING_CAST._replace(culprits=("tirx.NarrowDataType",), lost=r"T\.int64\(T\.uint\d+\(\w+\["),
+    _NARROWING_CAST._replace(
+        culprits=("tirx.LowerIntrin",), lost=rf"(//|%) {_CAST_OF_A_LOAD}|{_CAST_OF_A_LOAD}[^,]* (//|%)"
+    ),
     KnownBug(
         "nested_modulo",
         "The index `i % 16 % 5` is simplified to `i % 5`",
@@ -40,6 +56,13 @@ KNOWN_BUGS = (
         ("tirx.FlattenBuffer", "tirx.StmtSimplify"),
         _OLDER,
         lost=r"% \d+ % \d+",
+    ),
+    KnownBug(
+        "circular_pad",
+        "Where loops are fused, an index such as `(i % 4 + 1) % 2` loses its offset",
+        "Write the outer remainder as `& 1`, or pad with `concat`.",
+        ("tirx.FlattenBuffer",),
+        lost=r"% \d+ [+-] \d+\) % \d+",
     ),
     KnownBug(
         "narrowed_shift",
@@ -55,13 +78,6 @@ KNOWN_BUGS = (
         "Test the bits for a NaN.",
         ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
         lost=r"(\w+\[[^]]*\]) [=!]= \1",
-    ),
-    KnownBug(
-        "narrowing_cast",
-        "A value that is cast to a narrower type is taken to keep its range, though it may wrap",
-        "Reinterpret the bits in place of the cast.",
-        ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
-        lost=r"[<>]=? T\.int32\(T\.int64\(|T\.int32\(T\.int64\(\w+\[[^]]*\]\)\) [<>]",
     ),
     KnownBug(
         "dropped_disjunct",
