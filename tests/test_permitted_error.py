@@ -304,6 +304,13 @@ def test_regrouping_may_overflow_or_underflow_unless_it_is_forbidden(reference, 
     assert [judged(each, y, reference).grade for each in cases] == [PERMITTED, FORBIDDEN]
 
 
+@pytest.mark.parametrize(("function", "grade"), [("exp", PERMITTED), ("exp2", FORBIDDEN)])
+def test_the_factor_that_takes_exp_to_base_2_may_be_regrouped(reference, function, grade):
+    """Lavapipe 26.2 multiplies the first factor by log2(e), and then the infinity by 0."""
+    case = case_of(f"y[i] = {function}(x[i] * x[i ^ 1]);", np.resize(np.float32([-3.4e38, 0]), 32))
+    assert judged(case, np.full(32, np.nan, "f4"), reference).grade == grade
+
+
 @pytest.mark.parametrize("shrunk", ["v * v * 1e-37", "(v * v + 1) * 1e-37", "v * v / 1e37"])
 def test_clamp_does_not_make_an_overflow_certain(reference, shrunk):
     """A driver that regroups it, or rounds it to the largest number, never reaches the clamp's bound."""

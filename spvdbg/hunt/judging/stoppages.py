@@ -42,7 +42,8 @@ def function_left_on_the_host() -> Stoppage | None:
         functions = by_name(event.functions)
         for name, function in by_name(event.start.functions if event.start else {}).items():
             is_for_device = function.attrs["target"].kind.name == "vulkan"
-            if is_for_device and f"{name}_kernel" not in functions and IrConverter()(function).all_of(BufferStore):
-                why = f"{name} has no loop that is bound to threads, so the host would use the device's memory."
+            stores = IrConverter()(functions[name]).all_of(BufferStore) if is_for_device else ()
+            if any(each.buffer.scope == "global" for each in stores):
+                why = f"{name} has a store outside any thread, so the host would use the device's memory."
                 return Stoppage(LEFT_ON_THE_HOST, f"TVM says nothing, and the program crashes. {why}")
     return None

@@ -34,6 +34,7 @@ from spvdbg.spirv.module import Module
 _MOST_TERMS, _MOST_FACTORS = 8, 4
 _MOST_UNROLLED = 64  # terms of a loop's sum, where a compiler unrolls the loop and regroups them
 _EXTREME = re.compile("[FN](Min|Max|Clamp)")
+_LOG2_E = math.log2(math.e)
 _FINEST_STEP = 2.0**-8  # of the short numbers whose sums are taken to be exact in any order
 
 
@@ -256,9 +257,23 @@ class FloatRules:
             may_shrink |= size <= self._flushed(factor).worst
         return [self._origins.open(~is_finite(x) & may_shrink, Cause.OVERFLOW, likely=False)]
 
+    def _factors_of(self, x: Node) -> tuple[Node, ...]:
+        """Hardware has only base 2, so a natural logarithm is a product too."""
+        source = x.original.args[0].original if x.original.op == "fneg" else x.original
+        if source.op == "mark" and source.detail.name == "log":
+            return as_double(x) * _LOG2_E, as_double(x).like(1 / _LOG2_E)
+        return self._factors.get(source, (x,))
+
+    def _rebased(self, mark: Mark, exponent: Node) -> Error:
+        """For base 2 it is multiplied by log2(e), which may be regrouped with any one of its own factors."""
+        factors, over = self._factors_of(exponent), exponent.builder.false
+        for each in factors if factors[1:] else ():
+            over |= magnitude(each) * _LOG2_E > LARGEST[mark.width]
+        return self._origins.open(over, Cause.OVERFLOW, likely=False)
+
     def _regrouped(self, mark: Mark, result: Node, x: Node, y: Node) -> list[Error]:
         """Two factors that a compiler multiplies first may overflow or underflow."""
-        left, right = (self._factors.get(each.original, (each,)) for each in (x, y))
+        left, right = self._factors_of(x), self._factors_of(y)
         if len(left) + len(right) > _MOST_FACTORS:
             left, right = (x,), (y,)
         self._factors[result] = left + right
@@ -307,7 +322,8 @@ class FloatRules:
             own = own.unless(x.eq(0))
             may_be_negative = self.settled(x).likely > magnitude(x) * bounds.DRIFT_MARGIN
             special = self._origins.open(may_be_negative, Cause.NON_FINITE, likely=False)
-        return self._origins.total(passed, own, special)
+        rebased = [self._rebased(mark, x)] if mark.name == "exp" else []
+        return self._origins.total(passed, own, special, *rebased)
 
     def _atan2(self, mark: Mark, result: Node, y: Node, x: Node) -> Error:
         reach = greater(magnitude(x), magnitude(y))
