@@ -110,6 +110,12 @@ def test_one_bug_in_the_analysis_of_ranges_is_known_in_each_pass(examiner, sourc
     assert (found.source.pass_name, known_bug_in(found, "0.26.0").name) == (culprit, "narrowing_cast")
 
 
+def test_a_rule_of_legalisation_that_reads_out_of_bounds_is_the_definitions_fault(examiner):
+    program = graph("R.slice_scatter({0}, {1}, 1, 3, 1)", np.zeros(8, np.int32), np.ones(2, np.int32))
+    found, *_ = examiner.by_stages(compilable(program))
+    assert (found.source.stage, known_bug_in(found, "0.26.0").name) == ("definition", "scatter_overread")
+
+
 def test_a_function_that_no_rule_schedules_is_listed_and_never_run(examiner):
     image = np.ones((1, 2, 4, 4), np.float32)
     assert judged(examiner, graph("R.nn.adaptive_avg_pool2d({0}, [3, 3])", image)).kind == LEFT_ON_THE_HOST

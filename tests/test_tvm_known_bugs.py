@@ -1,6 +1,7 @@
 """The page of TVM's bugs is true of this TVM, and a diagnosis that meets one says so."""
 
 import importlib
+import subprocess
 import sys
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from tests.support import ROOT
 from tests.tvm_support.lowering import history_of, saved
 
 SCRIPTS = {each.stem: each for each in sorted((ROOT / "examples" / "tvm_bugs").glob("*.py"))}
+ON_THE_CPU = {name for name, file in SCRIPTS.items() if "vulkan" not in file.read_text()}
+CRASHING = "scatter_overread"
 PAGE = (ROOT / "docs" / "tvm-bugs.md").read_text(encoding="utf-8")
 OWN_PASS = """
 from tvm import tirx
@@ -40,7 +43,14 @@ def test_each_bug_has_a_script_and_each_script_a_row_on_the_page():
     assert [name for name in SCRIPTS if f"tvm_bugs/{name}.py" not in PAGE] == []
 
 
-@pytest.mark.parametrize("name", [name for name, file in SCRIPTS.items() if "vulkan" not in file.read_text()])
+def test_the_script_that_reads_astray_fails_and_its_way_round_passes():
+    def status(*options):
+        return subprocess.run([sys.executable, SCRIPTS[CRASHING], *options], capture_output=True).returncode
+
+    assert status() != 0 and status("--way-round") == 0
+
+
+@pytest.mark.parametrize("name", sorted(ON_THE_CPU - {CRASHING}))
 def test_a_script_fails_and_its_way_round_passes(name, monkeypatch):
     monkeypatch.setattr(sys, "argv", [name])
     with pytest.raises(AssertionError):

@@ -81,11 +81,11 @@ KNOWN_BUGS = (
     ),
     KnownBug(
         "dropped_disjunct",
-        "With the simplifier's options for booleans, `a or b` of two loaded booleans becomes `a`",
+        "With the simplifier's options for booleans, `a or b` of two loaded booleans becomes `a`, as does `a and b`",
         "Leave those options off.",
         ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
         _OLDER,
-        lost=r"\w+\[[^]]*\] or \w+\[[^]]*\][,)]",
+        lost=r"\w+\[[^]]*\]\)? (or|and) (T\.bool\()?\w+\[[^]]*\][,)]",
     ),
     KnownBug(
         "float8_zero",
@@ -203,7 +203,7 @@ KNOWN_BUGS = (
         "`slice_scatter` reads past the end of its update",
         "Join slices with `concat`.",
         ("definition",),
-        given="slice_scatter",
+        statement=r"^T_take\w*\[.*\] = \w+\[.*compute\w*\[",
         operation="OpLoad",
     ),
     KnownBug(
