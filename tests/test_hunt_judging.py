@@ -116,6 +116,13 @@ def test_a_rule_of_legalisation_that_reads_out_of_bounds_is_the_definitions_faul
     assert (found.source.stage, known_bug_in(found, "0.26.0").name) == ("definition", "scatter_overread")
 
 
+def test_a_rewrite_that_brings_in_a_signed_overflow_is_a_miscompile(examiner):
+    larger = statement("max", "int32", None, [1, 2**31 - 2], [3, -6])
+    difference = applied(scalar_operator("sub", ["int32"] * 2, "int32"), [larger, larger.operands[0]])
+    found, *_ = examiner.by_stages(compilable(KernelProgram((difference,), PLAIN, 1, "int32")))
+    assert (found.verdict, known_bug_in(found, "0.26.0").name) == ("wrong-codegen", "overflowing_extreme")
+
+
 def test_a_function_that_no_rule_schedules_is_listed_and_never_run(examiner):
     image = np.ones((1, 2, 4, 4), np.float32)
     assert judged(examiner, graph("R.nn.adaptive_avg_pool2d({0}, [3, 3])", image)).kind == LEFT_ON_THE_HOST

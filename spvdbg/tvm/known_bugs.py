@@ -38,7 +38,7 @@ _NARROWING_CAST = KnownBug(
     "A value that is cast to another integer type is taken to keep its range, though it may wrap",
     "Reinterpret the bits in place of the cast.",
     ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
-    lost=rf"[<>]=? {_CAST_OF_A_LOAD}|{_CAST_OF_A_LOAD} [<>]",
+    lost=rf"[<>]=? {_CAST_OF_A_LOAD}|{_CAST_OF_A_LOAD} [<>]|[<>]=? T\.int64\(T\.u?int(8|16)\(",
 )
 """It is in the analysis of ranges, which several passes rely on. Each has a row."""
 
@@ -78,6 +78,14 @@ KNOWN_BUGS = (
         "Test the bits for a NaN.",
         ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
         lost=r"(\w+\[[^]]*\]) [=!]= \1",
+    ),
+    KnownBug(
+        "overflowing_extreme",
+        "`max(a, b) - a` becomes `max(0, b - a)`, which may overflow where the first doesn't",
+        "Write it with `if_then_else`.",
+        ("tirx.StmtSimplify", "s_tir.StmtSimplify"),
+        lost=r"T\.(max|min)\([^()]*\) - | - T\.(max|min)\(",
+        statement=r"T\.(max|min)\((0, .* - |.* - .*, 0\))",
     ),
     KnownBug(
         "dropped_disjunct",
