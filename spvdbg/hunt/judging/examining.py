@@ -142,9 +142,8 @@ class ProgramExaminer:
         found = self._inquiry(handover.survey, test.device_of(launches[0]).info).answer(
             partial(handover.finish, attempt.log)
         )
-        self.may_be_corrupt |= route == "device" and any(
-            each.may_write_astray for each in handover.survey.of_kind(Flawed)
-        )
+        if route == "device" and any(each.may_write_astray for each in handover.survey.of_kind(Flawed)):
+            self.may_be_corrupt = True
         judged = fault_in(found, launches[0].kernel.is_of_graph)
         return replace(judged, route="isolated") if self.may_be_corrupt and isinstance(judged, Fault) else judged
 

@@ -65,9 +65,8 @@ def _cpu_seconds(process: psutil.Process) -> float:
 def prepare(files: Sequence[Path], only_pass: str | None, crash_folder: Path) -> TvmSetUp:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The hunt decides.
     os.environ.setdefault("TVM_NUM_THREADS", "1")
-    os.environ.setdefault(
-        "MESA_SHADER_CACHE_DISABLE", "true"
-    )  # No shader comes twice, and they would crowd others out.
+    # Few shaders come twice, and they would crowd the user's own out of the cache.
+    os.environ.setdefault("MESA_SHADER_CACHE_DISABLE", "true")
     registry.import_tvm()
     for file in files:
         import_file(file)

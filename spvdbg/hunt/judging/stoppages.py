@@ -16,6 +16,9 @@ _UNSUPPORTED = re.compile(
     r"|Unresolved call|cannot cast from",
     re.IGNORECASE,
 )
+_BOILERPLATE = re.compile(r"An error occurred in the schedule primitive|Check failed: ")
+_PARTICULARS = re.compile(r"T\.\w+|\b(u?int|b?float)\d\w*|\d+|\(.*? vs\. .*?\)|relax\.\w+|buffer \w+")
+"""Numbers, types and names."""
 
 
 def stoppage_in(step: str, error: BaseException) -> Stoppage | NoFault:
@@ -26,23 +29,20 @@ def stoppage_in(step: str, error: BaseException) -> Stoppage | NoFault:
 
 
 def _gist(message: str) -> str:
-    """Without the numbers and the types, and before the names, which differ between programs."""
-    message = re.sub(r"An error occurred in the schedule primitive|Check failed: ", "", message)
-    plain = re.sub(
-        r"T\.\w+|\b(u?int|b?float)\d\w*|\d+|\(.*? vs\. .*?\)|relax\.\w+|buffer \w+",
-        "",
-        message.partition(": ")[2] or message,
-    )
-    return " ".join(plain.split())[:LONGEST_GIST]
+    """The start of the reason, without what differs between programs."""
+    reason = _BOILERPLATE.sub("", message.partition(": ")[2] or message)
+    return " ".join(_PARTICULARS.sub("", reason).split())[:LONGEST_GIST]
 
 
 def function_left_on_the_host() -> Stoppage | None:
     """In the last build. TVM's own check for that doesn't know Vulkan, and to run one corrupts the host's memory."""
-    for event in (each for each in passes.so_far() if each.name == SPLITS_OFF_KERNELS and each.start):
-        functions = by_name(event.functions)
-        for name, function in by_name(event.start.functions if event.start else {}).items():
+    for event in passes.so_far():
+        if event.name != SPLITS_OFF_KERNELS or event.start is None:
+            continue
+        hosts = by_name(event.functions)
+        for name, function in by_name(event.start.functions).items():
             is_for_device = function.attrs["target"].kind.name == "vulkan"
-            stores = IrConverter()(functions[name]).all_of(BufferStore) if is_for_device else ()
+            stores = IrConverter()(hosts[name]).all_of(BufferStore) if is_for_device else ()
             if any(each.buffer.scope == "global" for each in stores):
                 why = f"{name} has a store outside any thread, so the host would use the device's memory."
                 return Stoppage(LEFT_ON_THE_HOST, f"TVM says nothing, and the program crashes. {why}")

@@ -31,6 +31,7 @@ _OFTEN_REWRITTEN = (
     *("take", "add", "subtract", "multiply", "negative", "relu", "clip", "matmul", "sum", "max"),
 )
 _PAIRS = [*product(_OFTEN_REWRITTEN, repeat=2), *[(each, each) for each in _OFTEN_REWRITTEN] * 15]
+"""Two operators in a row. Most rules for two are for the same one twice, so those come more often."""
 _SHARE_OF_PAIRS = 0.3
 _RUN = """
 def run(compiled, arguments, device):
