@@ -175,6 +175,21 @@ def test_the_generator_s_instruction_is_found_and_fixed(reference):
     assert [each.opcode for _, each in found.good.find("OpFMul", "OpFDiv")] == ["OpFMul"]
 
 
+def test_a_passing_overread_is_not_blamed_for_the_generator_s_undefined_result(monkeypatch, reference):
+    def overreading(node):
+        """RemoveNoOp takes the read out again."""
+        if isinstance(node, tirx.BufferStore) and node.buffer.name == "y":
+            return tirx.SeqStmt([tirx.Evaluate(tirx.BufferLoad(node.buffer, [node.indices[0] + 4096])), node])
+        return None
+
+    break_pass(monkeypatch, tirx.transform, "FlattenBuffer", overreading)
+    case = compiled(history_of(mirror()), "mirror", [X], MIRRORED * 3 - 1, reference)
+    shader = case.launches[0].shader
+    dividing_by_zero = case.with_shader(shader, rewritten(shader, "OpISub", "OpSDiv"))
+    assert {each.kind for each in reference.run(dividing_by_zero).faults} == {"undefined-result"}
+    assert first_wrong_stage(dividing_by_zero, reference).source.stage == "codegen"
+
+
 def test_a_stage_that_can_not_be_run_makes_it_a_range(monkeypatch, reference):
     def opaque(node):
         return (

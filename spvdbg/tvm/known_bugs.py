@@ -59,10 +59,18 @@ KNOWN_BUGS = (
     ),
     KnownBug(
         "circular_pad",
-        "Where loops are fused, an index such as `(i % 4 + 1) % 2` loses its offset",
+        "In an index such as `(i % 4 + 1) % 2` or `(i % 12 + 3) // 4`, the offset is moved or lost",
         "Write the outer remainder as `& 1`, or pad with `concat`.",
         ("tirx.FlattenBuffer",),
-        lost=r"% \d+ [+-] \d+\) % \d+",
+        lost=r"% \d+ [+-] \d+\) (%|//) \d+",
+    ),
+    KnownBug(
+        "reversed_division",
+        "The index `(23 - i) // 4` is simplified to `i // -4 + 5`",
+        "Write it as `5 - i // 4`.",
+        ("tirx.FlattenBuffer",),
+        statement=r"// -\d",
+        given=r"\d\)? - \w+\) // ",
     ),
     KnownBug(
         "narrowed_shift",
@@ -236,6 +244,15 @@ KNOWN_BUGS = (
         ("s_tir.InjectSoftwarePipeline",),
         _OLDER,
         given='scope="shared"',
+    ),
+    KnownBug(
+        "divergent_barrier",
+        "A barrier is put inside a branch that only some threads take, once a loop with a guarded tail is unrolled",
+        "Don't unroll that loop.",
+        ("s_tir.ThreadSync",),
+        _OLDER,
+        given=r"if threadIdx_\w < \d+:",
+        operation="OpControlBarrier",
     ),
     KnownBug(
         "reduction_overrun",

@@ -116,14 +116,21 @@ class _Search:
         return self._oracle.difference_at(len(self.stages.stages) - 1)
 
     def _is_right(self, index: int) -> bool:
-        """Undefined behaviour that never reaches the SPIR-V is not what is being traced."""
-        is_undefined = self._oracle.run(index).faults and self._compiled.faults
-        self.are_right[index] = not (is_undefined or self._oracle.difference_at(index))
+        self.are_right[index] = not (self._lasting_fault(index) or self._oracle.difference_at(index))
         return self.are_right[index]
+
+    def _lasting_fault(self, index: int) -> Finding | None:
+        """Undefined behaviour that never reaches the SPIR-V is not what is being traced.
+
+        An overrun may become a race as memory is laid out, but neither becomes an instruction's undefined result.
+        """
+        lasting = {each.kind == "undefined-result" for each in self._compiled.faults}
+        faults = self._oracle.run(index).faults
+        return next((each for each in faults if (each.kind == "undefined-result") in lasting), None)
 
     def _blame(self, right: int | None, wrong: int) -> StageSearch:
         stages, stage, after = self.stages, self.stages.stages[wrong], self._oracle.run(wrong)
-        fault = after.faults[0] if after.faults and self._compiled.faults else None
+        fault = self._lasting_fault(wrong)
         if right is None:
             source = Source("definition", None, stages.entry, index=wrong, scripts=("", stage.script))
             source = faulty_statement(source, after.program, after.faults[0])
