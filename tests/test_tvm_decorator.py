@@ -180,8 +180,8 @@ def test_a_slice_of_a_long_chain_is_judged_against_the_test():
         np.testing.assert_array_equal(x.numpy()[4:12], start[4:12] + 10.5)
 
     note, diagnosis = failure_of(loop)
-    assert (diagnosis["verdict"], diagnosis["entry"]) == ("unknown", None)  # no kernel is told the number of steps
-    assert "recorded in a second run" in note and "can't be compared with its definition" in note
+    assert (diagnosis["verdict"], diagnosis["entry"]) == ("definition-mismatch", None)
+    assert "recorded in a second run" in note and diagnosis["coverage"]["unchecked"] == 0
     case = load_case("spvdbg-out/loop/case")
     assert len(case.launches) == 20
     assert list(case.expected["x[4:12]"]) == [each + 10.5 for each in range(4, 12)]

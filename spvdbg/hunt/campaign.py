@@ -202,9 +202,10 @@ class Campaign:
                 folder.write_finding(own, found.written, found.scripts)
             else:
                 folder.write_scripts(own, found.scripts)
-            self._on_entry(entry)
         self.record.entries.append(entry)
         self._causes.append((entry, entry))
+        if not entry.is_accepted:  # Last, so that Ctrl-C can't lose what has been announced.
+            self._on_entry(entry)
 
     def _show_progress(self) -> None:
         left = f", {math.ceil(self._deadline.left / 60)} min left" if 0 < self._deadline.left < math.inf else ""
