@@ -72,7 +72,8 @@ def _by_form() -> dict[tuple[object, ...], list[OperatorPair]]:
         and {*each.operands, each.result}.isdisjoint(EMULATED)
         and _family(each) != "float to bool"  # TVM has none for Vulkan.
     ]
-    families, found = {each: _family(each) for each in usable}, defaultdict(list)
+    families = {each: _family(each) for each in usable}
+    found: dict[tuple[object, ...], list[OperatorPair]] = defaultdict(list)
     for outer, inner in product(usable, repeat=2):
         for place in (at for at, dtype in enumerate(outer.operands) if dtype == inner.result):
             for others in _ways_to_fill(outer, place, inner):

@@ -79,7 +79,7 @@ class History:
     @property
     def config(self) -> dict[str, object]:
         """The options that its kernels were lowered with, as a PassContext takes them."""
-        last = next((each.config for each in reversed(self._events) if each.config is not None), {})
+        last: Any = next((each.config for each in reversed(self._events) if each.config is not None), {})
         return {str(name): _plain(value) for name, value in last.items() if name != _ONLY_FOR_THE_HOST}
 
     def launches_in(self, function: str) -> tuple[TvmNode, list[PrimCall]]:
