@@ -83,9 +83,10 @@ class Investigator:
         summary = f"In {kind.culprit}: {judged.message}"
         name = name_for(kind, [] if kind.verdict == STOPS else [kind.verdict])
         entry = HuntEntry("compile-errors", name, kind, [[]], summary, self.seed, sighting.number)
-        script = compiling_script(sighting.program, self.files, f"TVM {set_up.version}. {summary}", set_up.target)
         if kind == LEFT_ON_THE_HOST:  # That shows only when it runs.
             script = program_script(sighting.program, self.files)
+        else:
+            script = compiling_script(sighting.program, self.files, f"TVM {set_up.version}. {summary}", set_up.target)
         return Investigated(entry, {"repro.py": script})
 
     def _of_fault(self, worker: HuntWorker, sighting: Sighting, judged: Fault) -> Investigated | NoFault:

@@ -6,7 +6,7 @@ from typing import Any
 from spvdbg.hunt.judging.results import PassPath
 from spvdbg.hunt.judging.translated import is_named
 from spvdbg.tvm.ir import passes
-from spvdbg.tvm.ir.history import INSERTS_BARRIERS, LOWERING, by_name
+from spvdbg.tvm.ir.history import INSERTS_BARRIERS, LOWERING, by_name, functions_differ
 from spvdbg.tvm.watching.compiling import CompileWatch, Kind
 from spvdbg.tvm.watching.crash_log import CrashLog
 
@@ -38,9 +38,8 @@ class OnePassWatch(CompileWatch):
 
 
 def _has_changed_something(wanted: str) -> bool:
-    for event in passes.so_far():
-        if event.start and is_named(event.name, wanted):
-            before, after = by_name(event.start.functions), by_name(event.functions)
-            if before.keys() != after.keys() or not all(passes.is_same(before[name], after[name]) for name in before):
-                return True
-    return False
+    return any(
+        functions_differ(by_name(each.start.functions), by_name(each.functions))
+        for each in passes.so_far()
+        if each.start and is_named(each.name, wanted)
+    )

@@ -112,7 +112,7 @@ class History:
             if synchronised is None and len(own) > 1 and kept:
                 kept.append(Version(INSERTS_BARRIERS, kept[-1].functions, True, was_skipped=True))
                 synchronised = at - 1
-            if not kept or at == synchronised or _differ(kept[-1].functions, own):
+            if not kept or at == synchronised or functions_differ(kept[-1].functions, own):
                 kept.append(Version(module.name, own, synchronised is not None and at >= synchronised))
         return kept
 
@@ -179,7 +179,7 @@ class History:
 
     def _graph_differs(self, old: Version, new: Version) -> bool:
         """A TIR function that is fused into another has no stages of its own, so it counts as part of the graph."""
-        if _differ(_graphs(old.functions), _graphs(new.functions)):
+        if functions_differ(_graphs(old.functions), _graphs(new.functions)):
             return True
         pairs = ((each, new.functions[name]) for name, each in old.functions.items() if name not in self._launching)
         return any(
@@ -246,7 +246,7 @@ def _where_barriers_come(modules: list[Version], family: list[str]) -> int | Non
     def own(at: int) -> dict[str, Any]:
         return {name: modules[at].functions[name] for name in family if name in modules[at].functions}
 
-    inserting = [at for at in runs if at and _differ(own(at - 1), own(at))]
+    inserting = [at for at in runs if at and functions_differ(own(at - 1), own(at))]
     return max(inserting) if inserting else min(runs[-_KINDS_OF_SHARED_MEMORY:], default=None)
 
 
@@ -260,7 +260,7 @@ def _graphs(functions: dict[str, Any]) -> dict[str, Any]:
     return {name: each for name, each in functions.items() if kind_of(each) == "Function"}
 
 
-def _differ(old: dict[str, Any], new: dict[str, Any]) -> bool:
+def functions_differ(old: dict[str, Any], new: dict[str, Any]) -> bool:
     return old.keys() != new.keys() or not all(passes.is_same(old[name], new[name]) for name in old)
 
 

@@ -76,10 +76,7 @@ def reproducer(
         stages = decode(case.stages)
         if source.stage == "definition":
             return race_reproducer(history, stages, case.buffers, runner, reference, deadline)
-        settings = list(_settings(history, source, stages, options.files))
-        if config := history.config:
-            settings += [replace(each, config=config) for each in settings if not each.transform]
-        for setting in settings:
+        for setting in _then_with_config(_settings(history, source, stages, options.files), history):
             if loaded not in ("", setting.loading):  # An import can't be taken back.
                 runner.restart()
             loaded = setting.loading
@@ -112,6 +109,16 @@ def _settings(history: History, source: Source, stages: Stages, files: Sequence[
         called = (_calling(own.call, earlier[-1], each) for each in (False, True))
         settings = called if own.call else _in_default_pipeline(earlier, stages.is_graph, True)
         yield from (replace(each, loading=own.loading, probe=own.probe) for each in settings)
+
+
+def _then_with_config(settings: Iterator[_Setting], history: History) -> Iterator[_Setting]:
+    """Those of the default pipeline come again with the test's own options, if none has served without."""
+    tried = []
+    for each in settings:
+        tried.append(each)
+        yield each
+    if config := history.config:
+        yield from (replace(each, config=config) for each in tried if not each.transform)
 
 
 def _calling(call: str | None, given: Version, needs_gpu: bool) -> _Setting:

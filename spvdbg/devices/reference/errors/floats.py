@@ -48,6 +48,10 @@ class _Sum(NamedTuple):
     """All are exact, and whole multiples of a step."""
 
 
+def _without_negation(x: Node) -> Node:
+    return x.original.args[0].original if x.original.op == "fneg" else x.original
+
+
 def _power_of_two_above(exponent: Node) -> Node:
     whole = lesser(greater(exponent, -1022), 1024).apply("float.ceil").cast("fptosi", "i32")
     return exponent.eq(exponent).choose(((whole + 1023).resized("i64") << 52).reinterpreted("double"), OPEN)
@@ -72,7 +76,7 @@ _MOVES: dict[str, Callable[[Node, Node, Node], Node]] = {
     "exp": _exponential(math.e),
     "exp2": _exponential(2),
     "log": lambda error, x, _: _over(error, x - error),
-    "log2": lambda error, x, _: _over(error * math.log2(math.e), x - error),
+    "log2": lambda error, x, _: _over(error * _LOG2_E, x - error),
     "sqrt": lambda error, _, result: lesser(error / result, error.apply("float.sqrt")),
     "inversesqrt": lambda error, x, result: _over(result * error * 0.5, x - error),
     **dict.fromkeys(("sin", "cos"), lambda error, *_: (error < OPEN).choose(lesser(error, 2), OPEN)),
@@ -171,7 +175,7 @@ class FloatRules:
         return ~is_some(self._origins.total(*map(self._error_of, operands)).worst)
 
     def _sum_of(self, x: Node, is_decisive: bool, alone: bool = False) -> _Sum:
-        source = x.original.args[0].original if x.original.op == "fneg" else x.original
+        source = _without_negation(x)
         if source in self._sums and not alone:
             return self._sums[source]
         if not is_decisive:
@@ -259,7 +263,7 @@ class FloatRules:
 
     def _factors_of(self, x: Node) -> tuple[Node, ...]:
         """Hardware has only base 2, so a natural logarithm is a product too."""
-        source = x.original.args[0].original if x.original.op == "fneg" else x.original
+        source = _without_negation(x)
         if source.op == "mark" and source.detail.name == "log":
             return as_double(x) * _LOG2_E, as_double(x).like(1 / _LOG2_E)
         return self._factors.get(source, (x,))
